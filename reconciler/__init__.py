@@ -1,0 +1,1 @@
+"""Keeps the services on a Linux host matching a directory of TOML files."""
