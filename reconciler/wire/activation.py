@@ -1,0 +1,97 @@
+"""The activation: the reconciler's signed word that one launch, with one new key, runs an Expected."""
+
+import dataclasses
+from typing import Annotated, Any
+
+from reconciler.wire import codec, keys
+from reconciler.wire.expected import Expected
+
+_UNSIGNED: dict[str, object] = {"signature": b""}
+
+
+class Activation(codec.Record):
+    TYPE = "idunn.runtime_activation"
+    SCHEMA = "idunn.runtime_activation.v2"
+
+    schema_version: str = SCHEMA
+    expected_projection_sha256: codec.Digest
+    runtime_id: codec.Id
+    runtime_instance_id: codec.Digest
+    activation_signer_identity_id: codec.Id
+    activation_signer_public_key: Annotated[bytes, codec.sized(32)]
+    issued_at_unix_millis: codec.Millis
+    idunn_signer_identity_id: codec.Id
+    signature_algorithm: codec.Algorithm = "ed25519"
+    signature: codec.Signature
+
+    def validate(self) -> None:
+        codec.require(
+            self.activation_signer_identity_id
+            == keys.key_id(keys.ACTIVATION, self.activation_signer_public_key),
+            "activation_signer_identity_id does not belong to activation_signer_public_key",
+        )
+
+    def verify(self, idunn_public: bytes) -> None:
+        """Raises `WireError` unless the reconciler with this public key issued it."""
+        codec.require(
+            self.idunn_signer_identity_id == keys.key_id(keys.IDUNN, idunn_public),
+            "the activation was issued by another reconciler",
+        )
+        keys.verify(keys.IDUNN, idunn_public, self.SCHEMA, self.encode_with(**_UNSIGNED), self.signature)
+
+
+@dataclasses.dataclass(frozen=True)
+class Authority:
+    """Everything public about one launch: enough to judge what it signs."""
+
+    expected: Expected
+    activation: Activation
+    provider_key: bytes
+
+    def __post_init__(self) -> None:
+        codec.require(
+            self.activation.expected_projection_sha256 == self.expected.digest
+            and self.activation.runtime_id == self.expected.runtime_id,
+            "the activation was issued for another Expected",
+        )
+        codec.require(
+            keys.key_id(keys.PROVIDER, self.provider_key) == self.expected.expected_signer_identity_id,
+            "the provider key is not the one that Expected names",
+        )
+
+    def launch_slots(self) -> dict[str, Any]:
+        """The slots by which both a presence and a lease name this launch."""
+        return {
+            "target": self.expected.target,
+            "expected_projection_sha256": self.expected.digest,
+            "plan_id": self.expected.plan_id,
+            "incarnation_id": self.expected.incarnation_id,
+            "sealed_release_id": self.expected.sealed_release_id,
+            "activation_witness_sha256": self.activation.digest,
+            "state_schema_generation": self.expected.state_schema_generation,
+            "state_contract_sha256": self.expected.state_contract_sha256,
+            "runtime_id": self.expected.runtime_id,
+            "runtime_instance_id": self.activation.runtime_instance_id,
+        }
+
+
+def instance_of(transaction_id: str) -> str:
+    """Idunn's instance id for the launch of a transaction."""
+    return codec.digest(f"gamecult.idunn.runtime-instance.v1:{transaction_id}".encode())
+
+
+def issue(
+    expected: Expected, *, instance_id: str, launch_key: keys.Key, idunn_key: keys.Key, issued_ms: int
+) -> Activation:
+    """`instance_id` is a digest that no other launch has."""
+    return Activation.signed(
+        lambda payload: {"signature": idunn_key.sign(Activation.SCHEMA, payload)},
+        _UNSIGNED,
+        expected_projection_sha256=expected.digest,
+        runtime_id=expected.runtime_id,
+        runtime_instance_id=instance_id,
+        activation_signer_identity_id=launch_key.id,
+        activation_signer_public_key=launch_key.public,
+        issued_at_unix_millis=issued_ms,
+        idunn_signer_identity_id=idunn_key.id,
+    )

@@ -1,0 +1,210 @@
+"""The presence: an app's statement of its health, signed by both its provider key and its launch key."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from reconciler.wire import activation, codec, expected, keys
+
+MAX_AGE_MS = 30_000
+MAX_SKEW_MS = 2_000
+ACTIVATION_PURPOSE = "gamecult.runtime_presence.activation-proof.v1"
+
+State = Literal["warming", "active", "degraded", "failed"]
+
+_UNSIGNED: dict[str, object] = {"signature": b"", "activation_signature": b""}
+
+# Each slot that must repeat the authority, and the code of a disagreement about it.
+_CODES = {
+    "target": "target",
+    "expected_projection_sha256": "expected-projection",
+    "plan_id": "plan-id",
+    "incarnation_id": "incarnation-id",
+    "sealed_release_id": "sealed-release-id",
+    "activation_witness_sha256": "activation-witness",
+    "state_schema_generation": "state-schema-generation",
+    "state_contract_sha256": "state-contract",
+    "runtime_id": "runtime-id",
+    "runtime_instance_id": "runtime-instance-id",
+    "bound_endpoint": "bound-endpoint",
+    "health_contract": "health-contract",
+    "signer_identity_id": "signer-identity",
+    "activation_signer_identity_id": "activation-signer-identity",
+}
+
+
+class Offer(codec.Record):
+    """A capability, and how much of it the app has."""
+
+    capability: codec.Id
+    schema: codec.Id
+    compatibility: codec.Id
+    capacity: codec.Capacity
+
+
+class Disagreement(codec.Record):
+    """The two values are endpoints in size, because either may be the bound endpoint."""
+
+    code: codec.Id
+    expected: codec.Endpoint | None
+    observed: codec.Endpoint | None
+
+    def validate(self) -> None:
+        codec.require(self.expected or self.observed, "one of expected and observed must be set")
+
+    def __str__(self) -> str:
+        return f"{self.code}: expected {self.expected or 'none'}, found {self.observed or 'none'}"
+
+
+class Presence(codec.Record):
+    TYPE = "gamecult.runtime_presence_health"
+    SCHEMA = "gamecult.runtime_presence_health.v2"
+
+    schema_version: str = SCHEMA
+    target: codec.Id
+    expected_projection_sha256: codec.Digest
+    plan_id: codec.Digest
+    incarnation_id: codec.Id
+    sealed_release_id: codec.Digest
+    activation_witness_sha256: codec.Digest
+    state_schema_generation: codec.Id | None
+    state_contract_sha256: codec.Digest | None
+    runtime_id: codec.Id
+    runtime_instance_id: codec.Digest
+    bound_endpoint: codec.Endpoint | None
+    capabilities: Annotated[tuple[Offer, ...], expected.SORTED]
+    health_contract: codec.Id
+    state: State
+    detail: Annotated[str, codec.text(512)]
+    write_lease_sha256: codec.Digest | None
+    signer_identity_id: codec.Id
+    publisher_sequence: codec.Positive
+    observed_at_unix_millis: codec.Millis
+    signature_algorithm: codec.Algorithm = "ed25519"
+    signature: codec.Signature
+    activation_signer_identity_id: codec.Id
+    activation_signature: codec.Signature
+
+    def validate(self) -> None:
+        expected.require_state_pair(self.state_schema_generation, self.state_contract_sha256)
+        if self.write_lease_sha256:
+            codec.require(self.state != "warming", "a warming app cannot name a write lease")
+            codec.require(self.state_schema_generation, "a stateless app cannot name a write lease")
+
+    def proof_payload(self) -> bytes:
+        """What both signatures cover."""
+        return self.encode_with(**_UNSIGNED)
+
+
+def minimums(wanted: expected.Expected) -> tuple[Offer, ...]:
+    """Offers that meet an Expected exactly."""
+    return tuple(
+        Offer(
+            capability=c.capability,
+            schema=c.schema,
+            compatibility=c.compatibility,
+            capacity=c.minimum_capacity,
+        )
+        for c in wanted.capabilities
+    )
+
+
+def sign(
+    authority: activation.Authority,
+    *,
+    provider_key: keys.Key,
+    launch_key: keys.Key,
+    state: State,
+    detail: str,
+    capabilities: tuple[Offer, ...],
+    lease_digest: str | None,
+    sequence: int,
+    observed_ms: int,
+) -> Presence:
+    signers = {"signer_identity_id": provider_key.id, "activation_signer_identity_id": launch_key.id}
+    return Presence.signed(
+        lambda payload: {
+            "signature": provider_key.sign(Presence.SCHEMA, payload),
+            "activation_signature": launch_key.sign(ACTIVATION_PURPOSE, payload),
+        },
+        _UNSIGNED,
+        **_repeated(authority) | signers,
+        capabilities=capabilities,
+        state=state,
+        detail=detail,
+        write_lease_sha256=lease_digest,
+        publisher_sequence=sequence,
+        observed_at_unix_millis=observed_ms,
+    )
+
+
+def authenticate(presence: Presence, authority: activation.Authority, *, now_ms: int) -> None:
+    """Raises `WireError` unless this launch signed the presence, and did so lately."""
+    launch = authority.activation
+    provider_id = authority.expected.expected_signer_identity_id
+    codec.require(
+        presence.signer_identity_id == provider_id,
+        f"the answer is signed with another key ({presence.signer_identity_id[:12]}) "
+        f"than that of {authority.expected.target} ({provider_id[:12]})",
+    )
+    payload = presence.proof_payload()
+    keys.verify(keys.PROVIDER, authority.provider_key, Presence.SCHEMA, payload, presence.signature)
+    codec.require(
+        presence.activation_signer_identity_id == launch.activation_signer_identity_id,
+        f"the answer comes from another launch of {authority.expected.target}: it is signed with another key "
+        f"({presence.activation_signer_identity_id[:12]}) than this launch's",
+    )
+    launch_key = launch.activation_signer_public_key
+    keys.verify(keys.ACTIVATION, launch_key, ACTIVATION_PURPOSE, payload, presence.activation_signature)
+
+    age = now_ms - presence.observed_at_unix_millis
+    codec.require(
+        age <= MAX_AGE_MS, f"the answer was signed {age} ms ago: replayed, or the clock was stepped"
+    )
+    codec.require(-age <= MAX_SKEW_MS, f"the answer is dated {-age} ms in the future")
+    ahead = launch.issued_at_unix_millis - now_ms
+    codec.require(
+        ahead <= MAX_SKEW_MS, f"the launch is dated {ahead} ms in the future: the clock was set back"
+    )
+
+
+def disagreements(presence: Presence, authority: activation.Authority) -> tuple[Disagreement, ...]:
+    """Where a presence differs from what was launched, sorted by code."""
+    found = [
+        Disagreement(code=_CODES[slot], expected=wanted, observed=getattr(presence, slot))
+        for slot, wanted in _repeated(authority).items()
+        if getattr(presence, slot) != wanted
+    ]
+    issued, observed = authority.activation.issued_at_unix_millis, presence.observed_at_unix_millis
+    if issued > observed:
+        code = "activation-issued-after-presence"
+        found.append(Disagreement(code=code, expected=f"at-most:{observed}", observed=str(issued)))
+    found += shortfalls(authority.expected, presence.capabilities)
+    return tuple(sorted(found, key=lambda disagreement: disagreement.code))
+
+
+def shortfalls(wanted: expected.Expected, offers: Iterable[Offer]) -> list[Disagreement]:
+    """The expected capabilities that are missing from the offers, or too small."""
+    capacities = {expected.contract_of(offer): offer.capacity for offer in offers}
+    found = []
+    for index, capability in enumerate(wanted.capabilities):
+        contract = expected.contract_of(capability)
+        capacity = capacities.get(contract, 0)
+        if capacity < capability.minimum_capacity:
+            found.append(
+                Disagreement(
+                    code=f"expected-capability-{index:03}-{'capacity' if capacity else 'missing'}",
+                    expected=f"{'/'.join(contract)} capacity>={capability.minimum_capacity}",
+                    observed=f"capacity={capacity}" if capacity else None,
+                )
+            )
+    return found
+
+
+def _repeated(authority: activation.Authority) -> dict[str, Any]:
+    route = authority.expected.route
+    return authority.launch_slots() | {
+        "bound_endpoint": route.candidate_endpoint if route else None,
+        "health_contract": authority.expected.health_contract,
+        "signer_identity_id": authority.expected.expected_signer_identity_id,
+        "activation_signer_identity_id": authority.activation.activation_signer_identity_id,
+    }
