@@ -120,7 +120,6 @@ def ascending(key: Callable[[Any], Any], by: str) -> Rule:
 _TRIMMED = Rule("non-empty, with no white space around it", lambda value: value and value == value.strip())
 
 Id = Annotated[str, text(256), _TRIMMED]
-Note = Annotated[str, text(1024), _TRIMMED]
 Endpoint = Annotated[str, text(2048), _TRIMMED]
 Digest = Annotated[str, matching("sha256-[0-9a-f]{64}", "'sha256-' and 64 lowercase hex digits")]
 Time = Annotated[str, Rule("an RFC 3339 time", _RFC_3339.fullmatch)]

@@ -1,0 +1,133 @@
+"""The one owner of a process's health. Every answer to a challenge is signed here."""
+
+import math
+import os
+import threading
+import time
+import typing
+from collections.abc import Iterable, Mapping
+
+from reconciler.runtime import holder, launch
+from reconciler.wire import challenge, codec, expected, presence
+
+LEASE_POLL_SECONDS = 0.05
+STATES = typing.get_args(presence.State)
+
+
+class Signer:
+    """Safe to use from any thread. Apps get theirs from `current()`."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.host, self.port = launch.address(environ)
+        self._launch = loaded = launch.load(environ)
+        self._holder = (
+            holder.Holder(loaded.lease_path, loaded.authority) if loaded and loaded.lease_path else None
+        )
+        self._capabilities = presence.minimums(loaded.authority.expected) if loaded else ()
+        self._reported: presence.State | None = None
+        self._default: presence.State = "warming"
+        self._sequence = 0
+        self._signing = threading.Lock()
+        self._adopted = threading.Event()
+
+    @property
+    def managed(self) -> bool:
+        """False for an app that was started by hand."""
+        return self._launch is not None
+
+    @property
+    def state(self) -> presence.State:
+        """What the next answer will say."""
+        return self._health()[0]
+
+    def report(self, state: presence.State) -> None:
+        """Set the app's health, until the next report."""
+        if state not in STATES:
+            raise ValueError(f"the state must be one of {', '.join(STATES)}, not {state!r}")
+        self._reported = state
+
+    def started(self) -> None:
+        """Be `active`, unless the app has reported something itself."""
+        self._default = "active"
+
+    @property
+    def capabilities(self) -> tuple[presence.Offer, ...]:
+        """At first, the minimums that the reconciler expects."""
+        return self._capabilities
+
+    @capabilities.setter
+    def capabilities(self, offers: Iterable[presence.Offer]) -> None:
+        ordered = tuple(sorted(offers, key=expected.contract_of))
+        codec.require(expected.SORTED.holds(ordered), "capabilities must be at most 256, without duplicates")
+        self._capabilities = ordered
+
+    @property
+    def holds_lease(self) -> bool:
+        """Whether the app may write its state now. Always true for an app that needs no lease."""
+        return self._holder is None or self._holder.held() is not None
+
+    def wait_for_lease(self, timeout: float | None = None) -> bool:
+        """Block until `holds_lease`; False if `timeout` seconds pass first.
+
+        The lease is granted only after an answered challenge, so another thread has to be serving.
+        """
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while not self.holds_lease:
+            if (remaining := deadline - time.monotonic()) <= 0:
+                return False
+            # The challenge that follows a grant ends the wait; the poll covers a grant with none after it.
+            self._adopted.clear()
+            self._adopted.wait(min(remaining, LEASE_POLL_SECONDS))
+        return True
+
+    def answer(self, request: bytes) -> bytes:
+        """The signed response to a challenge. Raises `WireError` for anything else."""
+        if self._launch is None:
+            raise codec.WireError("this app was not started by a reconciler, so it has nothing to prove")
+        message_id = challenge.parse_request(request, self._launch.authority.expected.target)
+        with self._signing:
+            state, lease_digest = self._health()
+            # Counting in the host's microseconds keeps the sequence rising across the workers of one launch.
+            self._sequence = max(self._sequence + 1, time.monotonic_ns() // 1000)
+            signed = presence.sign(
+                self._launch.authority,
+                provider_key=self._launch.provider_key,
+                launch_key=self._launch.launch_key,
+                state=state,
+                detail=challenge.detail(message_id),
+                capabilities=self._capabilities,
+                lease_digest=lease_digest,
+                sequence=self._sequence,
+                observed_ms=time.time_ns() // 1_000_000,
+            )
+            if self._holder and state == "warming":
+                self._holder.signed_warming(signed.digest)
+        return challenge.response(message_id, signed)
+
+    def _health(self) -> tuple[presence.State, str | None]:
+        """The state to sign, and the lease to name with it."""
+        state = self._reported or self._default
+        if self._holder is None:
+            return state, None
+        if lease_digest := self._holder.held():
+            self._adopted.set()
+            return state, None if state == "warming" else lease_digest
+        # Only a warming answer can earn a lease, so going back to it is what makes a lost one recoverable.
+        return "failed" if state == "failed" else "warming", None
+
+
+_current: Signer | None = None
+_loading = threading.Lock()
+
+
+def current() -> Signer:
+    """This process's signer. The first call loads the launch, and raises `LaunchError` if it is broken."""
+    global _current
+    with _loading:
+        if _current is None:
+            _current = Signer(os.environ)
+            if _current.managed:
+                # The descriptors are files. A server that looks later must not take them for its sockets.
+                os.environ.pop("LISTEN_FDS", None)
+                os.environ.pop("LISTEN_PID", None)
+        return _current
