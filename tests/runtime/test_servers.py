@@ -30,7 +30,7 @@ def assert_deploys(web, command, **options):
     fastapi=f"{UVICORN} with_fastapi:app",
     flask=FLASK,
     django_asgi=f"{UVICORN} with_django:asgi",
-    django_runserver="with_django.py runserver --noreload 127.0.0.1:{port}",
+    django_runserver="with_django.py runserver 127.0.0.1:{port}",
     gunicorn_preload=f"{GUNICORN} --preload --workers 2 with_flask:app",
     http_server="with_http_server.py",
 )
@@ -41,7 +41,6 @@ def test_the_descriptors_alone_are_enough(web, command):
 @cases(
     uvicorn_workers=f"{UVICORN} --workers 2 with_fastapi:app",
     flask_reloader=f"{FLASK} --reload",
-    django_reloader="with_django.py runserver 127.0.0.1:{port}",
 )
 def test_servers_that_start_new_processes_find_the_keys_by_path(web, command):
     assert_deploys(web, command)
