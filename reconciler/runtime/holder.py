@@ -48,9 +48,7 @@ class Holder:
         if granted is None or not granted.names(self._authority):
             return None  # The usual wait: the incumbent has it, or nobody does.
         if granted.digest != self._adopted and granted.warming_presence_sha256 not in self._warming:
-            return self._decline(
-                "it went to another process of this launch; a stateful app must be one process"
-            )
+            return self._decline("it went to another process of this launch; a stateful app must be one process")
         self._adopted = granted.digest
         return granted.digest
 

@@ -58,9 +58,7 @@ def _load(environ: Mapping[str, str]) -> Launch:
 
     seed = _secret(environ, contract.ACTIVATION_KEY_FILE, contract.ACTIVATION_KEY_DESCRIPTOR)
     launch_key = keys.Key(keys.ACTIVATION, seed)
-    codec.require(
-        launch_key.id == issued.activation_signer_identity_id, "the activation key is another launch's"
-    )
+    codec.require(launch_key.id == issued.activation_signer_identity_id, "the activation key is another launch's")
     private = _secret(environ, contract.PRESENCE_IDENTITY_FILE, contract.PRESENCE_IDENTITY_DESCRIPTOR)
     provider_key = identity.unlock(keys.PROVIDER, private, _machine_id())
 
@@ -68,9 +66,7 @@ def _load(environ: Mapping[str, str]) -> Launch:
     if wanted.write_lease_required:
         lease_path = environ.get(contract.WRITE_LEASE)
         codec.require(lease_path, f"it needs a write lease, but {contract.WRITE_LEASE} is not set")
-    return Launch(
-        activation.Authority(wanted, issued, provider_key.public), provider_key, launch_key, lease_path
-    )
+    return Launch(activation.Authority(wanted, issued, provider_key.public), provider_key, launch_key, lease_path)
 
 
 def _record(bundle: str, name: str, kind: type[container.R]) -> container.R:
@@ -84,9 +80,7 @@ def _secret(environ: Mapping[str, str], variable: str, descriptor_name: str) -> 
     if path := environ.get(variable):
         return read(path)
     names = environ.get("LISTEN_FDNAMES", "").split(":")
-    codec.require(
-        descriptor_name in names, f"{variable} is not set, and LISTEN_FDNAMES has no {descriptor_name}"
-    )
+    codec.require(descriptor_name in names, f"{variable} is not set, and LISTEN_FDNAMES has no {descriptor_name}")
     descriptor = contract.FIRST_DESCRIPTOR + names.index(descriptor_name)
     # Forked workers share the file offset, hence pread. They also see their master's LISTEN_PID, so that
     # is not checked: what is read has to match the bundle, which is the stronger test.

@@ -17,9 +17,7 @@ class Reply(NamedTuple):
     body: bytes
 
 
-def _reply(
-    status: int, reason: str, body: bytes, *headers: tuple[str, str], kind: str = "text/plain"
-) -> Reply:
+def _reply(status: int, reason: str, body: bytes, *headers: tuple[str, str], kind: str = "text/plain") -> Reply:
     return Reply(status, reason, (("content-type", kind), ("content-length", str(len(body))), *headers), body)
 
 

@@ -20,9 +20,7 @@ class Signer:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.host, self.port = launch.address(environ)
         self._launch = loaded = launch.load(environ)
-        self._holder = (
-            holder.Holder(loaded.lease_path, loaded.authority) if loaded and loaded.lease_path else None
-        )
+        self._holder = holder.Holder(loaded.lease_path, loaded.authority) if loaded and loaded.lease_path else None
         self._capabilities = presence.minimums(loaded.authority.expected) if loaded else ()
         self._reported: presence.State | None = None
         self._default: presence.State = "warming"

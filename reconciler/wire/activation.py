@@ -26,8 +26,7 @@ class Activation(codec.Record):
 
     def validate(self) -> None:
         codec.require(
-            self.activation_signer_identity_id
-            == keys.key_id(keys.ACTIVATION, self.activation_signer_public_key),
+            self.activation_signer_identity_id == keys.key_id(keys.ACTIVATION, self.activation_signer_public_key),
             "activation_signer_identity_id does not belong to activation_signer_public_key",
         )
 

@@ -62,9 +62,7 @@ def parse_response(data: bytes, target: str, message_id: str) -> presence.Presen
     if message.get("schemaVersion") == _ERROR:
         raise codec.WireError(f"the app refused the challenge: {codec.brief(message.get('error'))}")
     _expect(message, "the answer", schemaVersion=_RESPONSE)
-    codec.require(
-        message.get("messageId") == message_id, "the answer is replayed: it was made for another challenge"
-    )
+    codec.require(message.get("messageId") == message_id, "the answer is replayed: it was made for another challenge")
     match message.get("documents"):
         case [{"payload": bytes(payload), "storedAt": str(stored_at)} as document] if stored_at:
             _expect(document, "the answer", schemaId=_SCHEMA, recordKey=target, payloadEncoding="messagepack")

@@ -163,9 +163,7 @@ class Record:
         return dumps(self._dump(slots))
 
     @classmethod
-    def signed(
-        cls, sign: Callable[[bytes], dict[str, bytes]], blank: dict[str, object], **values: Any
-    ) -> Self:
+    def signed(cls, sign: Callable[[bytes], dict[str, bytes]], blank: dict[str, object], **values: Any) -> Self:
         """`sign` fills the signature slots, given the encoding with those slots as in `blank`."""
         draft: Any = cls(**values, **dict.fromkeys(blank, bytes(64)))
         record: Self = dataclasses.replace(draft, **sign(draft.encode_with(**blank)))

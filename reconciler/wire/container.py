@@ -94,9 +94,7 @@ def _envelope(row: Any, types: dict[str, str]) -> Envelope:
     match row:
         case [key, str(schema), stored_at, payload]:
             codec.require(schema in types, f"schema {codec.brief(schema)} is not in the store's catalog")
-            return Envelope(
-                key=key, type=types[schema], payload=payload, stored_at=stored_at, schema_id=schema
-            )
+            return Envelope(key=key, type=types[schema], payload=payload, stored_at=stored_at, schema_id=schema)
     raise codec.WireError("a row must have 4 slots: key, schema id, time and payload")
 
 

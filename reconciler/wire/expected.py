@@ -33,9 +33,7 @@ class Route(codec.Record):
         scheme = f"{self.transport}://"
         stable = (scheme, "https://") if self.transport == "http" else scheme
         codec.require(self.stable_endpoint.startswith(stable), f"stable_endpoint must start with {scheme}")
-        codec.require(
-            self.candidate_endpoint.startswith(scheme), f"candidate_endpoint must start with {scheme}"
-        )
+        codec.require(self.candidate_endpoint.startswith(scheme), f"candidate_endpoint must start with {scheme}")
         codec.require(self.stable_endpoint != self.candidate_endpoint, "the two endpoints must differ")
 
 

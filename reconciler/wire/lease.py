@@ -28,9 +28,7 @@ class Lease(codec.Record):
 
 
 def grant(authority: activation.Authority, *, warming_digest: str, epoch: int, issued_ms: int) -> Lease:
-    codec.require(
-        authority.expected.write_lease_required, f"{authority.expected.target} takes no write lease"
-    )
+    codec.require(authority.expected.write_lease_required, f"{authority.expected.target} takes no write lease")
     return Lease(
         **authority.launch_slots(),
         warming_presence_sha256=warming_digest,

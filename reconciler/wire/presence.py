@@ -157,14 +157,10 @@ def authenticate(presence: Presence, authority: activation.Authority, *, now_ms:
     keys.verify(keys.ACTIVATION, launch_key, ACTIVATION_PURPOSE, payload, presence.activation_signature)
 
     age = now_ms - presence.observed_at_unix_millis
-    codec.require(
-        age <= MAX_AGE_MS, f"the answer was signed {age} ms ago: replayed, or the clock was stepped"
-    )
+    codec.require(age <= MAX_AGE_MS, f"the answer was signed {age} ms ago: replayed, or the clock was stepped")
     codec.require(-age <= MAX_SKEW_MS, f"the answer is dated {-age} ms in the future")
     ahead = launch.issued_at_unix_millis - now_ms
-    codec.require(
-        ahead <= MAX_SKEW_MS, f"the launch is dated {ahead} ms in the future: the clock was set back"
-    )
+    codec.require(ahead <= MAX_SKEW_MS, f"the launch is dated {ahead} ms in the future: the clock was set back")
 
 
 def disagreements(presence: Presence, authority: activation.Authority) -> tuple[Disagreement, ...]:

@@ -34,9 +34,7 @@ class Launcher:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.directory = directory
-        self.launch = launches.Launch(
-            port=self.port, issued_ms=now_ms(), **launches.STATEFUL if stateful else {}
-        )
+        self.launch = launches.Launch(port=self.port, issued_ms=now_ms(), **launches.STATEFUL if stateful else {})
         self.lease = None
         self.lease_path, self.log = directory / "lease.cc", directory / "log"
         self.key, self.identity = directory / "key", directory / "identity"
@@ -104,9 +102,7 @@ class Launcher:
                 environ |= DESCRIPTORS
                 argv = ["sh", "-c", TRAMPOLINE, "sh", self.key, self.identity, *argv]
         with self.log.open("w") as log:
-            process = subprocess.Popen(
-                argv, cwd=APPS, env=environ, stdout=log, stderr=log, start_new_session=True
-            )
+            process = subprocess.Popen(argv, cwd=APPS, env=environ, stdout=log, stderr=log, start_new_session=True)
         try:
             yield process
         finally:

@@ -53,9 +53,7 @@ def states_around_start_up(signer, work=lambda: None, **options):
 
     app = runtime.ASGI(fastapi.FastAPI(lifespan=lifespan), signer=signer, **options)
     with contextlib.suppress(ZeroDivisionError):
-        asyncio.run(
-            call(app, {"type": "lifespan"}, {"type": "lifespan.startup"}, {"type": "lifespan.shutdown"})
-        )
+        asyncio.run(call(app, {"type": "lifespan"}, {"type": "lifespan.startup"}, {"type": "lifespan.shutdown"}))
     seen.append(signer.state)
     asyncio.run(post(app, challenge.request("web", "late")))
     assert signer.state == seen[-1]

@@ -20,9 +20,7 @@ REFUSED = {
     "signed with another key": LAUNCH.sign(provider_key=STRANGER),
     "another launch": launches.Launch(2).sign(),
     "provider signature does not verify": dataclasses.replace(LAUNCH.sign(state="failed"), state="active"),
-    "activation signature does not verify": dataclasses.replace(
-        LAUNCH.sign(), activation_signature=bytes(64)
-    ),
+    "activation signature does not verify": dataclasses.replace(LAUNCH.sign(), activation_signature=bytes(64)),
     "replayed: it was made for another": challenge.response("earlier", LAUNCH.sign()),
     "replayed: it was signed for": LAUNCH.sign(detail=challenge.detail("earlier")),
     "signed 30001 ms ago": LAUNCH.sign(observed_ms=NOW + 5 - 30_001),
@@ -33,9 +31,7 @@ REFUSED = {
         capabilities=(dataclasses.replace(OFFER, capacity=1),)
     ),
     "000-missing: expected web.api": LAUNCH.sign(capabilities=()),
-    "bound-endpoint: expected http://127.0.0.1:14103, found http://127.0.0.1:9": launches.Launch(
-        port=9
-    ).sign(),
+    "bound-endpoint: expected http://127.0.0.1:14103, found http://127.0.0.1:9": launches.Launch(port=9).sign(),
     "refused the challenge: 'busy'": challenge.refusal("busy"),
     "not one MessagePack value": b"<html>",
     "not a MessagePack map": b"\x90",
@@ -72,9 +68,7 @@ def test_a_clock_that_was_set_back_proves_nothing():
 
 
 def test_an_app_past_warming_must_name_the_current_lease():
-    assert (
-        STATEFUL.judge(STATEFUL.sign(lease_digest=DIGEST), lease_digest=DIGEST).write_lease_sha256 == DIGEST
-    )
+    assert STATEFUL.judge(STATEFUL.sign(lease_digest=DIGEST), lease_digest=DIGEST).write_lease_sha256 == DIGEST
     assert STATEFUL.judge(STATEFUL.sign(state="warming"), lease_digest=DIGEST).write_lease_sha256 is None
     for named, current in [(None, DIGEST), (DIGEST, None), (DIGEST, codec.digest(b"newer"))]:
         with pytest.raises(codec.WireError, match="the current lease is"):
@@ -91,9 +85,7 @@ def test_neither_a_warming_nor_a_stateless_app_has_a_lease():
 
 
 def test_only_a_warming_odin_may_use_its_own_detail():
-    odin = launches.Launch(
-        capabilities=(dataclasses.replace(launches.API, capability="odin.verse-rendezvous"),)
-    )
+    odin = launches.Launch(capabilities=(dataclasses.replace(launches.API, capability="odin.verse-rendezvous"),))
     assert odin.judge(odin.sign(state="warming", detail="idunn-warming:nonce")).state == "warming"
     for launch, state, nonce in [
         (odin, "active", "nonce"),

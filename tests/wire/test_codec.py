@@ -98,9 +98,7 @@ def test_only_the_shortest_encoding_is_accepted(two):
         expected.Capability.decode(launches.API.encode()[:-1] + two)
 
 
-@pytest.mark.parametrize(
-    "data", [b"", b"\x91" * 100_000, b"\xdd\xff\xff\xff\xff", b"\xa1\xff", b"\x81\x90\x01"]
-)
+@pytest.mark.parametrize("data", [b"", b"\x91" * 100_000, b"\xdd\xff\xff\xff\xff", b"\xa1\xff", b"\x81\x90\x01"])
 def test_bytes_that_are_not_messagepack_are_refused(data):
     with pytest.raises(codec.WireError, match="not one MessagePack value"):
         presence.Presence.decode(data)
@@ -145,9 +143,7 @@ def test_an_invalid_expected_cannot_be_made_and_the_slot_is_named(slot, value):
 )
 def test_a_route_needs_two_endpoints_of_its_transport(transport, stable, candidate):
     with pytest.raises(codec.WireError, match="endpoint"):
-        expected.Route(
-            route_id="r", transport=transport, stable_endpoint=stable, candidate_endpoint=candidate
-        )
+        expected.Route(route_id="r", transport=transport, stable_endpoint=stable, candidate_endpoint=candidate)
 
 
 def test_a_dependency_is_unresolved_managed_or_external():

@@ -16,9 +16,7 @@ SEED = bytes(range(32))
 
 
 def enroll(profile=keys.PROVIDER, machine_id="host-a"):
-    return identity.enroll(
-        profile, seed=SEED, nonce=bytes(32), machine_id=machine_id, created_ms=launches.NOW
-    )
+    return identity.enroll(profile, seed=SEED, nonce=bytes(32), machine_id=machine_id, created_ms=launches.NOW)
 
 
 def altered(private_file, change):
@@ -69,9 +67,7 @@ def test_a_store_that_could_not_be_read_back_is_not_written():
         container.pack([envelope, dataclasses.replace(envelope, type="other")])
 
 
-@pytest.mark.parametrize(
-    "profile", [keys.PROVIDER, keys.IDUNN, keys.ODIN, keys.OPERATOR], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("profile", [keys.PROVIDER, keys.IDUNN, keys.ODIN, keys.OPERATOR], ids=lambda p: p.name)
 def test_an_identity_signs_what_its_anchor_verifies_in_that_role_alone(profile):
     key = identity.unlock(profile, enroll(profile), "host-a\n")
     anchor = identity.read_anchor(profile, identity.anchor_of(profile, enroll(profile)))

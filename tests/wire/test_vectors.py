@@ -142,9 +142,7 @@ def test_every_exchange_gets_its_recorded_verdict(recorded):
         found = presence.disagreements(recorded.presence(exchange), recorded.authority)
         assert [[d.code, d.expected, d.observed] for d in found] == exchange["disagreements"]
         if found:
-            with pytest.raises(
-                codec.WireError, match=r"web\.api/web\.api\.v1/v1 capacity>=2, found capacity=1"
-            ):
+            with pytest.raises(codec.WireError, match=r"web\.api/web\.api\.v1/v1 capacity>=2, found capacity=1"):
                 judge(exchange)
         else:
             assert judge(exchange).state == exchange["state"]

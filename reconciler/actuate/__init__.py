@@ -1,0 +1,1 @@
+"""Performs actions. Nothing here decides whether one is needed."""

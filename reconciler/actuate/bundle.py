@@ -1,0 +1,71 @@
+"""Idunn's launch contract: the activation, the files that carry it, and the app's environment."""
+
+import os
+import secrets
+from dataclasses import dataclass
+
+from reconciler.actuate import disk
+from reconciler.actuate.keys import Keys
+from reconciler.home import Home
+from reconciler.model import authority
+from reconciler.model.record import Launch, Plan, ProcessId, Started
+from reconciler.model.target import Address
+from reconciler.observed import clock
+from reconciler.observed.access import User
+from reconciler.wire import activation, container, contract, keys
+
+
+@dataclass(frozen=True)
+class Bundle:
+    authority: activation.Authority
+    backend: Address | None
+    environment: dict[str, str]
+    descriptors: tuple[str, ...]
+    """The files to open as descriptors 3 and 4."""
+
+    def started(self, process: ProcessId) -> Started:
+        expected, issued = self.authority.expected, self.authority.activation
+        key = self.authority.provider_key.hex()
+        return Started(process, self.backend, expected.digest, expected.encode().hex(), issued.encode().hex(), key)
+
+
+def issue(home: Home, ring: Keys, plan: Plan, launch: Launch, backend: Address | None, user: User | None) -> Bundle:
+    target, provider, seed = plan.target, ring.provider(plan.target), secrets.token_bytes(32)
+    expected, issued_ms = authority.expect(plan, backend, provider.key.id), clock.wall_ms()
+    launch_key = keys.Key(keys.ACTIVATION, seed)
+    issued = activation.issue(
+        expected, instance_id=launch.id, launch_key=launch_key, idunn_key=ring.reconciler, issued_ms=issued_ms
+    )
+    own, public = home.launch(target.name, launch), home.bundle(target.name, launch)
+    disk.directory(own)
+    disk.directory(public)
+    for name, record in ((contract.EXPECTED_FILE, expected), (contract.ACTIVATION_FILE, issued)):
+        disk.create(f"{public}/{name}", container.single(target.name, record, issued_ms), 0o444)
+        disk.create(f"{public}/{name}.lock", b"", 0o444)
+    os.chmod(public, 0o555)
+
+    environment = _environment(home, plan, backend) | {contract.BUNDLE: public}
+    private = {contract.ACTIVATION_KEY_FILE: seed, contract.PRESENCE_IDENTITY_FILE: provider.file}
+    descriptors = []
+    for variable, data in private.items() if target.readiness in ("signed", "odin", "worker") else ():
+        environment[variable] = path = f"{own}/{variable.lower()}"
+        disk.create(path, data, 0o400, uid=user.uid if user else -1)
+        if target.workload.descriptors:
+            # Rust apps demand that the files behind the descriptors are root's.
+            descriptors.append(f"{path}.descriptor")
+            disk.create(descriptors[-1], data, 0o400)
+    return Bundle(activation.Authority(expected, issued, provider.key.public), backend, environment, tuple(descriptors))
+
+
+def _environment(home: Home, plan: Plan, backend: Address | None) -> dict[str, str]:
+    target = plan.target
+    environment = {each.dependency.variable: each.endpoint for each in plan.providers}
+    found = {name: value for name, value in environment.items() if name and value} | target.environment
+    if backend and target.route:
+        scheme = f"{target.route.transport}://" if target.workload.candidate_bind == "url" else ""
+        found |= {"HOST": backend.host, "PORT": str(backend.port), contract.CANDIDATE_BIND: f"{scheme}{backend}"}
+    if target.state:
+        found[contract.STATE_DIRECTORY] = home.state(target)
+    if target.stateful:
+        found[contract.WRITE_LEASE] = home.lease(target.name, target.workload)
+    return found

@@ -1,0 +1,53 @@
+"""Writes the lease file, in Idunn's format and under Idunn's lock."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+
+from reconciler.actuate import disk
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.model import authority
+from reconciler.model.record import Launch
+from reconciler.observed import host
+from reconciler.wire import container
+
+
+def grant(home: Home, name: str, launch: Launch) -> None:
+    path, lease = home.lease(name, launch.workload), authority.lease_of(launch)
+    if lease is None:
+        raise Refusal("the launch has no lease to write")
+    # A holder may keep the lock for life, and must not stop its own lost lease from being put back.
+    with _locked(path, insist=False):
+        found = host.lease_in(path)
+        if found and found.holder != launch.id:
+            raise Refusal(f"{path} is held by another launch")
+        _write(path, container.single(name, lease, lease.issued_at_unix_millis))
+
+
+def revoke(home: Home, name: str, launch: Launch) -> None:
+    path = home.lease(name, launch.workload)
+    with _locked(path, insist=True):
+        found = host.lease_in(path)
+        if found and found.holder == launch.id:
+            _write(path, container.pack(()))
+
+
+def _write(path: str, data: bytes) -> None:
+    disk.write(path, data, 0o644, durable=True)
+
+
+@contextlib.contextmanager
+def _locked(path: str, *, insist: bool) -> Iterator[None]:
+    directory, lock = os.path.dirname(path), f"{path}.lock"
+    disk.directory(directory)
+    if not os.path.exists(lock):
+        disk.create(lock, b"", 0o640, gid=os.stat(directory).st_gid if os.geteuid() == 0 else -1)
+    with open(lock, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if insist:
+                raise Refusal(f"a process still holds {lock}, so it may still be writing") from None
+        yield

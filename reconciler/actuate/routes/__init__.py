@@ -1,0 +1,50 @@
+"""Routes: selectors that change with a rename, and fragments that change with a confirmed reload."""
+
+import asyncio
+import os
+from collections import defaultdict
+
+from reconciler.actuate import disk
+from reconciler.actuate.routes import firewall, selectors
+from reconciler.actuate.routes.embedded import Gateways
+from reconciler.actuate.routes.shared import SharedNginx
+from reconciler.home import Home
+from reconciler.model import actions
+
+
+class Routes:
+    """Whatever happens in one gateway's directory happens under its lock, as targets may share it."""
+
+    def __init__(self, home: Home, gateways: Gateways, shared: SharedNginx) -> None:
+        self._home, self._gateways, self._shared = home, gateways, shared
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def install(self, target: str, action: actions.OnRoute) -> None:
+        wanted, front = action.membership, action.membership.front
+        directory = self._home.gateway(front)
+        async with self._locks[front.key]:
+            selectors.require_free(directory, target, action)
+            group = self._gateways.prepare(front)
+            if isinstance(action, actions.Select):
+                selectors.point(directory, target, wanted, group)
+                await firewall.allow(directory, front)
+            elif isinstance(action, actions.StartGateway):
+                await self._gateways.start(wanted)
+            elif front.host_nginx:
+                await self._shared.replace(front, wanted.fragment)
+            else:
+                await self._gateways.reload(wanted)
+
+    async def withdraw(self, target: str, action: actions.Withdraw) -> None:
+        front, directory = action.front, self._home.gateway(action.front)
+        async with self._locks[front.key]:
+            if not os.path.isdir(directory) and not front.host_nginx:
+                return
+            if selectors.release(directory, target, front.names):
+                return
+            await firewall.remove(directory, front)
+            if front.host_nginx:
+                await self._shared.replace(front, None)
+            else:
+                await self._gateways.stop(front)
+            disk.remove(directory)

@@ -1,0 +1,154 @@
+"""The embedded gateways: one stock nginx for each listening socket, which outlives the reconciler."""
+
+import asyncio
+import json
+import os
+import signal
+import time
+from collections import defaultdict
+from dataclasses import astuple
+
+from reconciler.actuate import disk, spawn
+from reconciler.actuate.routes import config, reloads
+from reconciler.actuate.users import Users
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.model.actions import Membership
+from reconciler.model.record import ProcessId
+from reconciler.model.target import Front
+from reconciler.observed import files, host, nginx, output, processes, sockets
+from reconciler.observed.access import User
+
+START_SECONDS = 10.0
+STOP_SECONDS = 1.0
+
+
+class Gateways:
+    def __init__(self, home: Home, users: Users, exits: processes.Exits, program: str | None, pooled: range) -> None:
+        self._home, self._users, self._exits, self._setting, self._pooled = home, users, exits, program, pooled
+        self._paces: dict[str, reloads.Pace] = defaultdict(reloads.Pace)
+        self._failed: dict[str, tuple[float, str]] = {}
+        self._leaving: set[asyncio.Task[None]] = set()
+
+    def prepare(self, front: Front) -> int:
+        """Lay out the directory, and give the group that may read its keys."""
+        directory = self._home.gateway(front)
+        for inner in ("hosts", "names", "backends", "certificates"):
+            disk.directory(f"{directory}/{inner}")
+        user = self._user() if front.certificate and not front.host_nginx else None
+        return user.gid if user else -1
+
+    async def start(self, wanted: Membership) -> None:
+        front, directory = wanted.front, self._home.gateway(wanted.front)
+        master = host.master_of(directory)
+        if master and processes.alive(master):
+            return
+        # All who share a listener ask at once. One attempt answers them all.
+        when, why = self._failed.get(front.key, (-1.0, ""))
+        if time.monotonic() - when < reloads.GAP / 4:
+            raise Refusal(why)
+        try:
+            await self._dismiss(front, master)
+            await self._launch(wanted)
+        except Refusal as refusal:
+            self._failed[front.key] = time.monotonic(), str(refusal)
+            raise
+
+    async def reload(self, wanted: Membership) -> None:
+        front, directory = wanted.front, self._home.gateway(wanted.front)
+        master, path = host.master_of(directory), self._home.fragment(front)
+        if master is None or not processes.alive(master):
+            raise Refusal(f"the gateway on {front.address} has died")
+        if host.fragment_in(path) == wanted.fragment and not os.path.exists(f"{directory}/{reloads.UNCONFIRMED}"):
+            return  # Another target on this listener has just repaired it.
+        log = f"{directory}/error.log"
+        await self._paces[front.key].turn()
+        self._configure(wanted)
+        with reloads.Staged(directory, path, wanted.fragment):
+            earlier, offset = nginx.accepting(master.pid), os.path.getsize(log) if os.path.exists(log) else 0
+            self._paces[front.key].mark()
+            spawn.send(master, signal.SIGHUP)
+            await reloads.confirm(master.pid, earlier, lambda: _complaint(log, offset))
+
+    async def stop(self, front: Front) -> None:
+        await self._dismiss(front, host.master_of(self._home.gateway(front)))
+        self._failed.pop(front.key, None)
+
+    async def _launch(self, wanted: Membership) -> None:
+        front, directory = wanted.front, self._home.gateway(wanted.front)
+        if obstacle := sockets.obstacle(front.protocol, front.address):
+            raise Refusal(obstacle)
+        self._configure(wanted)
+        disk.write(self._home.fragment(front), wanted.fragment.encode())
+        disk.remove(f"{directory}/{reloads.UNCONFIRMED}")
+        log = f"{directory}/error.log"
+        master = spawn.spawn(
+            [nginx.find(self._setting), "-p", f"{directory}/", "-e", "stderr", "-c", "nginx.conf"],
+            directory=directory,
+            environment={"PATH": os.environ.get("PATH", os.defpath)},
+            marker=directory,
+            log=log,
+            user=self._user(),
+            record=lambda process: disk.write(f"{directory}/master.json", json.dumps(astuple(process)).encode()),
+            low_ports=front.address.port < 1024,
+        )
+        deadline = time.monotonic() + START_SECONDS
+        # nginx forks its workers only once it listens.
+        while not processes.children(master.pid):
+            if not processes.alive(master) or time.monotonic() > deadline:
+                await spawn.end(master, directory, directory, 0, self._exits)
+                raise Refusal(f"nginx did not start: {output.tail(log).rpartition(chr(10))[2] or 'it said nothing'}")
+            await asyncio.sleep(0.002)
+
+    async def _dismiss(self, front: Front, master: ProcessId | None) -> None:
+        """Free the socket, but let requests finish. Workers that outlived their master still hold it."""
+        if master is None:
+            return
+        directory = self._home.gateway(front)
+        tree = await asyncio.to_thread(processes.members, master, directory, directory)
+        for number in (signal.SIGQUIT, signal.SIGKILL):
+            for process in tree:
+                spawn.send(process, number)
+            deadline = time.monotonic() + STOP_SECONDS
+            while _holds_socket(front, tree) and time.monotonic() < deadline:
+                await asyncio.sleep(0.002)
+            if not _holds_socket(front, tree):
+                break
+        await self._exits.wait(master, 0.2)
+        task = asyncio.create_task(self._collect(master))
+        self._leaving.add(task)
+        task.add_done_callback(self._leaving.discard)
+
+    async def _collect(self, master: ProcessId) -> None:
+        await self._exits.wait(master, 86400)
+        self._exits.forget(master)
+
+    def _configure(self, wanted: Membership) -> None:
+        """Everything but the fragment depends on the host alone, and is written afresh whenever nginx reads it."""
+        directory, user = self._home.gateway(wanted.front), self._user()
+        uid, gid = (user.uid, user.gid) if user else (-1, -1)
+        main = config.main(wanted, nginx.find(self._setting), self._pooled, as_root=uid == 0)
+        disk.write(f"{directory}/nginx.conf", main.encode())
+        disk.write(f"{directory}/challenge.conf", files.read(self._home.challenge_guard), 0o640, gid=gid)
+        disk.directory(f"{directory}/run", 0o700, uid=uid, gid=gid)
+        if not os.path.exists(f"{directory}/access.log"):
+            disk.create(f"{directory}/access.log", b"", 0o600)
+        for own in ("run", "access.log") if user else ():
+            os.chown(f"{directory}/{own}", uid, gid)
+
+    def _user(self) -> User | None:
+        return self._users.helper("gateway", self._home.gateways, nginx.find(self._setting))
+
+
+def _holds_socket(front: Front, tree: list[ProcessId]) -> bool:
+    inodes = {each.inode for each in sockets.listeners(front.protocol, front.address.port)}
+    return sockets.without_those_of(inodes, (each.pid for each in tree)) != inodes
+
+
+def _complaint(log: str, offset: int) -> str | None:
+    with open(log, "rb") as file:
+        file.seek(offset)
+        lines = [line for line in file.read(1 << 20).decode(errors="replace").splitlines() if "[emerg]" in line]
+    # nginx goes on trying a failed bind for 2.5 s, and the reload may still take.
+    final = any("bind() to" not in line for line in lines)
+    return lines[0].partition("[emerg] ")[2].partition(": ")[2] if final else None

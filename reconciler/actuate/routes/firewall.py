@@ -1,0 +1,25 @@
+"""One ufw rule for each listener. A mark remembers it, so that ufw runs only when a listener comes or goes."""
+
+import os
+
+from reconciler.actuate import commands, disk
+from reconciler.model.target import Front
+
+
+async def allow(gateway: str, front: Front) -> None:
+    if front.firewall and not os.path.exists(f"{gateway}/firewall"):
+        await commands.run("ufw", *_rule(front), "comment", f"Idunn route {front.route_id}")
+        disk.write(f"{gateway}/firewall", b"")
+
+
+async def remove(gateway: str, front: Front) -> None:
+    """ufw takes the removal of a rule that is already gone for a success."""
+    if os.path.exists(f"{gateway}/firewall"):
+        await commands.run("ufw", "delete", *_rule(front))
+        disk.remove(f"{gateway}/firewall")
+
+
+def _rule(front: Front) -> tuple[str, ...]:
+    # To ufw, 0.0.0.0 is one address that no packet has.
+    host = {"0.0.0.0": "0.0.0.0/0", "::": "::/0"}.get(front.address.host, front.address.host)
+    return "allow", "in", "to", host, "port", str(front.address.port), "proto", front.protocol

@@ -1,0 +1,75 @@
+"""What every reload shares: a pace, a way back, and confirmation. nginx can fail one while exiting 0."""
+
+import asyncio
+import math
+import os
+import time
+from collections.abc import Callable
+from types import TracebackType
+
+from reconciler.actuate import disk
+from reconciler.errors import Refusal
+from reconciler.observed import files, nginx
+
+GAP = 1.0
+CONFIRM_SECONDS = 5.0
+UNCONFIRMED = "unconfirmed"
+
+
+class Pace:
+    """At most one reload of one nginx a second."""
+
+    def __init__(self) -> None:
+        self._last = -math.inf
+
+    async def turn(self) -> None:
+        await asyncio.sleep(max(self._last + GAP - time.monotonic(), 0))
+
+    def mark(self) -> None:
+        self._last = time.monotonic()
+
+
+class Staged:
+    """New bytes at a fragment's path, which stay only if the block ends well.
+
+    A mark stands meanwhile. After a crash it tells the next pass that bytes on disk may not be the
+    ones nginx has loaded.
+    """
+
+    def __init__(self, gateway: str, path: str, fragment: str | None) -> None:
+        self._mark, self._path = f"{gateway}/{UNCONFIRMED}", path
+        self._wanted = fragment.encode() if fragment else b""
+
+    def __enter__(self) -> None:
+        self._earlier = files.read(self._path) if os.path.isfile(self._path) else b""
+        self._was_marked = os.path.exists(self._mark)
+        disk.directory(os.path.dirname(self._mark))
+        disk.write(self._mark, b"")
+        self._put(self._wanted)
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        if error:
+            self._put(self._earlier)
+        if error is None or (isinstance(error, Rejected) and not self._was_marked):
+            disk.remove(self._mark)
+
+    def _put(self, data: bytes) -> None:
+        if data:
+            disk.write(self._path, data, durable=True)
+        else:
+            disk.remove(self._path)
+
+
+class Rejected(Refusal):
+    """nginx is known to have kept its old configuration."""
+
+
+async def confirm(master: int, earlier: set[int], complaint: Callable[[], str | None]) -> None:
+    """Return once only new workers accept. nginx starts none for a configuration that it rejects."""
+    deadline = time.monotonic() + CONFIRM_SECONDS
+    while not (workers := nginx.accepting(master)) or workers & earlier:
+        if said := complaint():
+            raise Rejected(f"nginx refused the new configuration: {said}")
+        if time.monotonic() > deadline:
+            raise Refusal(f"nginx did not take the new configuration within {CONFIRM_SECONDS:g} s; see its error log")
+        await asyncio.sleep(0.01)

@@ -1,0 +1,125 @@
+"""The host's own nginx, which other people's routes share."""
+
+import asyncio
+import contextlib
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from reconciler.actuate import commands, disk
+from reconciler.actuate.routes import reloads
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.model.target import Front
+from reconciler.observed import nginx, processes, sockets
+
+GATHER_SECONDS = 0.05
+# The new bytes are mounted over the live file where only `nginx -T` sees them.
+TEST = 'mount --bind -- "$0" "$1" && shift && exec "$@"'
+
+
+@dataclass
+class _Change:
+    front: Front
+    fragment: str | None
+    done: bool = False
+    error: Exception | None = None
+
+
+@dataclass
+class _Unit:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    pace: reloads.Pace = field(default_factory=reloads.Pace)
+    waiting: list[_Change] = field(default_factory=list)
+
+
+class SharedNginx:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._units: dict[str, _Unit] = defaultdict(_Unit)
+
+    async def replace(self, front: Front, fragment: str | None) -> None:
+        """Whoever gets the unit's lock reloads for everyone who is waiting by then."""
+        path, name = self._home.fragment(front), front.host_nginx.reload_unit if front.host_nginx else ""
+        marked = os.path.exists(f"{self._home.gateway(front)}/{reloads.UNCONFIRMED}")
+        if fragment is None and not os.path.exists(path) and not marked:
+            return
+        unit, change = self._units[name], _Change(front, fragment)
+        unit.waiting.append(change)
+        async with unit.lock:
+            if not change.done:
+                await asyncio.sleep(GATHER_SECONDS)
+                await unit.pace.turn()
+                batch, unit.waiting = unit.waiting, []
+                await self._apply(name, batch)
+        if change.error:
+            raise change.error
+
+    async def _apply(self, name: str, batch: list[_Change]) -> None:
+        """If a batch fails, each change is tried alone, so that one bad fragment blocks no other."""
+        try:
+            master = await _master(name)
+            with contextlib.ExitStack() as staged:
+                valid = [change for change in batch if await self._stage(change, master, staged)]
+                if valid:
+                    earlier = nginx.accepting(master)
+                    self._units[name].pace.mark()
+                    await commands.run("systemctl", "reload", "--", name)
+                    await reloads.confirm(master, earlier, lambda: None)
+        except (Refusal, OSError) as error:
+            suspects = [change for change in batch if change.error is None]
+            for change in suspects:
+                if len(suspects) == 1:
+                    change.error = error
+                else:
+                    await self._units[name].pace.turn()
+                    await self._apply(name, [change])
+        for change in batch:
+            change.done = True
+
+    async def _stage(self, change: _Change, master: int, staged: contextlib.ExitStack) -> bool:
+        front = change.front
+        gateway, path = self._home.gateway(front), self._home.fragment(front)
+        try:
+            if change.fragment:
+                _require_bindable(front, master)
+                await _test(master, path, change.fragment, f"{gateway}/candidate.conf")
+            staged.enter_context(reloads.Staged(gateway, path, change.fragment))
+        except (Refusal, OSError) as error:
+            change.error = error
+        return change.error is None
+
+
+async def _master(unit: str) -> int:
+    pid = int(await commands.run("systemctl", "show", "--property=MainPID", "--value", "--", unit))
+    if b"master process" not in processes.proc(pid, "cmdline"):
+        raise Refusal(f"{unit} runs no nginx; start it, or correct `reload_unit`")
+    return pid
+
+
+def _require_bindable(front: Front, master: int) -> None:
+    """`nginx -t` passes a port that is taken, and the reload then fails for every route in it."""
+    inodes = {each.inode for each in sockets.listeners(front.protocol, front.address.port)}
+    if not inodes & sockets.held_by(master) and (obstacle := sockets.obstacle(front.protocol, front.address)):
+        raise Refusal(obstacle)
+
+
+async def _test(master: int, path: str, fragment: str, scratch: str) -> None:
+    title = os.fsdecode(processes.proc(master, "cmdline")).strip("\0 ")
+    options = [word for pair in re.findall(r" (-[cp]) (\S+)", title) for word in pair]
+    program = os.readlink(f"/proc/{master}/exe").removesuffix(" (deleted)")
+    disk.write(scratch, fragment.encode())
+    if absent := not os.path.exists(path):
+        disk.write(path, b"")  # A mount needs a file, and an empty one means nothing to nginx.
+    try:
+        test = ("unshare", "--mount", "sh", "-c", TEST, scratch, path, program, "-T", "-q", *options)
+        loaded = await commands.run(*test)
+    except Refusal as refusal:
+        raise Refusal(str(refusal).replace("unshare failed", "`nginx -t` refused the fragment")) from None
+    finally:
+        disk.remove(scratch)
+        if absent:
+            disk.remove(path)
+    if fragment not in loaded:
+        raise Refusal(f"the host's nginx does not include {path}; add an `include`, or correct `config_path`")

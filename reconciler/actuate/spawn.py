@@ -1,0 +1,122 @@
+"""Starting and ending process trees: apps, gateways and build steps alike."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import shutil
+import signal
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from reconciler.errors import Refusal
+from reconciler.model.record import ProcessId
+from reconciler.observed import processes
+from reconciler.observed.access import User
+
+# The shell waits until its pid is on disk, so that a crash of the reconciler leaves no process that
+# nothing records. It then replaces itself with the program, whose words it never interprets.
+TRAMPOLINE = """read -r _ && cd -- "$0" || exit
+unset OLDPWD
+[ -z "$LISTEN_FDS" ] || export LISTEN_PID=$$
+exec "$@" </dev/null"""
+KILL_SECONDS = 10.0
+
+
+def spawn(
+    argv: Sequence[str],
+    *,
+    directory: str,
+    environment: Mapping[str, str],
+    marker: str,
+    log: str,
+    user: User | None,
+    record: Callable[[ProcessId], None],
+    descriptors: Sequence[str] = (),
+    low_ports: bool = False,
+) -> ProcessId:
+    """Start `argv` in a session of its own, with `descriptors` open from 3 on. No wrapper stays behind."""
+    command = [*_become(user, low_ports=low_ports), "/bin/sh", "-c", TRAMPOLINE, directory, *argv]
+    with contextlib.ExitStack() as stack:
+
+        def hold(descriptor: int) -> int:
+            # Out of the way of the numbers that the child gets.
+            moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 10)
+            os.close(descriptor)
+            stack.callback(os.close, moved)
+            return moved
+
+        gate, opener = map(hold, os.pipe())
+        output = hold(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600))
+        if user:
+            os.fchown(output, user.uid, -1)  # Or it could not open /dev/stdout.
+        passed = [gate, output, output, *(hold(os.open(path, os.O_RDONLY)) for path in descriptors)]
+        pid = os.posix_spawn(
+            command[0],
+            command,
+            {**environment, processes.MARKER: marker},
+            file_actions=[(os.POSIX_SPAWN_DUP2, source, number) for number, source in enumerate(passed)],
+            setsid=True,
+            setsigmask=(),
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT),
+        )
+        try:
+            process = processes.identify(pid)
+            if process is None:
+                raise Refusal("/proc does not show the new process; mount /proc")
+            record(process)
+        except BaseException:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+            raise
+        os.write(opener, b"\n")
+    return process
+
+
+def send(process: ProcessId, number: int) -> None:
+    """Through a pidfd, so that a reused pid gets nothing."""
+    descriptor = processes.open_pidfd(process)
+    if descriptor is not None:
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(descriptor, number)
+        os.close(descriptor)
+
+
+async def end(leader: ProcessId, marker: str, directory: str, grace: float, exits: processes.Exits) -> None:
+    """Ask the whole tree to exit, kill what is left after `grace`, and return when nothing is."""
+    kill_at = time.monotonic() + grace
+    if processes.exists(leader):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader.pid, signal.SIGTERM if grace else signal.SIGKILL)
+        await exits.wait(leader, grace or KILL_SECONDS)
+    asked: set[ProcessId] = set()
+    while left := await asyncio.to_thread(processes.members, leader, marker, directory):
+        overdue = time.monotonic() - kill_at
+        if overdue > KILL_SECONDS:
+            raise Refusal(f"pid {left[0].pid} does not die; it may be stuck in the kernel")
+        for process in left:
+            if overdue >= 0:
+                send(process, signal.SIGKILL)
+            elif process not in asked and _group(process) != leader.pid:
+                send(process, signal.SIGTERM)
+        asked.update(left)
+        await asyncio.sleep(0.005 if overdue >= 0 else 0.05)
+    exits.forget(leader)
+
+
+def _group(process: ProcessId) -> int | None:
+    try:
+        return os.getpgid(process.pid)
+    except ProcessLookupError:
+        return None
+
+
+def _become(user: User | None, *, low_ports: bool) -> list[str]:
+    if user is None or user.uid == os.geteuid():
+        return []
+    setpriv = shutil.which("setpriv", path="/usr/bin:/bin:/usr/sbin:/sbin")
+    if setpriv is None:
+        raise Refusal("running as another user needs setpriv; install util-linux")
+    groups = f"--groups={','.join(map(str, user.groups))}" if user.groups else "--clear-groups"
+    bind = ["--inh-caps=+net_bind_service", "--ambient-caps=+net_bind_service"] if low_ports else []
+    return [setpriv, f"--reuid={user.uid}", f"--regid={user.gid}", groups, "--no-new-privs", *bind, "--"]

@@ -1,0 +1,93 @@
+"""Copies a tree into a read-only one, computing Idunn's artifact digest on the way."""
+
+import hashlib
+import os
+import stat
+import subprocess
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from reconciler.actuate import disk
+from reconciler.errors import Refusal
+
+CHUNK = 1024 * 1024
+MOST_DEPTH = 200
+MOST_SYNCED_SINGLY = 16
+
+
+class Abandoned(Exception):
+    pass
+
+
+@dataclass
+class Copier:
+    """The three callbacks get a path relative to the top of the tree."""
+
+    stop: threading.Event
+    skips: Callable[[str, os.DirEntry[str]], bool]
+    executable: Callable[[str, int], bool]
+    link: Callable[[str, str], str]
+    written: list[str] = field(default_factory=list)
+
+    def tree(self, source: str, destination: str) -> str:
+        digest = hashlib.sha256()
+        self._directory(source, destination, "", digest.update)
+        return digest.hexdigest()
+
+    def file(self, source: str, destination: str) -> str:
+        digest = hashlib.sha256()
+        self._file(source, destination, "", digest.update)
+        return digest.hexdigest()
+
+    def sync(self) -> None:
+        """A release that the record calls sealed must be whole after a power cut."""
+        if len(self.written) > MOST_SYNCED_SINGLY:
+            subprocess.run(["sync", "-f", self.written[0]], check=True, capture_output=True)
+        else:
+            for path in self.written:
+                disk.sync(path)
+
+    def _directory(self, source: str, destination: str, within: str, feed: Callable[[bytes], None]) -> None:
+        if within.count("/") > MOST_DEPTH:
+            raise Refusal(f"{source} is nested more than {MOST_DEPTH} directories deep")
+        os.mkdir(destination, 0o700)
+        with os.scandir(source) as listing:
+            entries = sorted(listing, key=lambda entry: os.fsencode(entry.name))
+        for entry in entries:
+            relative, copy = within + entry.name, f"{destination}/{entry.name}"
+            if self.skips(relative, entry):
+                continue
+            if entry.is_symlink():
+                text = self.link(relative, os.readlink(entry.path))
+                feed(os.fsencode(f"link\0{relative}\0{text}"))
+                os.symlink(text, copy)
+            elif entry.is_dir():
+                feed(os.fsencode(f"dir\0{relative}\0"))
+                self._directory(entry.path, copy, f"{relative}/", feed)
+            else:
+                self._file(entry.path, copy, relative, feed)
+        os.chmod(destination, 0o555)
+        self.written.append(destination)
+
+    def _file(self, source: str, destination: str, relative: str, feed: Callable[[bytes], None]) -> None:
+        reader = os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            found = os.fstat(reader)
+            if not stat.S_ISREG(found.st_mode):
+                raise Refusal(f"{relative or source} is not a file, a directory or a symlink")
+            if relative:
+                feed(os.fsencode(f"file\0{relative}\0") + found.st_size.to_bytes(8, "little"))
+            with open(destination, "xb") as copy:
+                while not self.stop.is_set() and (chunk := os.read(reader, min(found.st_size + 1, CHUNK))):
+                    feed(chunk)
+                    copy.write(chunk)
+                copy.flush()
+                os.fchmod(copy.fileno(), 0o555 if self.executable(relative, found.st_mode) else 0o444)
+                # Python trusts its compiled files only while the source keeps its time.
+                os.utime(copy.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))
+        finally:
+            os.close(reader)
+        if self.stop.is_set():
+            raise Abandoned
+        self.written.append(destination)

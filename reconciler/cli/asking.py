@@ -1,0 +1,99 @@
+"""The commands that file a request with the loop and wait for its outcome."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from reconciler.cli import base, progress, text
+from reconciler.model.facts import EVERYTHING, Request
+
+
+@base.command
+@click.argument("targets", nargs=-1)
+def up(targets: tuple[str, ...]) -> None:
+    """Deploy TARGETS again, with their directories as they are now. With none, deploy all.
+
+    It also ends a `down` or a `rollback`.
+    """
+    from reconciler.loop import session
+
+    _ask(*([(name, Request("up")) for name in stage] for stage in session.stages(base.current(), targets)))
+
+
+@base.command
+@click.argument("targets", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Stop everything, with the loop, until the next `reconcile`.")
+def down(targets: tuple[str, ...], everything: bool) -> None:
+    """Stop TARGETS and withdraw their routes, until `up` or a changed binding. State is kept."""
+    if everything == bool(targets):
+        raise click.UsageError("Name the targets, or pass --all.")
+    _ask([(name, Request("down")) for name in targets] or [(EVERYTHING, Request("halt"))])
+
+
+@base.command
+@click.argument("target")
+@click.option("--accept-state", is_flag=True, help="The earlier release can read the state as it is now.")
+def rollback(target: str, accept_state: bool) -> None:
+    """Return TARGET to its previous release, until `up` or a changed binding."""
+    _ask([(target, Request("rollback", accept_state=accept_state))])
+
+
+@base.command
+@click.argument("targets", nargs=-1, required=True)
+def restart(targets: tuple[str, ...]) -> None:
+    """Launch the admitted release of TARGETS anew. A stateless one loses no request."""
+    _ask([(name, Request("restart")) for name in targets])
+
+
+@base.command
+@click.argument("target")
+def expire(target: str) -> None:
+    """End TARGET's current phase as its deadline would."""
+    _ask([(target, Request("expire"))])
+
+
+@base.command
+@click.argument("target")
+@click.option("--restore", is_flag=True, help="Start the admitted release on the state as it is.")
+@click.option("--redeploy", is_flag=True, help="Deploy the current binding.")
+def resolve(target: str, restore: bool, redeploy: bool) -> None:
+    """Leave `operator-required`. Either way, the failed candidate is stopped first."""
+    if restore == redeploy:
+        raise click.UsageError("Pass either --restore or --redeploy.")
+    _ask([(target, Request("restore" if restore else "redeploy"))])
+
+
+@base.command
+@click.argument("target")
+@click.option("--lifecycle/--deployment", help="Which brake: the one on restarts, or on deploys (the default).")
+@click.option("--release/--engage", help="Release it, or engage it (the default).")
+@click.option("--reason", default="by an operator", help="Shown in `status` while it is engaged.")
+def brake(target: str, lifecycle: bool, release: bool, reason: str) -> None:
+    """Halt TARGET's deploys or restarts, or allow them again. What is serving stays."""
+    why = None if release else " ".join(reason.split())[:200] or "by an operator"
+    _ask([(target, Request("brake", brake="lifecycle" if lifecycle else "deployment", reason=why))])
+
+
+def _ask(*stages: Sequence[tuple[str, Request]]) -> None:
+    """One stage after another, as long as they succeed."""
+    from reconciler.loop import session
+
+    results: list[dict[str, Any]] = []
+    for requests in stages:
+        names = {name for name, _ in requests}
+        with progress.showing(quiet=base.wants_json(), only=None if EVERYTHING in names else names) as shown:
+            replies = session.ask(base.current(), requests, shown.tell, shown.tick)
+        for (name, _), reply in zip(requests, replies, strict=True):
+            results.append({"target": name, "ok": reply.ok, "message": reply.message})
+        if not all(reply.ok for reply in replies):
+            break
+    outcome = {"ok": all(result["ok"] for result in results), "results": results}
+    base.emit(outcome, _render)
+    sys.exit(0 if outcome["ok"] else 1)
+
+
+def _render(outcome: dict[str, Any]) -> None:
+    for result in outcome["results"]:
+        text.echo(click.style(result["message"], fg=text.GOOD if result["ok"] else text.BAD), error=not result["ok"])

@@ -1,0 +1,144 @@
+"""The options that all commands share, and `reconcile` itself."""
+
+import contextlib
+import functools
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from reconciler import home
+from reconciler.errors import Refusal, describe
+from reconciler.loop.context import Context
+
+Command = Callable[..., None]
+PENDING = 3
+SHARED = {
+    "bindings": {"metavar": "DIR", "help": "The directory of bindings. [default: the home's, or ./bindings]"},
+    "home": {"metavar": "DIR", "help": "Where releases, state and keys are kept."},
+    "run-as": {"metavar": "USER", "help": "Under root, run apps as this user instead of a uid each."},
+}
+
+
+def _variable(name: str) -> str:
+    return f"RECONCILE_{name.upper().replace('-', '_')}"
+
+
+def shared_options(command: Command) -> Command:
+    """They are accepted both before and after a command's name."""
+
+    def keep(context: click.Context, option: click.Parameter, value: object) -> None:
+        if value:
+            context.meta[str(option.name)] = value
+
+    for name, details in SHARED.items():
+        text = f"{details['help']} [env: {_variable(name)}]"
+        command = click.option(f"--{name}", metavar=details["metavar"], help=text, callback=keep, expose_value=False)(
+            command
+        )
+    return click.option("--json", is_flag=True, help="Print JSON.", callback=keep, expose_value=False)(command)
+
+
+def current(*, rebind: bool = False) -> Context:
+    def given(name: str) -> str | None:
+        return click.get_current_context().meta.get(name.replace("-", "_")) or os.environ.get(_variable(name)) or None
+
+    return Context(
+        home.Home(os.path.abspath(given("home") or home.default_path())), given("bindings"), given("run-as"), rebind
+    )
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get("json"))
+
+
+def emit(data: Any, render: Callable[[Any], None]) -> None:
+    if wants_json():
+        click.echo(json.dumps(data, indent=2))
+    else:
+        render(data)
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except (Refusal, OSError) as error:
+        if isinstance(error, BrokenPipeError):
+            raise
+        hint = "; run as the home's owner, or choose another --home" if isinstance(error, PermissionError) else ""
+        raise click.ClickException(describe(error) + hint) from None
+
+
+class Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        with _refusals():
+            return super().invoke(ctx)
+
+
+@click.group(cls=Group, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--once", is_flag=True, help="Converge and exit: 1 if a target failed or a file was rejected.")
+@click.option("--dry-run", is_flag=True, help="Print the whole plan and change nothing.")
+@click.option("--exit-code", is_flag=True, help="With --dry-run, exit 3 if changes are pending.")
+@click.option("--rebind", is_flag=True, help="Let the home take another bindings directory.")
+@shared_options
+@click.version_option(package_name="idunn-reconciler", message="reconcile %(version)s")
+@click.pass_context
+def reconcile(invocation: click.Context, once: bool, dry_run: bool, exit_code: bool, rebind: bool) -> None:
+    """Keep this host's services matching a directory of TOML bindings.
+
+    With no command: converge, then keep watching. Stopping it leaves everything serving.
+
+    \b
+    Examples:
+      reconcile init            write a sample app and its binding
+      reconcile --dry-run       see what would happen
+      reconcile --once          deploy, and exit with the outcome
+      reconcile status web      ask why a target is as it is
+    """
+    if invocation.invoked_subcommand:
+        if once or dry_run or exit_code or rebind:
+            raise click.UsageError("--once, --dry-run, --exit-code and --rebind go with no command.")
+    elif exit_code and not dry_run:
+        raise click.UsageError("--exit-code goes with --dry-run.")
+    elif dry_run:
+        sys.exit(_preview(current(rebind=rebind), exit_code))
+    else:
+        sys.exit(_run(current(rebind=rebind), once))
+
+
+def command(function: Command) -> click.Command:
+    return reconcile.command()(shared_options(function))
+
+
+def _preview(context: Context, exit_code: bool) -> int:
+    from reconciler.cli import plans
+    from reconciler.loop import preview
+
+    plan = preview.preview(context)
+    emit(plan, plans.render)
+    if plan["rejected"] or plan["failing"]:
+        return 1
+    return PENDING if exit_code and plan["actions"] else 0
+
+
+def _run(context: Context, once: bool) -> int:
+    from reconciler.cli import progress
+    from reconciler.loop import session
+
+    if not once:
+        session.run(context, functools.partial(progress.log, as_json=wants_json()), once=False)
+        return 0
+    from reconciler.cli import statuses
+
+    with progress.showing(quiet=wants_json()) as shown:
+        status = session.run(context, shown.tell, once=True, tick=shown.tick)
+    emit(status, statuses.table)
+    failed = any(
+        each["state"] not in ("serving", "down") or (each["state"] == "serving" and each["error"])
+        for each in status["targets"].values()
+    )
+    return int(failed or bool(status["rejected"]))

@@ -1,0 +1,38 @@
+"""Renders the dry run."""
+
+import itertools
+from typing import Any
+
+import click
+
+from reconciler.cli import text
+
+SIGNS = {"+": text.GOOD, "-": text.BAD, "@": "cyan"}
+
+
+def render(plan: dict[str, Any]) -> None:
+    lines = []
+    for target, actions in itertools.groupby(plan["actions"], key=lambda action: action["target"]):
+        lines.append(click.style(target, bold=True))
+        for action in actions:
+            kind = click.style(action["kind"].ljust(13), fg=text.KINDS.get(action["kind"], "cyan"))
+            lines.append(f"  {kind} {action['reason']}")
+            lines += [f"      {line}" for line in _coloured(action["diff"])]
+            lines += [click.style(f"      disturbs {flows}", fg=text.BUSY) for flows in action["disturbs"]]
+        lines.append("")
+    lines += [f"{click.style(note['target'], bold=True)}: {note['message']}" for note in plan["notes"]]
+    lines += [text.problem(each) for each in plan["rejected"]]
+    summary = (
+        f"{text.count(len(plan['actions']), 'action')}, {text.count(plan['reloads'], 'reload')}. Nothing was changed."
+    )
+    text.echo("\n".join([*lines, summary if plan["actions"] else "Nothing to do."]))
+
+
+def _coloured(unified: str) -> list[str]:
+    shown = []
+    for line in unified.splitlines():
+        if line.startswith("+++ "):
+            shown.append(click.style(text.relative(line[4:]) if "/" in line else line[4:], dim=True))
+        elif not line.startswith(("--- ", "@@ -0,0", "@@ -1 ", "@@ -1,")):
+            shown.append(click.style(line.rstrip(), fg=SIGNS.get(line[:1])))
+    return shown

@@ -1,0 +1,90 @@
+"""What the loop does, as it does it: log lines, and on a terminal a live line for each wait."""
+
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from reconciler.cli import text
+from reconciler.model.actions import Note
+
+MOST_LIVE_LINES = 10
+
+
+@dataclass(frozen=True)
+class Progress:
+    tell: Callable[[str, Note], None]
+    tick: Callable[[dict[str, Any]], None] | None = None
+
+
+def log(target: str, note: Note, *, as_json: bool = False) -> None:
+    """The loop outlives whoever was reading its output."""
+    with contextlib.suppress(OSError):
+        if as_json:
+            click.echo(
+                json.dumps({"time": time.time(), "target": target or None, "kind": note.kind, "message": note.message})
+            )
+        else:
+            text.echo(text.event(time.time(), target, note.kind, note.message))
+
+
+@contextlib.contextmanager
+def showing(*, quiet: bool, only: set[str] | None = None) -> Iterator[Progress]:
+    if quiet:
+        yield Progress(lambda target, note: None)
+    elif not sys.stdout.isatty():
+        yield Progress(log, _Waits(only).tick)
+    else:
+        from rich.console import Group
+        from rich.live import Live
+        from rich.spinner import Spinner
+        from rich.text import Text
+
+        with Live(Group(), transient=True, refresh_per_second=10) as live:
+            spinners: dict[str, Spinner] = {}
+
+            def tick(status: dict[str, Any]) -> None:
+                waits = _waits(status, only)
+                for name, line in waits.items():
+                    spinners.setdefault(name, Spinner("dots")).update(
+                        text=Text(line, overflow="ellipsis", no_wrap=True)
+                    )
+                live.update(Group(*(spinners[name] for name in list(waits)[:MOST_LIVE_LINES])))
+
+            def tell(target: str, note: Note) -> None:
+                live.console.print(
+                    Text.from_ansi(text.event(time.time(), target, note.kind, note.message)), soft_wrap=True
+                )
+
+            yield Progress(tell, tick)
+
+
+class _Waits:
+    """Off a terminal, a wait gets one line once it has lasted a while, so that none is silent."""
+
+    PATIENCE = 2.0
+
+    def __init__(self, only: set[str] | None) -> None:
+        self._only = only
+        self._since: dict[tuple[str, str | None], float] = {}
+
+    def tick(self, status: dict[str, Any]) -> None:
+        for name, line in _waits(status, self._only).items():
+            key = name, status["targets"][name]["phase"]
+            if time.monotonic() - self._since.setdefault(key, time.monotonic()) > self.PATIENCE:
+                self._since[key] = float("inf")
+                log(name, Note("waiting", line.removeprefix(f"{name}: ")))
+
+
+def _waits(status: dict[str, Any], only: set[str] | None) -> dict[str, str]:
+    targets = status["targets"].items()
+    return {
+        name: f"{name}: {text.wait(each)}"
+        for name, each in targets
+        if each["waiting_for"] and (only is None or name in only)
+    }

@@ -1,0 +1,1 @@
+"""TOML to validated, frozen values. Nothing here looks at anything that runs."""

@@ -1,0 +1,138 @@
+"""The kinds of value that bindings and recipes are made of.
+
+Whatever reaches an nginx configuration, a unit or a path has passed through one of these.
+"""
+
+import ipaddress
+import os
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from reconciler.desired.document import Invalid
+from reconciler.model.target import Address
+
+T = TypeVar("T")
+DEFAULT_PORTS = {"http": 80, "https": 443}
+ID = r"[a-z0-9_.:-]{1,96}"
+ID_FIX = "use 1 to 96 of a-z, 0-9 and - _ . :"
+
+
+def matching(pattern: str, cause: str, fix: str) -> AfterValidator:
+    compiled = re.compile(pattern)
+
+    def check(value: str) -> str:
+        if not compiled.fullmatch(value):
+            raise Invalid(cause, fix)
+        return value
+
+    return AfterValidator(check)
+
+
+def split_endpoint(endpoint: str) -> tuple[str, Address]:
+    found = re.fullmatch(r"(\w+)://(\[[0-9a-f:.]+\]|[^/:\[]+)(?::([0-9]{1,5}))?/?", endpoint.strip().lower())
+    if not found or found[1] not in ("http", "https", "tcp", "udp", "rudp"):
+        raise Invalid(
+            "is not an endpoint", 'write http, https, tcp, udp or rudp with no path, as in "http://127.0.0.1:8080"'
+        )
+    port = int(found[3]) if found[3] else DEFAULT_PORTS.get(found[1], 0)
+    if not 0 < port < 65536:
+        raise Invalid("needs a port from 1 to 65535", 'write it as in "tcp://127.0.0.1:5432"')
+    return found[1], Address(_ip(found[2].strip("[]")), port)
+
+
+def _ip(host: str) -> str:
+    try:
+        return str(ipaddress.ip_address("127.0.0.1" if host == "localhost" else host.replace("%", "?")))
+    except ValueError:
+        raise Invalid(
+            "must name the IP address to listen on", "use 0.0.0.0 for all, and put host names in `route.hosts`"
+        ) from None
+
+
+def _loopback(host: str) -> str:
+    if not ipaddress.ip_address(_ip(host)).is_loopback:
+        raise Invalid("must be a loopback address", "use 127.0.0.1")
+    return _ip(host)
+
+
+def _endpoint(endpoint: str) -> str:
+    scheme, address = split_endpoint(endpoint)
+    return f"{scheme}://{address}"
+
+
+def _text(value: str) -> str:
+    if not value.strip():
+        raise Invalid("is blank", "give it a value")
+    if re.search(r"[\x00-\x1f\x7f-\x9f]", value):
+        raise Invalid("holds a control character", "remove the tab or line break")
+    if len(value.encode()) > 4096:
+        raise Invalid("is longer than 4096 bytes", "shorten it")
+    return value
+
+
+def _host_name(name: str) -> str:
+    name = name.strip().lower().removesuffix(".")
+    if "*" in name:
+        raise Invalid("wildcard host names are not supported", "list each name")
+    if len(name) > 250 or not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,62}(\.[a-z0-9][a-z0-9-]{0,62})*", name):
+        raise Invalid("is not a host name", "write it without scheme or port, and accented names in xn-- form")
+    return name
+
+
+def _beside_file(path: str, info: ValidationInfo) -> str:
+    return os.path.normpath(os.path.join((info.context or {})["directory"], os.path.expanduser(path)))
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/") or ".." in path.split("/"):
+        raise Invalid("must be an absolute path without `..`", "write it from /")
+    return path
+
+
+def _as_set(items: list[T]) -> list[T]:
+    return sorted(set(items), key=str)
+
+
+def _not_a_shell_line(value: Any) -> Any:
+    if isinstance(value, str):
+        raise Invalid("must be a list, as no shell is involved", 'write it as ["python3", "app.py"]')
+    return value
+
+
+def rule(holds: Callable[[Any], object], cause: str, fix: str) -> AfterValidator:
+    def check(value: T) -> T:
+        if not holds(value):
+            raise Invalid(cause, fix)
+        return value
+
+    return AfterValidator(check)
+
+
+Set = Annotated[list[T], AfterValidator(_as_set)]
+Id = Annotated[str, matching(ID, "is not a valid name", ID_FIX)]
+TargetName = Annotated[Id, rule(lambda name: name not in (".", ".."), "is not a valid name", "use letters")]
+Text = Annotated[str, AfterValidator(_text)]
+Value = Annotated[str, matching(r"[^\0]*", "holds a NUL character", "remove it")]
+EnvName = Annotated[str, matching(r"[A-Z0-9_]{1,128}", "is not a variable name", "use A-Z, 0-9 and _")]
+AnyEnvName = Annotated[
+    str, matching(r"[A-Za-z_][A-Za-z0-9_]{0,127}", "is not a variable name", "use letters, digits and _")
+]
+Argv = Annotated[
+    list[Value],
+    BeforeValidator(_not_a_shell_line),
+    rule(lambda argv: argv and argv[0].strip(), "names no program", 'write it as ["python3", "app.py"]'),
+]
+UserName = Annotated[str, matching(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}", "is not a user name", "name a login")]
+AbsolutePath = Annotated[Text, AfterValidator(_absolute)]
+LocalPath = Annotated[Text, AfterValidator(_beside_file)]
+Endpoint = Annotated[str, AfterValidator(_endpoint)]
+Loopback = Annotated[str, AfterValidator(_loopback)]
+HostName = Annotated[str, AfterValidator(_host_name)]
+UrlPath = Annotated[str, matching(r"/[!-~]{0,1023}", "is not a URL path", 'start it with /, as in "/health"')]
+Digest = Annotated[str, matching(r"sha256-[0-9a-f]{64}", "is not a digest", "write sha256- and 64 hex digits")]
+Port = Annotated[int, Field(ge=1, le=65535)]
+Count = Annotated[int, Field(ge=1, lt=2**32)]
+Seconds = Annotated[float, Field(gt=0, le=86400)]

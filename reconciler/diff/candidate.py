@@ -1,0 +1,208 @@
+"""The work of each phase. A function returns what it waits for, None when done, or raises `Failed`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from reconciler.diff import leases, routes, transitions
+from reconciler.diff.draft import Draft
+from reconciler.model import actions
+from reconciler.model.facts import Proof, Result, Verdict, Via
+from reconciler.model.ledger import Budget
+from reconciler.model.phases import Phase
+from reconciler.model.record import Lease, Rollout, Started
+from reconciler.model.target import Target
+
+FRESH = 5.0
+"""How long a proof counts as evidence for a phase."""
+WORKER_UPTIME = 1.0
+
+
+class Failed(Exception):
+    pass
+
+
+def outcome(draft: Draft, action: actions.Action) -> Result | None:
+    """The result of an action that the transaction cannot survive the failure of."""
+    result = draft.result(action)
+    if result and result.error:
+        raise Failed(result.error)
+    return result
+
+
+def require_reload_budget(draft: Draft, target: Target) -> None:
+    reopens = draft.record.ledger.reopens(Budget.DEPLOY)
+    if reopens > draft.now and any(front.driver != "http" for front in target.fronts):
+        raise Failed(routes.ceiling_message(reopens - draft.now))
+
+
+def _sealed(draft: Draft, rollout: Rollout) -> None:
+    if rollout.kind != "continuity":
+        require_reload_budget(draft, rollout.target)
+
+
+def _start(draft: Draft, rollout: Rollout) -> str | None:
+    if rollout.launch.started:
+        return None
+    if draft.observed.unwritable:
+        return draft.brake("lifecycle")
+    admitted, restart = draft.record.admitted, rollout.kind == "continuity"
+    prefer = admitted.started.backend if admitted and restart else None
+    streamed = any(front.driver != "http" for front in rollout.target.fronts)
+    if prefer and streamed and any(each.launch.backend == prefer for each in draft.record.retiring):
+        return "the dead launch to free its port, as another port would cost a reload"
+    if prefer and any(str(prefer) in site.selectors.values() for site in draft.observed.sites.values()):
+        return "the selector to be removed, so that no request reaches a launch before its proof"
+    start = actions.Start(
+        rollout.launch,
+        rollout.plan,
+        prefer,
+        reason="the admitted release is not running" if restart else f"{rollout.kind} of a sealed release",
+        budget=Budget.RESTART if restart and not rollout.free else None,
+    )
+    result = outcome(draft, start)
+    if result and isinstance(result.value, Started):
+        transitions.put(draft, replace(rollout, launch=replace(rollout.launch, started=result.value)))
+    return "the app to be launched"
+
+
+def _warm(draft: Draft, rollout: Rollout) -> str | None:
+    if rollout.readiness == "worker":
+        return None if draft.due(rollout.timer.entered + WORKER_UPTIME) else "the app to stay up for a second"
+    proof = _evidence(draft, rollout, "warming" if rollout.leased else "ready")
+    if isinstance(proof, str):
+        return proof
+    if rollout.leased and rollout.warming != proof.digest:
+        transitions.put(draft, replace(rollout, warming=proof.digest))
+    return None
+
+
+def _fence(draft: Draft, rollout: Rollout) -> str | None:
+    record, writer = draft.record, rollout.target.stateful
+    if record.running and (writer or record.running.launch.writer):
+        transitions.demote(draft, "it was fenced by a deploy", free=True, drain=False)
+    if any(writer or each.launch.writer for each in draft.record.retiring):
+        return "the earlier writer to stop and lose its lease"
+    if not writer:
+        return None
+    if lease := draft.observed.leases.get(rollout.launch.workload.lease_path):
+        return f"the removal of a lease that no known launch holds ({lease.holder})"
+    if rollout.kind == "continuity" or rollout.fingerprint is not None:
+        return None
+    if result := draft.achieve(actions.Fingerprint(rollout.launch.id, rollout.target, reason="fencing")):
+        transitions.put(draft, replace(rollout, fingerprint=str(result.value)))
+    return "the state's fingerprint"
+
+
+def _lease(draft: Draft, rollout: Rollout) -> str | None:
+    launch = rollout.launch
+    latest = draft.observed.proofs.get(launch.id)
+    # A lease from an earlier round of this phase still stands if the app has adopted it after all.
+    if not rollout.leased or (launch.lease and (launch.lease.warming == rollout.warming or _adopts(latest))):
+        return None
+    proof = _evidence(draft, rollout, "warming", unlike=rollout.warming or "")
+    if isinstance(proof, str):
+        return proof
+    epoch = draft.record.lease_epoch + 1
+    lease = Lease(proof.digest or "", epoch, draft.clock.wall_ms)
+    transitions.put(draft, replace(rollout, launch=replace(launch, lease=lease), warming=proof.digest))
+    draft.update(lease_epoch=epoch)
+    return None
+
+
+def _await_ready(draft: Draft, rollout: Rollout) -> str | None:
+    if not rollout.leased:
+        return None  # Warming ended on this same evidence.
+    if not rollout.adopted and _adopts(draft.observed.proofs.get(rollout.launch.id)):
+        transitions.put(draft, replace(rollout, adopted=True))
+    if not leases.keep(draft, rollout.launch):
+        return "the lease to be written"
+    proof = _evidence(draft, rollout, "ready")
+    return proof if isinstance(proof, str) else None
+
+
+def _route(draft: Draft, rollout: Rollout) -> str | None:
+    leases.keep(draft, rollout.launch)
+    if rollout.target.route is None:
+        return None
+    if trouble := routes.trouble(draft, rollout.target):
+        if trouble.error and _has_fallback(draft, rollout):
+            raise Failed(trouble.error)
+        return f"the route to be installed{f' ({trouble.error})' if trouble.error else ''}"
+    proof = _evidence(draft, rollout, "ready", via="stable")
+    return proof if isinstance(proof, str) else None
+
+
+def _commit(draft: Draft, rollout: Rollout) -> str | None:
+    waiting = _route(draft, rollout)
+    if waiting is None and rollout.launch.started:
+        transitions.commit(draft, rollout, rollout.launch.started)
+    return waiting
+
+
+WORK: dict[Phase, Callable[[Draft, Rollout], str | None]] = {
+    Phase.SEALING: _sealed,
+    Phase.STARTING: _start,
+    Phase.WARMING: _warm,
+    Phase.FENCING: _fence,
+    Phase.LEASING: _lease,
+    Phase.AWAITING_READY: _await_ready,
+    Phase.ROUTING: _route,
+    Phase.COMMITTING: _commit,
+}
+
+
+def _evidence(
+    draft: Draft, rollout: Rollout, wanted: Verdict, *, via: Via = "private", unlike: str | None = None
+) -> Proof | str:
+    """A fresh proof with the wanted verdict; or else ask for one, and say what was seen last."""
+    if via == "private" and rollout.readiness == "odin":
+        via = "odin"
+    timer, proof = rollout.timer, draft.observed.proofs.get(rollout.launch.id)
+    current = proof and proof.via == via and (proof.asked >= timer.entered or timer.phase is Phase.COMMITTING)
+    last, again = "", draft.now
+    if proof and current and draft.now - proof.at <= FRESH + _pause(rollout, proof):
+        if proof.verdict == wanted and (unlike is None or proof.digest != unlike):
+            if draft.now - proof.at <= FRESH:
+                return proof
+        else:
+            _refuse_hopeless(draft, rollout, proof)
+            again = proof.at + _pause(rollout, proof)
+    if proof and current:
+        last = f" (last seen: {proof.detail})"
+    if draft.due(again):
+        challenge = actions.Challenge(
+            rollout.launch, rollout.target, rollout.readiness, via, patient=via == "private", reason=timer.phase
+        )
+        draft.ask(challenge)
+    place = {"private": "on its private port", "stable": "through its route", "odin": "by Odin's word"}[via]
+    return f"the app to prove itself {wanted} {place}{last}"
+
+
+def _pause(rollout: Rollout, proof: Proof) -> float:
+    """Ask again after a fraction of the time waited so far: quick for a quick app, cheap for a slow one.
+
+    An app remembers only its last 64 warming answers, and cannot adopt a lease that names an older
+    one. A third keeps the count below that for the whole default deadline.
+    """
+    waited = proof.at - rollout.timer.entered
+    if rollout.timer.phase is Phase.AWAITING_READY or rollout.overdue:
+        return min(max(waited / 3, 0.01), 10.0)
+    return min(max(waited / 8, 0.005), 1.0)
+
+
+def _refuse_hopeless(draft: Draft, rollout: Rollout, proof: Proof) -> None:
+    if not rollout.owns and proof.verdict == "ready":
+        raise Failed("the app is stateful, but answered `active` before it held the lease")
+    if not rollout.owns and proof.verdict == "refused":
+        raise Failed(proof.detail)
+    if proof.via == "stable" and proof.verdict != "silent" and _has_fallback(draft, rollout):
+        raise Failed(f"through the route, {proof.detail}")
+
+
+def _has_fallback(draft: Draft, rollout: Rollout) -> bool:
+    """Whether giving up at once is harmless. A restart or a writer has nothing better to return to."""
+    return rollout.kind != "continuity" and not (rollout.target.stateful and draft.record.admitted)
+
+
+def _adopts(proof: Proof | None) -> bool:
+    return proof is not None and proof.adopted

@@ -1,0 +1,27 @@
+"""Keeps the lease file equal to the lease that the record grants."""
+
+from reconciler.diff.draft import Draft
+from reconciler.model import actions
+from reconciler.model.facts import LeaseFile
+from reconciler.model.record import Launch
+
+
+def keep(draft: Draft, launch: Launch) -> bool:
+    """Whether the launch's lease is on disk. Another holder's lease is reported and left alone."""
+    found = draft.observed.leases.get(launch.workload.lease_path)
+    if launch.lease is None or found == LeaseFile(launch.id, launch.lease.warming, launch.lease.epoch):
+        return True
+    if found and found.holder != launch.id:
+        draft.wait(f"the removal of a lease that no known launch holds ({found.holder})", blocked=True)
+    elif not draft.observed.unwritable:
+        draft.ensure(actions.Grant(launch, reason=f"the lease of epoch {launch.lease.epoch} is not on disk"))
+    return False
+
+
+def revoke(draft: Draft, launch: Launch) -> bool:
+    """Whether a stopped launch is rid of its lease."""
+    found = draft.observed.leases.get(launch.workload.lease_path) if launch.writer else None
+    if found and found.holder == launch.id:
+        draft.ensure(actions.Revoke(launch, reason="its holder has stopped"))
+        return False
+    return True

@@ -1,0 +1,160 @@
+"""Brings the routes on disk to the wanted membership. Nothing here can see a proof."""
+
+import math
+from dataclasses import dataclass, replace
+
+from reconciler.diff.draft import Draft
+from reconciler.model import actions, fragments
+from reconciler.model.actions import Membership
+from reconciler.model.facts import Site
+from reconciler.model.ledger import BOUNDS, Budget, Ledger
+from reconciler.model.phases import Phase
+from reconciler.model.record import Record, Started
+from reconciler.model.target import ANY_HOST, Front, Target
+
+NOTHING = Site()
+
+
+@dataclass(frozen=True)
+class Trouble:
+    error: str | None
+
+
+def decide(wanted: Membership, found: Site, ledger: Ledger) -> list[actions.OnRoute]:
+    """The only source of route writes and reloads. Selectors come first, and wait for no budget."""
+    return [action for action in (_select(wanted, found), _load(wanted, found, ledger)) if action]
+
+
+def converge(draft: Draft) -> None:
+    record = draft.record
+    wanted, fronts = memberships(record, draft.observed.home)
+    if new := tuple(front for front in fronts if front not in record.fronts):
+        draft.update(fronts=record.fronts + new)
+        return
+    leaving = [front for front in record.fronts if front not in fronts]
+    for front in leaving:
+        _withdraw(draft, front, wanted.get(front.key))
+    for key, membership in wanted.items():
+        # Overlapping sockets cannot both be bound, so the old one goes first.
+        displaced = any(old.key != key and _displaces(membership.front, old) for old in leaving)
+        for action in decide(membership, draft.observed.sites.get(key, NOTHING), record.ledger):
+            if not displaced and _allowed(draft, action):
+                draft.ensure(action)
+
+
+def trouble(draft: Draft, target: Target) -> Trouble | None:
+    """Why the target's route is not yet as wanted, if it is not."""
+    wanted, _ = memberships(draft.record, draft.observed.home)
+    for front in target.fronts:
+        for action in decide(wanted[front.key], draft.observed.sites.get(front.key, NOTHING), draft.record.ledger):
+            failure, reopens = draft.failure(action), draft.record.ledger.reopens(Budget.DEPLOY)
+            if action.budget is Budget.DEPLOY and reopens > draft.now and not failure:
+                return Trouble(ceiling_message(reopens - draft.now))
+            return Trouble(failure.message if failure else None)
+    return None
+
+
+def ceiling_message(seconds: float) -> str:
+    ceiling = BOUNDS[Budget.DEPLOY].ceiling
+    return f"deploys have used their {ceiling} reloads for this hour; one is free in {math.ceil(seconds)} s"
+
+
+def memberships(record: Record, home: str) -> tuple[dict[str, Membership], list[Front]]:
+    """The admitted route, overlaid with the route of a candidate that has reached Routing."""
+    layers: list[tuple[Front, Membership]] = []
+    if record.admitted and not (record.withdrawn or record.parked):
+        layers += _layer(record.admitted.plan.target, record.admitted.started, home, live=bool(record.running))
+    for rollout in record.rollouts:
+        if rollout.reached(Phase.ROUTING) and rollout.launch.started:
+            deploying = rollout.kind != "continuity"
+            top = _layer(rollout.target, rollout.launch.started, home, live=True, deploying=deploying)
+            layers = [under for under in layers if not any(_hides(over, under) for over in top)] + top
+    wanted: dict[str, Membership] = {}
+    for front, membership in layers:
+        under = wanted.get(front.key, membership)
+        wanted[front.key] = replace(
+            membership,
+            selectors={**under.selectors, **membership.selectors},
+            certificates={**under.certificates, **membership.certificates},
+        )
+    return wanted, [front for front, _ in layers]
+
+
+def _select(wanted: Membership, found: Site) -> actions.Select | None:
+    front = wanted.front
+    for name, backend in wanted.selectors.items():
+        if name not in found.selectors or found.selectors[name] != backend:
+            place = front.address if name == ANY_HOST else name
+            if backend:
+                return actions.Select(wanted, reason=f"{place} should lead to {backend}")
+            return actions.Select(
+                wanted, reason=f"{place} {'has no backend' if name in found.selectors else 'is claimed'}"
+            )
+    if not found.certificates.issuperset(wanted.certificates.items()):
+        return actions.Select(wanted, reason="the certificate changed")
+    if front.firewall and not found.firewall:
+        return actions.Select(wanted, reason=f"{front.address} is not open in the firewall")
+    return None
+
+
+def _load(wanted: Membership, found: Site, ledger: Ledger) -> actions.OnRoute | None:
+    if not found.running:
+        budget = None if wanted.deploying else Budget.GATEWAY
+        return actions.StartGateway(wanted, reason=f"no gateway runs on {wanted.front.address}", budget=budget)
+    if found.fragment == wanted.fragment and found.loaded:
+        return None
+    if wanted.deploying:
+        return actions.Reload(wanted, reason="the candidate needs another fragment", budget=Budget.DEPLOY)
+    if ledger.rollback_reserved:
+        return actions.Reload(wanted, reason="the deploy's fragment is undone", budget=Budget.ROLLBACK)
+    return actions.Reload(wanted, reason="the fragment differs from the admitted one", budget=Budget.REPAIR)
+
+
+def _layer(
+    target: Target, started: Started, home: str, *, live: bool, deploying: bool = False
+) -> list[tuple[Front, Membership]]:
+    layer = []
+    for front in target.fronts:
+        names = fragments.selector_names(front)
+        membership = Membership(
+            front,
+            fragments.render(front, started.backend, started.expected_digest, home),
+            dict.fromkeys(names, fragments.selector(front, started.backend if live else None)),
+            dict.fromkeys(names, front.certificate) if front.certificate and front.shareable else {},
+            deploying,
+            target.drain_seconds,
+        )
+        layer.append((front, membership))
+    return layer
+
+
+def _hides(over: tuple[Front, Membership], under: tuple[Front, Membership]) -> bool:
+    if over[0].key == under[0].key:
+        return over[1].fragment != under[1].fragment
+    return _displaces(over[0], under[0])
+
+
+def _displaces(new: Front, old: Front) -> bool:
+    same_file = new.host_nginx and old.host_nginx and new.host_nginx.config_path == old.host_nginx.config_path
+    return bool(same_file) or new.collides(old)
+
+
+def _withdraw(draft: Draft, front: Front, successor: Membership | None) -> None:
+    found = draft.observed.sites.get(front.key, NOTHING)
+    kept = successor.selectors if successor else {}
+    names = tuple(name for name in fragments.selector_names(front) if name not in kept)
+    if successor and not all(name in found.selectors for name in kept):
+        return  # Taking the last name away would stop a gateway that is still wanted.
+    budget = Budget.WITHDRAWAL if front.host_nginx else None
+    action = actions.Withdraw(replace(front, names=names), reason=f"{front.address} is no longer routed", budget=budget)
+    if not names or (_allowed(draft, action) and draft.achieve(action)):
+        draft.update(fronts=tuple(other for other in draft.record.fronts if other != front))
+
+
+def _allowed(draft: Draft, action: actions.Action) -> bool:
+    failure = draft.failure(action)
+    due = draft.record.ledger.due(action.budget) if action.budget else draft.now
+    if draft.reported(action) or draft.due(due):
+        return True
+    draft.wait(f"the next of its {action.budget} ({failure.message if failure else action.reason})", due, blocked=True)
+    return False

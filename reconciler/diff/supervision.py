@@ -1,0 +1,98 @@
+"""Looks after the admitted incarnation. Only its death restarts it; a failed proof only marks it."""
+
+import math
+import zlib
+from dataclasses import replace
+
+from reconciler.diff import leases, transitions
+from reconciler.diff.draft import Draft
+from reconciler.model import actions, ledger
+from reconciler.model.facts import Proof, Via
+from reconciler.model.ledger import Budget
+from reconciler.model.record import Degraded, Generation, Inquest, Rollout, Running, Stopped
+from reconciler.model.target import Target
+
+
+def notice_death(draft: Draft) -> None:
+    record = draft.record
+    held = record.hold.candidate if record.hold else None
+    if held and (process := draft.observed.processes.get(held.id)) and not process.alive:
+        transitions.stop_held_candidate(draft)
+    running = record.running
+    process = draft.observed.processes.get(running.launch.id) if running else None
+    if not (record.admitted and running and process) or process.alive:
+        return
+    rebooted = record.admitted.started.process.boot != draft.clock.boot
+    cause = "the host restarted" if rebooted else f"the app {process.ending}"
+    draft.note("died", cause)
+    transitions.demote(draft, cause + transitions.output(draft, running.launch), free=rebooted, drain=False)
+    if draft.now - running.since >= ledger.STREAK_RESET:
+        draft.update(ledger=record.ledger.forgive(Budget.RESTART))
+
+
+def begin_restart(draft: Draft) -> None:
+    record, admitted = draft.record, draft.record.admitted
+    owned = isinstance(record.deploy, Inquest) or (isinstance(record.deploy, Rollout) and record.deploy.owns)
+    if record.hold and not record.deploy:
+        draft.wait("an operator", blocked=True)
+    if not admitted or isinstance(admitted.life, Running) or owned:
+        return
+    if record.restart or record.hold or record.withdrawn:
+        return
+    stopped: Stopped = admitted.life
+    if stopped.parked and record.deploy and record.deploy.timer.paused_at is None:
+        return
+    allowed = draft.now if stopped.free else record.ledger.due(Budget.RESTART, since=stopped.since)
+    if brake := draft.brake("lifecycle"):
+        draft.wait(brake, blocked=True)
+    elif draft.due(allowed):
+        transitions.begin_rollout(draft, "continuity", admitted.plan, free=stopped.free)
+    else:
+        draft.wait("the next restart", allowed, blocked=True)
+
+
+def watch(draft: Draft) -> None:
+    admitted, running, deploy = draft.record.admitted, draft.record.running, draft.record.deploy
+    if not (admitted and running):
+        return
+    leases.keep(draft, running.launch)
+    target = admitted.plan.target
+    # From Fencing on, the route may lead to the candidate, and an answer from that proves nothing here.
+    if target.readiness == "worker" or (isinstance(deploy, Rollout) and deploy.owns):
+        return
+    proof = draft.observed.proofs.get(running.launch.id)
+    if proof and _judge(draft, admitted, running, proof):
+        return
+    if proof is None or draft.due(_next_challenge(draft, target, running, proof)):
+        via: Via = "stable" if target.route else "odin"
+        challenge = actions.Challenge(running.launch, target, target.readiness, via, reason="supervision")
+        draft.ask(challenge, routine=proof is not None)
+
+
+def _judge(draft: Draft, admitted: Generation, running: Running, proof: Proof) -> bool:
+    """Record a change of health, and say whether there was one."""
+    was = running.degraded
+    if proof.verdict == "ready":
+        degraded = None
+    elif was and proof.at <= was.at:
+        degraded = was
+    else:
+        degraded = Degraded(was.failures + 1 if was else 1, proof.at, proof.detail)
+    if degraded == was:
+        return False
+    if not (was and degraded):
+        draft.note("degraded" if degraded else "recovered", proof.detail)
+    draft.update(admitted=replace(admitted, life=replace(running, degraded=degraded)))
+    return True
+
+
+def _next_challenge(draft: Draft, target: Target, running: Running, proof: Proof) -> float:
+    interval, degraded = target.challenge_seconds, running.degraded
+    if degraded:
+        used = draft.record.ledger
+        repaired = max((*used[Budget.GATEWAY].times, *used[Budget.REPAIR].times), default=-math.inf)
+        backoff = degraded.at + ledger.backoff(interval, degraded.failures)
+        return repaired if repaired > proof.asked else backoff
+    # Each target has its own offset in the interval, so that targets admitted together drift apart.
+    offset = zlib.crc32(target.name.encode()) / 2**32 * interval
+    return offset + (math.floor((proof.at - offset) / interval + 1e-6) + 1) * interval

@@ -1,0 +1,20 @@
+"""Errors that an operator reads."""
+
+import difflib
+from collections.abc import Collection
+
+
+class Refusal(Exception):
+    """Something cannot be done. The message names the cause and, where there is one, the fix."""
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
+
+
+def unknown_target(name: str, known: Collection[str]) -> str:
+    if near := difflib.get_close_matches(name, known, 1):
+        return f"there is no target {name}; did you mean {near[0]}?"
+    return f"there is no target {name}; `reconcile status` lists them"

@@ -1,0 +1,78 @@
+"""The layout of the home directory. Paths are strings because they are built on every pass."""
+
+import os
+from dataclasses import dataclass
+
+from reconciler.model import fragments
+from reconciler.model.record import Launch
+from reconciler.model.target import Front, Target, Workload
+
+
+@dataclass(frozen=True)
+class Home:
+    path: str
+
+    @property
+    def store(self) -> str:
+        return f"{self.path}/store.sqlite"
+
+    @property
+    def settings(self) -> str:
+        return f"{self.path}/settings.toml"
+
+    @property
+    def keys(self) -> str:
+        return f"{self.path}/keys"
+
+    @property
+    def challenge_guard(self) -> str:
+        return f"{self.path}/{fragments.CHALLENGE_GUARD}"
+
+    @property
+    def users(self) -> str:
+        return f"{self.path}/users"
+
+    @property
+    def gateways(self) -> str:
+        return f"{self.path}/gateways"
+
+    def gateway(self, front: Front) -> str:
+        return f"{self.gateways}/{front.key}"
+
+    def fragment(self, front: Front) -> str:
+        return front.host_nginx.config_path if front.host_nginx else f"{self.gateway(front)}/route.conf"
+
+    def target(self, name: str) -> str:
+        return f"{self.path}/targets/{name}"
+
+    def release(self, name: str, workload: Workload, release: str) -> str:
+        if workload.release_root:
+            return f"{workload.release_root}/{release}"
+        return f"{self.target(name)}/releases/{release.removeprefix('sha256-')[:12]}"
+
+    def launches(self, name: str) -> str:
+        return f"{self.target(name)}/launches"
+
+    def launch(self, name: str, launch: Launch) -> str:
+        return f"{self.launches(name)}/{launch.serial}-{launch.id[-12:]}"
+
+    def bundle(self, name: str, launch: Launch) -> str:
+        return f"{launch.workload.runtime_root or self.launch(name, launch)}/{launch.id}"
+
+    def logs(self, name: str) -> str:
+        return f"{self.target(name)}/logs"
+
+    def log(self, name: str, launch: Launch) -> str:
+        return f"{self.logs(name)}/{launch.serial}.log"
+
+    def state(self, target: Target) -> str:
+        return target.workload.state_root or f"{self.target(target.name)}/state"
+
+    def lease(self, name: str, workload: Workload) -> str:
+        return workload.lease_path or f"{self.target(name)}/lease.cc"
+
+
+def default_path() -> str:
+    if os.geteuid() == 0:
+        return "/var/lib/reconcile"
+    return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "reconcile")

@@ -1,0 +1,40 @@
+"""What a command works on: a home, and the one bindings directory that belongs to it."""
+
+import os
+from dataclasses import dataclass
+
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.loop.store import Store
+
+
+@dataclass(frozen=True)
+class Context:
+    home: Home
+    bindings: str | None = None
+    run_as: str | None = None
+    rebind: bool = False
+
+    def open(self, *, writable: bool) -> Store:
+        if writable and not os.path.isdir(self.home.path):
+            self.directory(Store(self.home, writable=False))
+            # Under root, apps and gateways run as other users and must be able to pass through.
+            mask = os.umask(0o022)
+            os.makedirs(self.home.path, 0o700 if os.geteuid() else 0o711, exist_ok=True)
+            os.umask(mask)
+        return Store(self.home, writable=writable)
+
+    def directory(self, store: Store, *, required: bool = True) -> str:
+        """The bindings directory. Pointing a home at another would withdraw everything in it."""
+        known = store.setting("bindings")
+        given = os.path.abspath(self.bindings or known or "bindings")
+        if known and os.path.realpath(known) == os.path.realpath(given):
+            return known
+        if known and not self.rebind:
+            raise Refusal(
+                f"the home {self.home.path} belongs to the bindings in {known}, not {given}; leave out "
+                "--bindings, choose another --home, or pass --rebind to withdraw whatever the new directory lacks"
+            )
+        if required and not os.path.isdir(given):
+            raise Refusal(f"there is no bindings directory {given}; run `reconcile init`, or name one with --bindings")
+        return given

@@ -1,0 +1,66 @@
+"""How commands find the loop: a kernel lock that admits one, and a socket that wakes it."""
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+from collections.abc import Iterator
+from typing import Any
+
+from reconciler.errors import Refusal
+from reconciler.home import Home
+
+WAKE, REPORT = b"w", b"r"
+
+
+class Occupied(Refusal):
+    pass
+
+
+@contextlib.contextmanager
+def lock(home: Home) -> Iterator[None]:
+    with open(os.open(f"{home.path}/loop.lock", os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Occupied(
+                f"another loop (pid {file.read().decode().strip()}) already runs on {home.path}; "
+                "ask it with `reconcile up` or `status`, stop it, or choose another --home"
+            ) from None
+        file.write(b"%-10d" % os.getpid())
+        yield
+
+
+def listen(home: Home) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    with _short_path(home) as path:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+        listener.bind(path)
+        os.chmod(path, 0o600)
+    listener.listen(64)
+    return listener
+
+
+def call(home: Home, message: bytes) -> dict[str, Any] | None:
+    """The loop's answer, or None if no loop answers."""
+    try:
+        with socket.socket(socket.AF_UNIX) as connection, _short_path(home) as path:
+            connection.settimeout(5)
+            connection.connect(path)
+            connection.sendall(message)
+            answer: dict[str, Any] = json.load(connection.makefile("rb"))
+    except (OSError, ValueError):
+        return None
+    return answer
+
+
+@contextlib.contextmanager
+def _short_path(home: Home) -> Iterator[str]:
+    """A socket's path may have only 107 bytes, and a home's may be longer."""
+    descriptor = os.open(home.path, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{descriptor}/loop.sock"
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,219 @@
+"""The loop itself: it feeds the workers their bindings and requests, and lends them what they share."""
+
+import asyncio
+import contextlib
+import json
+import resource
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from reconciler.actuate import logs
+from reconciler.actuate.performer import Performer
+from reconciler.desired import settings as host_settings
+from reconciler.desired.directory import Directory
+from reconciler.desired.document import Problem
+from reconciler.errors import Refusal
+from reconciler.loop import control, report
+from reconciler.loop.context import Context
+from reconciler.loop.inbox import Inbox
+from reconciler.loop.store import Store
+from reconciler.loop.watch import Watch
+from reconciler.loop.worker import Worker
+from reconciler.model import actions
+from reconciler.model.actions import Action, Note, Reply
+from reconciler.model.facts import Offer, Result
+from reconciler.model.record import Build, Record, Wait
+from reconciler.observed import clock, processes
+from reconciler.observed.looks import Looker
+
+T = TypeVar("T")
+SCAN_SECONDS = 5.0
+POLL_SECONDS = 0.5
+SOON_SECONDS = 0.02
+OWED_SECONDS = 30.0
+
+Tell = Callable[[str, Note], None]
+
+
+class Engine:
+    def __init__(self, context: Context, store: Store, tell: Tell, *, only: Collection[str] | None = None) -> None:
+        """The caller holds the home's lock. With `only`, other targets are left as they are."""
+        self.home, self.store, self.clock = context.home, store, store.clock()
+        self.directory = Directory(context.directory(store), context.run_as)
+        self.settings = host_settings.read(self.home.settings)
+        with contextlib.suppress(Refusal):  # A full disk must not keep the loop from supervising.
+            store.remember(bindings=self.directory.path, boot=clock.boot_id(), offset=repr(self.clock.offset))
+        self.exits = processes.Exits()
+        self.performer = Performer(self.home, self.settings, context.run_as, self.exits)
+        self.offers: dict[str, Offer] = {}
+        self.rejected: list[Problem] = []
+        records = store.records()
+        self.damaged = records.damaged
+        self.workers = {name: Worker(self, record) for name, record in records.whole.items()}
+        self.inbox = Inbox(self)
+        self.watch = Watch(self.directory.path, self.refresh)
+        self._looker = Looker(self.home, self.settings, self.clock.time)
+        self._tell, self._only = tell, only
+        self._active: set[str] = set()
+        self._dependents: set[str] = set()
+        self._owed: dict[str, Wait] = {}
+        self._storing = ThreadPoolExecutor(1)
+        self._changed = asyncio.Event()
+        self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
+        self._stopping = False
+
+    async def run(self, *, once: bool, ready: Callable[[], None] = lambda: None) -> None:
+        """Until it is stopped or, with `once`, until nothing more happens by itself."""
+        _raise_descriptor_limit()
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
+        for name, worker in self.workers.items():
+            for launch in worker.record.launches():
+                if launch.backend:
+                    self.performer.ports.hold((name, launch.id), launch.backend.port)
+        for name, why in self.damaged.items():
+            self._tell(name, Note("damaged", report.damage(name, why)))
+        server = await asyncio.start_unix_server(self._serve, sock=control.listen(self.home))
+        try:
+            self.watch.arm()
+            self.directory.scan()
+            await self.inbox.open(resume=self._only is None)
+            self._later(SCAN_SECONDS, self.scan)
+            ready()
+            while not (self._stopping or ((once or self.inbox.halting) and self._settled())):
+                self._changed.clear()
+                await self._changed.wait()
+            await self.inbox.close()
+        finally:
+            server.close()
+            self.watch.close()
+            for timer in self._timers.values():
+                timer.cancel()
+            await asyncio.gather(*(worker.close() for worker in self.workers.values()))
+            self._storing.shutdown()
+            self.exits.close()
+            self.performer.ports.close()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._changed.set()
+
+    def scan(self) -> None:
+        """Covers lost events, and whatever raises none."""
+        self._later(POLL_SECONDS if self.watch.trouble else SCAN_SECONDS, self.scan)
+        self.watch.arm()
+        self.refresh(None)
+        now = self.clock.time()
+        for name in self._active:
+            self.workers[name].scan(now)
+        self._cap_logs()
+        self._changed.set()
+
+    def refresh(self, names: set[str] | None) -> None:
+        if self.directory.scan(names):
+            self.resolve()
+        if self.directory.unfinished:
+            self._later(SOON_SECONDS, self._reread)
+
+    def resolve(self) -> None:
+        """Give every worker what is now desired of it."""
+        resolution = self.directory.resolve({name: worker.record for name, worker in self.workers.items()})
+        known = set(self.rejected)
+        for problem in resolution.rejected:
+            if problem not in known and not self.directory.is_unfinished(problem.file):
+                self._tell("", Note("rejected", str(problem)))
+        self.rejected = resolution.rejected
+        self.performer.ports.stable = resolution.stable_ports
+        for name, desired in resolution.desired.items():
+            if name in self.damaged or (self.inbox.halting and name not in self.workers):
+                continue
+            worker = self.workers.get(name) or self.workers.setdefault(name, Worker(self, Record(name)))
+            changed, worker.desired = worker.desired != desired, desired
+            if (changed or name not in self._active) and (self._only is None or name in self._only):
+                self._active.add(name)
+                worker.wake()
+
+    async def stored(self, call: Callable[[], T]) -> T:
+        """The store is used from one thread, off the loop: a commit waits for the disk."""
+        return await asyncio.get_running_loop().run_in_executor(self._storing, call)
+
+    async def perform(self, target: str, action: Action) -> Result:
+        if isinstance(action, actions.Look):
+            return await self._looker.look(action)
+        return await self.performer.perform(target, action)
+
+    async def save(self, record: Record, notes: list[Note], replies: list[Reply]) -> None:
+        own = [reply for reply in replies if reply.request != self.inbox.halting]
+        await self.stored(lambda: self.store.save(record, self.clock.time(), notes, own))
+
+    def decided(self, worker: Worker, before: Record, offer: Offer, notes: list[Note]) -> None:
+        record, name = worker.record, worker.record.name
+        for note in notes:
+            self._tell(name, note)
+        until = record.waiting.until if record.waiting else None
+        if name not in self.offers and record.waiting and until and until < self.clock.time() + OWED_SECONDS:
+            self._owed[name] = record.waiting
+        if isinstance(record.deploy, Build) and record.deploy.step == "providers":
+            self._dependents.add(name)
+            if self._only is not None:
+                self._only = None  # Only their own workers can prove its providers.
+                self.resolve()
+        else:
+            self._dependents.discard(name)
+        if self.offers.get(name) != offer:
+            self.offers[name] = offer
+            for dependent in self._dependents - {name}:
+                self.workers[dependent].wake()
+        if (self.rejected or worker.desired.presence == "vanished") and _claims(before) != _claims(record):
+            self.resolve()
+
+    def rested(self) -> None:
+        self._changed.set()
+
+    def _settled(self) -> bool:
+        """A backoff that was already running at the start is sat out, if it is short."""
+        owed = any(self.workers[name].record.waiting == wait for name, wait in self._owed.items())
+        return not owed and not any(self.workers[name].busy for name in self._active)
+
+    def _reread(self) -> None:
+        self.refresh(set(self.directory.unfinished))
+
+    def _cap_logs(self) -> None:
+        records = [self.workers[name].record for name in self._active]
+        paths = [self.home.log(record.name, launch) for record in records for launch in record.launches()]
+        gateways = {self.home.gateway(front) for record in records for front in record.fronts}
+        paths += [f"{gateway}/{name}.log" for gateway in gateways for name in ("access", "error")]
+        # A flood is looked at far more often, until it ends.
+        if any([logs.cap(path) for path in paths]):  # noqa: C419
+            self._later(0.25, self._cap_logs)
+
+    def _later(self, seconds: float, call: Callable[[], None]) -> None:
+        if call in self._timers:
+            self._timers[call].cancel()
+        self._timers[call] = asyncio.get_running_loop().call_later(seconds, call)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError, Refusal):
+            answer: dict[str, Any] = {}
+            if await reader.read(1) == control.REPORT:
+                answer = self.report()
+            else:
+                self.refresh(None)  # A command often follows an edit at once.
+                await self.inbox.collect()
+            writer.write(json.dumps(answer).encode())
+            await writer.drain()
+
+    def report(self) -> dict[str, Any]:
+        views = {name: report.View(each.record, each.proofs, each.trouble) for name, each in self.workers.items()}
+        warnings = [self.watch.trouble] if self.watch.trouble else []
+        return report.status(views, self.damaged, self.rejected, self.clock.time(), loop=True, warnings=warnings)
+
+
+def _claims(record: Record) -> tuple[object, ...]:
+    return record.fronts, record.stop, record.wanted
+
+
+def _raise_descriptor_limit() -> None:
+    """Each launch takes two descriptors, and each of nginx's connections one."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

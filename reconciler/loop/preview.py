@@ -1,0 +1,132 @@
+"""The dry run: reads the home and the bindings, changes nothing, and describes the forecast."""
+
+import contextlib
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from reconciler.desired import settings as host_settings
+from reconciler.desired import showing
+from reconciler.desired.directory import Directory
+from reconciler.diff import forecast
+from reconciler.errors import Refusal, describe
+from reconciler.home import Home
+from reconciler.loop import report
+from reconciler.loop.context import Context
+from reconciler.model import actions
+from reconciler.model.facts import Desired, Request, Result
+from reconciler.model.record import Record
+from reconciler.model.target import ANY_HOST, Front
+from reconciler.observed import host, preflight
+
+
+def preview(context: Context) -> dict[str, Any]:
+    home = context.home
+    with contextlib.closing(context.open(writable=False)) as store:
+        records, now = store.records(), store.clock().now()
+        directory = Directory(context.directory(store), context.run_as)
+    settings = host_settings.read(home.settings)
+    directory.scan()
+    resolution = directory.resolve(records.whole)
+    futures = {}
+    for name, desired in sorted(resolution.desired.items()):
+        if name not in records.damaged:
+            record = records.whole.get(name) or Record(name)
+            futures[name] = forecast.Future(_resumed(desired, record), record, host.observe(home, record), now)
+
+    def examine(look: actions.Look) -> Result:
+        try:
+            if isinstance(look, actions.Preflight):
+                preflight.check(look, home, settings.nginx)
+        except (Refusal, OSError) as error:
+            return Result(describe(error))
+        return Result()
+
+    steps = forecast.forecast(futures, examine)
+    described = [_describe(step, home, records.whole) for step in steps]
+    notes = [{"target": name, "message": message} for name, future in futures.items() for message in _outlook(future)]
+    notes += [{"target": name, "message": report.damage(name, why)} for name, why in records.damaged.items()]
+    return {
+        "actions": described,
+        "reloads": sum(action["reloads"] for action in described),
+        "notes": notes,
+        "failing": sorted(name for name, future in futures.items() if _failures(future)),
+        "rejected": report.problems(resolution.rejected),
+    }
+
+
+def _resumed(desired: Desired, record: Record) -> Desired:
+    """A real run begins by ending a `down --all`."""
+    if record.stop != "halt":
+        return desired
+    return Desired(desired.presence, desired.target, desired.rejection, (Request("resume", record.last_request + 1),))
+
+
+def _failures(future: forecast.Future) -> list[str]:
+    return [note.message.partition("\n")[0] for note in future.notes if note.kind == "failed"]
+
+
+def _outlook(future: forecast.Future) -> Iterator[str]:
+    record = future.record
+    if failures := _failures(future):
+        yield re.sub(r"^the (\w+) failed", r"the \1 would fail", failures[0])
+    elif record.waiting:
+        yield f"waits for {record.waiting.what}"
+    elif record.failure:
+        yield f"is not deployed again until its binding changes or `up` asks: {record.failure.message.splitlines()[0]}"
+
+
+def _describe(step: forecast.Step, home: Home, records: Mapping[str, Record]) -> dict[str, Any]:
+    action, changes, reloaded = step.action, "", None
+    if isinstance(action, actions.Seal):
+        admitted = records[step.target].admitted if step.target in records else None
+        before, after = showing.compare(admitted.plan.target if admitted else None, action.target)
+        changes = _unified(before, after, action.target.file)
+    elif isinstance(action, actions.OnRoute) and step.found:
+        wanted, front = action.membership, action.membership.front
+        if isinstance(action, actions.Select):
+            before, after = (_selectors(front, each) for each in (step.found.selectors, wanted.selectors))
+            changes = _unified(before, after, "selectors")
+        elif step.found.fragment or not front.shareable:
+            # The first fragment of an embedded HTTP gateway is the same for everybody, and says nothing.
+            changes = _unified(step.found.fragment or "", wanted.fragment, home.fragment(front))
+        reloaded = front if isinstance(action, actions.Reload) else None
+    elif isinstance(action, actions.Withdraw) and action.front.host_nginx:
+        reloaded = action.front
+    return {
+        "target": step.target,
+        "kind": action.kind,
+        "reason": _unnumbered(action.reason),
+        "diff": _unnumbered(changes),
+        "reloads": int(reloaded is not None),
+        "disturbs": sorted(_disturbed(reloaded, records)) if reloaded else [],
+    }
+
+
+def _disturbed(reloaded: Front, records: Mapping[str, Record]) -> set[str]:
+    """A reload moves every UDP flow of that nginx, and closes its idle keep-alive connections."""
+    unit = reloaded.host_nginx.reload_unit if reloaded.host_nginx else None
+    return {
+        f"the {'UDP flows' if front.driver == 'udp' else 'keep-alive connections'} of {name} at {front.address}"
+        for name, record in records.items()
+        for front in record.fronts
+        if front.driver != "tcp"
+        and (front.key == reloaded.key or (front.host_nginx and front.host_nginx.reload_unit == unit))
+    }
+
+
+def _selectors(front: Front, selectors: Mapping[str, str | None]) -> str:
+    return "".join(
+        f"{front.address if name == ANY_HOST else name} -> {backend}\n"
+        for name, backend in selectors.items()
+        if backend
+    )
+
+
+def _unified(before: str, after: str, name: str) -> str:
+    return "".join(difflib.unified_diff(before.splitlines(True), after.splitlines(True), name, name, n=2))
+
+
+def _unnumbered(text: str) -> str:
+    return re.sub(rf"(?<=[\d\]]):{forecast.NEW_PORT}\b", ":<new port>", text)

@@ -1,0 +1,1 @@
+"""The vocabulary that every layer shares: immutable values, with no I/O."""

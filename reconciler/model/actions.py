@@ -1,0 +1,211 @@
+"""What `diff` can ask for. Every action can be repeated after a crash.
+
+A background action is asked for on every pass until its result arrives, and is cancelled by the
+first pass that leaves it out. The others run in order before the target's next pass.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from reconciler.model.facts import Offer, Via
+from reconciler.model.ledger import Budget
+from reconciler.model.record import Launch, Plan, Record
+from reconciler.model.target import Address, Certificate, Front, Readiness, Target, Workload
+
+
+@dataclass(frozen=True)
+class Membership:
+    """What one nginx configuration should hold for one target."""
+
+    front: Front
+    fragment: str
+    selectors: Mapping[str, str | None]
+    certificates: Mapping[str, Certificate]
+    deploying: bool
+    drain_seconds: float
+
+
+@dataclass(frozen=True)
+class Action:
+    kind: ClassVar[str]
+    background: ClassVar[bool] = False
+    reason: str = field(kw_only=True)
+    budget: Budget | None = field(default=None, kw_only=True)
+
+    @property
+    def subject(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self.subject}"
+
+
+@dataclass(frozen=True)
+class OnBuild(Action):
+    id: str
+    target: Target
+
+    @property
+    def subject(self) -> str:
+        return self.id
+
+
+@dataclass(frozen=True)
+class OnLaunch(Action):
+    launch: Launch
+
+    @property
+    def subject(self) -> str:
+        return self.launch.id
+
+
+@dataclass(frozen=True)
+class OnRoute(Action):
+    membership: Membership
+
+    @property
+    def subject(self) -> str:
+        wanted = self.membership
+        return f"{wanted.front.key} {sorted(set(map(str, wanted.selectors.values())))} {wanted.deploying}"
+
+
+class Look(Action):
+    """Only observes, so it is neither logged nor part of a plan."""
+
+    background = True
+
+
+@dataclass(frozen=True)
+class Preflight(OnBuild, Look):
+    """Find what would stop the deploy later, while nothing has been touched."""
+
+    kind = "preflight"
+    held: tuple[Front, ...]
+
+
+@dataclass(frozen=True)
+class Challenge(OnLaunch, Look):
+    kind = "challenge"
+    target: Target
+    readiness: Readiness
+    via: Via
+    patient: bool = False
+    """Keep knocking for a while if nothing listens yet."""
+
+    @property
+    def subject(self) -> str:
+        return f"{self.launch.id} {self.via} {self.launch.lease}"
+
+
+@dataclass(frozen=True)
+class AwaitIdle(OnLaunch, Look):
+    kind = "drain"
+
+
+@dataclass(frozen=True)
+class Fingerprint(OnBuild, Look):
+    kind = "fingerprint"
+
+
+@dataclass(frozen=True)
+class Seal(OnBuild):
+    kind = "seal"
+    background = True
+
+
+@dataclass(frozen=True)
+class Prune(Action):
+    kind = "prune"
+    background = True
+    release: str
+    workload: Workload
+
+    @property
+    def subject(self) -> str:
+        return self.release
+
+
+@dataclass(frozen=True)
+class Start(OnLaunch):
+    kind = "start"
+    plan: Plan
+    prefer: Address | None
+
+
+@dataclass(frozen=True)
+class Stop(OnLaunch):
+    """End the launch with all its strays, and remove its keys."""
+
+    kind = "stop"
+    background = True
+    grace: float
+
+    @property
+    def subject(self) -> str:
+        return f"{self.launch.id} {'gently' if self.grace else 'at once'}"
+
+
+@dataclass(frozen=True)
+class Grant(OnLaunch):
+    kind = "grant"
+
+
+@dataclass(frozen=True)
+class Revoke(OnLaunch):
+    kind = "revoke"
+
+
+@dataclass(frozen=True)
+class Select(OnRoute):
+    """Rename selectors and certificates into place. nginx is not told."""
+
+    kind = "select"
+
+
+@dataclass(frozen=True)
+class StartGateway(OnRoute):
+    kind = "start-gateway"
+
+
+@dataclass(frozen=True)
+class Reload(OnRoute):
+    kind = "reload"
+
+
+@dataclass(frozen=True)
+class Withdraw(Action):
+    kind = "withdraw"
+    front: Front
+
+    @property
+    def subject(self) -> str:
+        return f"{self.front.key} {self.front.names}"
+
+
+@dataclass(frozen=True)
+class Note:
+    """One line of the target's history."""
+
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    request: int
+    ok: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class Decision:
+    record: Record
+    actions: tuple[Action, ...]
+    wake: float | None
+    notes: tuple[Note, ...]
+    replies: tuple[Reply, ...]
+    offer: Offer
+    busy: bool
+    """Work is under way that will end by itself."""

@@ -1,0 +1,87 @@
+"""Between a stored launch and the wire records that name it."""
+
+import functools
+
+from reconciler.model.record import Launch, Plan, Started
+from reconciler.model.target import Address, Provider
+from reconciler.wire import activation, expected, lease
+
+LOCAL_REPOSITORY = "reconcile.invalid/local/tree"
+
+
+def expect(plan: Plan, backend: Address | None, signer_id: str) -> expected.Expected:
+    """The same for every launch of a plan on one port."""
+    target, route, state = plan.target, plan.target.route, plan.target.state
+    described = None
+    if route and route.transport != "udp":
+        described = expected.Route(
+            route_id=route.front.route_id,
+            transport=route.transport,
+            stable_endpoint=route.endpoint,
+            candidate_endpoint=f"{route.transport}://{backend}",
+        )
+    capabilities = [
+        expected.Capability(
+            capability=each.capability,
+            schema=each.schema,
+            compatibility=each.compatibility,
+            minimum_capacity=each.capacity,
+        )
+        for each in target.provides
+    ]
+    # One capability may be needed under several kinds, but Expected can list it only once.
+    dependencies = {each.dependency.wants.identity: _dependency(each) for each in plan.providers}
+    return expected.Expected(
+        target=target.name,
+        plan_id=plan.id,
+        incarnation_id=f"incarnation-{plan.id[-32:]}",
+        sealed_release_id=plan.release,
+        source_repository=LOCAL_REPOSITORY,
+        source_revision=plan.artifact[-40:],
+        recipe_sha256=target.digest,
+        runtime_id=target.identity.runtime_id,
+        expected_signer_identity_id=signer_id,
+        health_contract=target.identity.health_contract,
+        artifact_sha256=plan.artifact,
+        state_schema_generation=state.generation if state else None,
+        state_contract_sha256=state.contract if state else None,
+        write_lease_required=target.stateful,
+        route=described,
+        capabilities=tuple(sorted(capabilities, key=expected.contract_of)),
+        dependencies=tuple(sorted(dependencies.values(), key=expected.contract_of)),
+    )
+
+
+@functools.lru_cache(maxsize=2048)
+def of(started: Started) -> activation.Authority:
+    return activation.Authority(
+        expected.Expected.decode(bytes.fromhex(started.expected)),
+        activation.Activation.decode(bytes.fromhex(started.activation)),
+        bytes.fromhex(started.provider_key),
+    )
+
+
+def lease_of(launch: Launch) -> lease.Lease | None:
+    if not (launch.started and launch.lease):
+        return None
+    granted = launch.lease
+    return lease.grant(
+        of(launch.started), warming_digest=granted.warming, epoch=granted.epoch, issued_ms=granted.issued_ms
+    )
+
+
+def _dependency(provider: Provider) -> expected.Dependency:
+    dependency, wants = provider.dependency, provider.dependency.wants
+    authority = expected.EXTERNAL if dependency.kind == expected.EXTERNAL else expected.MANAGED
+    return expected.Dependency(
+        kind=dependency.kind,
+        capability=wants.capability,
+        schema=wants.schema,
+        compatibility=wants.compatibility,
+        minimum_capacity=wants.capacity,
+        startup=dependency.startup,
+        provider_id=provider.name,
+        provider_authority=authority if provider.name else None,
+        provider_expected_projection_sha256=provider.expected,
+        provider_endpoint=provider.endpoint,
+    )

@@ -1,0 +1,123 @@
+"""What `diff` is told: the operator's wishes, the host's state and the time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reconciler.model.record import Brake, Started
+from reconciler.model.target import Capability, Certificate, Target
+
+Verb = Literal["up", "rollback", "restart", "down", "halt", "resume", "expire", "restore", "redeploy", "brake"]
+EVERYTHING = "*"
+"""The target of `down --all`."""
+Via = Literal["private", "stable", "odin"]
+Verdict = Literal["ready", "warming", "unready", "silent", "refused"]
+
+
+@dataclass(frozen=True)
+class Now:
+    time: float
+    """The home's clock: it never steps, and stands still while the host is off."""
+    boot: str
+    wall_ms: int
+    """Only ever copied into wire records. No decision reads it."""
+
+
+@dataclass(frozen=True)
+class Request:
+    verb: Verb
+    id: int = 0
+    accept_state: bool = False
+    brake: Brake = "deployment"
+    reason: str | None = None
+    """Why the brake is engaged. None releases it."""
+
+
+@dataclass(frozen=True)
+class Desired:
+    presence: Literal["present", "rejected", "vanished", "absent"]
+    """`vanished`: gone, but with all other bindings, or with its directory."""
+    target: Target | None = None
+    rejection: str | None = None
+    requests: tuple[Request, ...] = ()
+
+
+@dataclass(frozen=True)
+class Process:
+    alive: bool
+    ending: str = "ended"
+    output: str = ""
+
+
+@dataclass(frozen=True)
+class Proof:
+    """One answer from one launch. `unready` may heal; `refused` cannot be this launch behaving well."""
+
+    via: Via
+    asked: float
+    at: float
+    verdict: Verdict
+    detail: str
+    digest: str | None = None
+    adopted: bool = False
+    capabilities: tuple[Capability, ...] = ()
+
+
+@dataclass(frozen=True)
+class Site:
+    """One front's configuration, as found on disk."""
+
+    fragment: str | None = None
+    running: bool = False
+    """Always true of the host's nginx, which is not ours to start."""
+    loaded: bool = False
+    """No write of the fragment is still waiting for its confirmed reload."""
+    selectors: Mapping[str, str | None] = field(default_factory=dict)
+    """This target's host names, and what each points at."""
+    certificates: frozenset[tuple[str, Certificate]] = frozenset()
+    """The host names whose copy of a certificate is current."""
+    firewall: bool = False
+
+
+@dataclass(frozen=True)
+class LeaseFile:
+    """A readable lease. A missing, empty or garbled file has none."""
+
+    holder: str
+    warming: str
+    epoch: int
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a target offers to its dependents, by the reconciler's own evidence."""
+
+    problem: str | None
+    until: float = 0
+    capabilities: tuple[Capability, ...] = ()
+    endpoint: str | None = None
+    expected: str | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """How an action ended. It is reported once."""
+
+    error: str | None = None
+    value: Started | Target | Proof | str | None = None
+
+
+@dataclass(frozen=True)
+class Observed:
+    home: str
+    processes: Mapping[str, Process] = field(default_factory=dict)
+    """By launch id, for launches that have started."""
+    sites: Mapping[str, Site] = field(default_factory=dict)
+    leases: Mapping[str | None, LeaseFile] = field(default_factory=dict)
+    """By `Workload.lease_path`."""
+    brakes: Mapping[Brake, str] = field(default_factory=dict)
+    proofs: Mapping[str, Proof] = field(default_factory=dict)
+    results: Mapping[str, Result] = field(default_factory=dict)
+    offers: Mapping[str, Offer] = field(default_factory=dict)
+    unwritable: str | None = None
+    """Why the record cannot be stored. Nothing new begins meanwhile."""

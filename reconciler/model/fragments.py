@@ -1,0 +1,135 @@
+"""The nginx fragment of a front, as a pure function. Drift is any difference from these bytes.
+
+An HTTP fragment names no backend. The *selector* does: a symlink `hosts/NAME` to a directory
+`backends/IP:PORT`, which nginx resolves for every request. So a deploy is one rename.
+"""
+
+from reconciler.model.target import ANY_HOST, Address, Front
+
+CHALLENGE_HEADER = "Reconcile-Challenge"
+CHALLENGE_GUARD = "keys/challenge.conf"
+
+# A buffered upload would choose its backend without yet holding a connection to it, and a drain
+# would not wait for it. A buffered response would hold back server-sent events.
+PROXY = f"""\
+    client_max_body_size 0;
+    proxy_http_version 1.1;
+    proxy_request_buffering off;
+    proxy_buffering off;
+    proxy_buffer_size 16k;
+    proxy_buffers 4 16k;
+    proxy_read_timeout 1h;
+    proxy_redirect off;
+    proxy_set_header Host $http_host;
+    proxy_set_header Upgrade $http_upgrade;
+    proxy_set_header Connection $reconcile_connection;
+    proxy_set_header X-Forwarded-For $remote_addr;
+    proxy_set_header X-Forwarded-Proto $scheme;
+    proxy_set_header X-Forwarded-Host $http_host;
+    proxy_set_header X-Forwarded-Port $server_port;
+    proxy_set_header X-Real-IP $remote_addr;
+    proxy_set_header X-Forwarded-Ssl "";
+    proxy_set_header X-Forwarded-Protocol "";
+    proxy_set_header X-Forwarded-Prefix "";
+    proxy_set_header Forwarded "";
+    proxy_set_header Proxy "";
+    proxy_set_header {CHALLENGE_HEADER} "";
+    set $reconcile_connection "";
+    if ($http_upgrade) {{ set $reconcile_connection upgrade; }}"""
+
+# `names/NAME` exists while a target owns the name, and `hosts/NAME` while it has a proven backend.
+# Testing before resolving keeps unknown names out of the error log.
+FIND_SELECTOR = f"""\
+    server_name unnamed.invalid;
+    root hosts/$reconcile_name;
+    set $reconcile_name {ANY_HOST};
+    if (-d $document_root) {{ break; }}
+    set $reconcile_name $host;
+    if (-d $document_root) {{ break; }}
+    if (-f names/{ANY_HOST}) {{ return 503; }}
+    if (-f names/$host) {{ return 503; }}
+    return 404;"""
+
+FORWARD = """\
+        if ($realpath_root ~ "/backends/https(?<reconcile_port>(:[0-9]+)?)$") {{
+            return 308 https://$host$reconcile_port$request_uri;
+        }}
+        if ($realpath_root !~ "/backends/(?<reconcile_backend>[^/]+)$") {{ return 503; }}
+        proxy_pass http://{upstream};"""
+
+
+def render(front: Front, backend: Address | None, expected: str | None, home: str) -> str:
+    if front.driver != "http":
+        return _stream(front, backend, expected)
+    return _host_http(front, home) if front.host_nginx else _embedded_http(front)
+
+
+def selector(front: Front, backend: Address | None) -> str | None:
+    """The name of the directory that this front's selectors should point at."""
+    if front.redirect_port is not None:
+        return "https" if front.redirect_port == 443 else f"https:{front.redirect_port}"
+    return str(backend) if backend and front.driver == "http" else None
+
+
+def selector_names(front: Front) -> tuple[str, ...]:
+    """The host's nginx tells names apart itself, so one selector serves them all."""
+    return front.names if front.shareable else (ANY_HOST,)
+
+
+def upstream_name(route_id: str) -> str:
+    return "idunn_" + route_id.replace("-", "_").replace(".", "_")
+
+
+def quote(path: str) -> str:
+    return '"' + path.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _stream(front: Front, backend: Address | None, expected: str | None) -> str:
+    """Idunn's bytes."""
+    name = upstream_name(front.route_id)
+    return (
+        f"# Idunn Expected {expected}\n"
+        f"upstream {name} {{\n    server {backend};\n}}\n"
+        f"server {{\n    listen {front.address}{' udp reuseport' if front.driver == 'udp' else ''};\n"
+        f"    proxy_pass {name};\n}}\n"
+    )
+
+
+def _embedded_http(front: Front) -> str:
+    """Depends on no target, so that all who share the listener agree on it. Paths are the gateway's own."""
+    head = [f"    listen {front.address}{' ssl' if front.certificate else ''} backlog=4096;"]
+    if front.certificate:
+        name = ANY_HOST if front.names == (ANY_HOST,) else "$reconcile_sni"
+        head += [
+            f"    ssl_certificate certificates/{name}$reconcile_pem;",
+            f"    ssl_certificate_key certificates/{name}$reconcile_pem;",
+            "    error_log stderr alert;  # or every handshake for an unknown name is logged",
+        ]
+    # Only requests for a known name are logged, and challenges never are.
+    logs = "        error_log stderr error;\n        access_log access.log combined buffer=64k flush=2s;\n"
+    forward = FORWARD.format(upstream="$reconcile_upstream")
+    return _server([*head, PROXY, FIND_SELECTOR], logs + forward, forward, guard="challenge.conf")
+
+
+def _host_http(front: Front, home: str) -> str:
+    head = [f"    listen {front.address}{' ssl' if front.certificate else ''};"]
+    if front.names != (ANY_HOST,):
+        head.append(f"    server_name {' '.join(front.names)};")
+    if front.certificate:
+        head.append(f"    ssl_certificate {quote(front.certificate.chain)};")
+        head.append(f"    ssl_certificate_key {quote(front.certificate.key)};")
+    find = [
+        f"    root {quote(f'{home}/gateways/{front.key}/hosts/{ANY_HOST}')};",
+        "    open_file_cache off;",
+        "    if (!-d $document_root) { return 503; }",
+    ]
+    forward = FORWARD.format(upstream="$reconcile_backend")
+    return _server([*head, PROXY, *find], forward, forward, guard=quote(f"{home}/{CHALLENGE_GUARD}"))
+
+
+def _server(head: list[str], forward: str, challenge: str, *, guard: str) -> str:
+    locations = [
+        f"    location / {{\n{forward}\n    }}",
+        f'    location ~* "^/cultnet/snapshot(/|;|$)" {{\n        include {guard};\n{challenge}\n    }}',
+    ]
+    return "\n".join(["server {", *head, *locations, "}\n"])

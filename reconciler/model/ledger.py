@@ -1,0 +1,95 @@
+"""The bounds on repair, and the stored account of what a target has used of them."""
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+WINDOW = 3600.0
+LONGEST_WAIT = 300.0
+STREAK_RESET = 600.0
+CRASH_LOOP = 6
+"""This many restarts within the window open an incident."""
+
+
+class Budget(StrEnum):
+    RESTART = "restarts"
+    GATEWAY = "gateway restarts"
+    DEPLOY = "reloads by deploys"
+    ROLLBACK = "reloads by rollbacks"
+    REPAIR = "reloads by repair"
+    WITHDRAWAL = "reloads by withdrawals"
+
+
+@dataclass(frozen=True)
+class Bound:
+    ceiling: int
+    """The most in any sliding window."""
+    first_wait: float = 0
+
+
+BOUNDS = {
+    Budget.RESTART: Bound(30, first_wait=5),
+    Budget.GATEWAY: Bound(30, first_wait=5),
+    Budget.DEPLOY: Bound(12),
+    # Each one was reserved by a deploy's reload, so it needs no ceiling of its own and is never refused.
+    Budget.ROLLBACK: Bound(0),
+    Budget.REPAIR: Bound(12, first_wait=30),
+    Budget.WITHDRAWAL: Bound(12),
+}
+RELOADS = (Budget.DEPLOY, Budget.ROLLBACK, Budget.REPAIR, Budget.WITHDRAWAL)
+
+
+def backoff(first: float, failures: int, longest: float = LONGEST_WAIT) -> float:
+    """No wait before the first failure, then `first`, doubling up to `longest`."""
+    return min(first * 2.0 ** min(failures - 1, 32), max(first, longest)) if failures else 0.0
+
+
+@dataclass(frozen=True)
+class Meter:
+    times: tuple[float, ...] = ()
+    streak: int = 0
+    total: int = 0
+
+    def recent(self, now: float) -> tuple[float, ...]:
+        return tuple(time for time in self.times if time + WINDOW > now)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    meters: dict[Budget, Meter] = field(default_factory=dict)
+    rollback_reserved: bool = False
+
+    def __getitem__(self, budget: Budget) -> Meter:
+        return self.meters.get(budget, UNUSED)
+
+    @property
+    def reloads(self) -> int:
+        return sum(self[budget].total for budget in RELOADS)
+
+    def reopens(self, budget: Budget) -> float:
+        """When the ceiling next has room."""
+        if budget is Budget.ROLLBACK:
+            return 0.0 if self.rollback_reserved else float("inf")
+        times, ceiling = self[budget].times, BOUNDS[budget].ceiling
+        return times[-ceiling] + WINDOW if len(times) >= ceiling else 0.0
+
+    def due(self, budget: Budget, since: float = 0.0) -> float:
+        """When both the ceiling and the backoff allow another. The backoff starts no earlier than `since`."""
+        meter = self[budget]
+        wait = backoff(BOUNDS[budget].first_wait, meter.streak)
+        return max(self.reopens(budget), max((since, *meter.times[-1:])) + wait)
+
+    def charge(self, budget: Budget, now: float) -> "Ledger":
+        meter = self[budget]
+        # A restart's streak ends only with a long run, which a slow failure must not pass for.
+        calm = budget is not Budget.RESTART and all(now - time >= STREAK_RESET for time in meter.times)
+        charged = Meter((*meter.recent(now), now), 1 if calm else meter.streak + 1, meter.total + 1)
+        reserved = budget is Budget.DEPLOY or (self.rollback_reserved and budget is not Budget.ROLLBACK)
+        return Ledger({**self.meters, budget: charged}, reserved)
+
+    def forgive(self, *budgets: Budget) -> "Ledger":
+        """End the streaks. What counts against the ceilings stays."""
+        ended = {budget: replace(self.meters[budget], streak=0) for budget in budgets if budget in self.meters}
+        return replace(self, meters=self.meters | ended)
+
+
+UNUSED = Meter()

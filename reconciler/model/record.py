@@ -1,0 +1,298 @@
+"""The one stored record of a target. Times are seconds on the home's clock (`facts.Now`)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reconciler.model import phases
+from reconciler.model.ledger import Ledger
+from reconciler.model.phases import Phase
+from reconciler.model.target import Address, Front, Provider, Readiness, Target, Workload
+
+DeployKind = Literal["deploy", "redeploy", "rollback", "relaunch"]
+Brake = Literal["deployment", "lifecycle"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything needed to launch a sealed release again."""
+
+    id: str
+    target: Target
+    release: str
+    artifact: str
+    providers: tuple[Provider, ...] = ()
+
+
+@dataclass(frozen=True)
+class ProcessId:
+    """Names one process for ever: a pid alone can be reused."""
+
+    boot: str
+    pid: int
+    start_ticks: int
+
+
+@dataclass(frozen=True)
+class Started:
+    """What starting a launch issued. The wire records and the key are in hex."""
+
+    process: ProcessId
+    backend: Address | None
+    expected_digest: str
+    expected: str
+    activation: str
+    provider_key: str
+
+
+@dataclass(frozen=True)
+class Lease:
+    warming: str
+    epoch: int
+    issued_ms: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One run of a release. It is recorded before its process exists."""
+
+    id: str
+    serial: int
+    release: str
+    writer: bool
+    workload: Workload
+    started: Started | None = None
+    lease: Lease | None = None
+
+    @property
+    def backend(self) -> Address | None:
+        return self.started.backend if self.started else None
+
+
+@dataclass(frozen=True)
+class Degraded:
+    failures: int
+    at: float
+    cause: str
+
+
+@dataclass(frozen=True)
+class Running:
+    launch: Launch
+    since: float
+    degraded: Degraded | None = None
+    type: Literal["running"] = "running"
+
+
+@dataclass(frozen=True)
+class Stopped:
+    since: float
+    cause: str
+    free: bool = False
+    """The app is not to blame, so the next start is immediate and is not counted."""
+    parked: bool = False
+    """It was taken down, so it has no route, and a deploy that brings it up goes first."""
+    type: Literal["stopped"] = "stopped"
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The admitted release, and the incarnation that runs it or last did."""
+
+    plan: Plan
+    started: Started
+    life: Running | Stopped
+
+
+@dataclass(frozen=True)
+class Timer:
+    phase: Phase
+    entered: float
+    deadline: float
+    paused_at: float | None = None
+
+
+@dataclass(frozen=True)
+class Build:
+    """A deploy in Sealing that has no release yet."""
+
+    kind: DeployKind
+    id: str
+    timer: Timer
+    requests: tuple[int, ...]
+    target: Target
+    step: Literal["fetch", "preflight", "providers", "seal"] = "preflight"
+    providers: tuple[Provider, ...] = ()
+    type: Literal["build"] = "build"
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """A sealed release on its way to admission. A continuity restarts the admitted one."""
+
+    kind: DeployKind | Literal["continuity"]
+    timer: Timer
+    requests: tuple[int, ...]
+    plan: Plan
+    launch: Launch
+    free: bool = False
+    """A continuity that is not counted as a restart."""
+    warming: str | None = None
+    """The digest of the proof that ended Warming. The lease needs a different one."""
+    fingerprint: str | None = None
+    adopted: bool = False
+    overdue: int = 0
+    """How many deadlines a continuity has outlived."""
+    type: Literal["rollout"] = "rollout"
+
+    @property
+    def target(self) -> Target:
+        return self.plan.target
+
+    @property
+    def readiness(self) -> Readiness:
+        """A restart never waits for Odin."""
+        if self.target.readiness == "odin" and self.kind in ("continuity", "relaunch"):
+            return "signed" if self.target.route else "worker"
+        return self.target.readiness
+
+    @property
+    def leased(self) -> bool:
+        return self.target.stateful and self.readiness in ("signed", "odin")
+
+    @property
+    def order(self) -> tuple[Phase, ...]:
+        return phases.FENCE_FIRST if self.target.stateful and not self.leased else phases.ORDER
+
+    def reached(self, phase: Phase) -> bool:
+        return self.order.index(self.timer.phase) >= self.order.index(phase)
+
+    @property
+    def owns(self) -> bool:
+        return self.reached(Phase.FENCING)
+
+
+@dataclass(frozen=True)
+class Inquest:
+    """A failed stateful deploy, until the state files show whether its candidate wrote."""
+
+    timer: Timer
+    requests: tuple[int, ...]
+    target: Target
+    launch: str
+    fingerprint: str
+    failure: str
+    type: Literal["inquest"] = "inquest"
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Another release may have written the state, so the admitted one does not start by itself."""
+
+    cause: str
+    candidate: Launch | None = None
+
+
+@dataclass(frozen=True)
+class Retiring:
+    launch: Launch
+    since: float
+    drain_until: float
+    kill_at: float | None = None
+    gone: bool = False
+
+
+@dataclass(frozen=True)
+class Order:
+    """A deploy that an operator asked for and that has not begun."""
+
+    kind: DeployKind
+    requests: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    at: float
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Wait:
+    what: str
+    until: float | None = None
+    blocked: bool = False
+    """The target itself can do nothing to end it."""
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    wanted: Target | None = None
+    """The last good binding."""
+    wanted_since: float = 0
+    missing_since: float | None = None
+    guarded: bool = False
+    """The binding vanished together with all others, which is more likely an accident than a wish."""
+    tried: str | None = None
+    """The digest of the last binding that a deploy began for."""
+    stop: Literal["down", "halt"] | None = None
+    brakes: dict[Brake, str] = field(default_factory=dict)
+    order: Order | None = None
+    awaiting: dict[int, Literal["stop", "restart"]] = field(default_factory=dict)
+    last_request: int = 0
+
+    admitted: Generation | None = None
+    history: tuple[Plan, ...] = ()
+    deploy: Build | Rollout | Inquest | None = None
+    restart: Rollout | None = None
+    hold: Hold | None = None
+    retiring: tuple[Retiring, ...] = ()
+    fronts: tuple[Front, ...] = ()
+    """Every front that may have something on disk."""
+    releases: dict[str, Workload] = field(default_factory=dict)
+    """Every release that may have something on disk."""
+    serial: int = 0
+    lease_epoch: int = 0
+
+    ledger: Ledger = field(default_factory=Ledger)
+    retries: dict[str, Failure] = field(default_factory=dict)
+    failure: Failure | None = None
+    """Of the last deploy."""
+    waiting: Wait | None = None
+    incidents: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def running(self) -> Running | None:
+        life = self.admitted.life if self.admitted else None
+        return life if isinstance(life, Running) else None
+
+    @property
+    def parked(self) -> bool:
+        return self.admitted is not None and isinstance(self.admitted.life, Stopped) and self.admitted.life.parked
+
+    @property
+    def rollouts(self) -> tuple[Rollout, ...]:
+        return tuple(each for each in (self.restart, self.deploy) if isinstance(each, Rollout))
+
+    @property
+    def withdrawn(self) -> bool:
+        return self.wanted is None or self.stop is not None
+
+    def live_launches(self) -> Iterator[Launch]:
+        if self.running:
+            yield self.running.launch
+        yield from (rollout.launch for rollout in self.rollouts)
+        if self.hold and self.hold.candidate:
+            yield self.hold.candidate
+
+    def launches(self) -> Iterator[Launch]:
+        yield from self.live_launches()
+        yield from (retiring.launch for retiring in self.retiring)
+
+    def targets(self) -> Iterator[Target]:
+        """The admitted version and those on their way."""
+        if self.admitted:
+            yield self.admitted.plan.target
+        if self.deploy:
+            yield self.deploy.target

@@ -1,0 +1,193 @@
+"""A target: what a binding asks for, with every default filled in.
+
+These values are stored inside plans, so they carry no validation. A rule that becomes stricter
+applies to new bindings only, and an admitted release can always restart.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reconciler.model import phases
+from reconciler.model.phases import Phase
+
+ANY_HOST = "_"
+"""The host name of a route that has its listener to itself."""
+
+Readiness = Literal["signed", "odin", "plain", "connect", "worker"]
+Driver = Literal["http", "tcp", "udp"]
+Transport = Literal["http", "tcp", "udp", "rudp"]
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def overlaps(self, other: "Address") -> bool:
+        """Whether the kernel would refuse to bind both. IPv6 listeners take no IPv4 traffic."""
+        hosts = {self.host, other.host}
+        same_family = (":" in self.host) == (":" in other.host)
+        return self.port == other.port and same_family and (len(hosts) == 1 or bool(hosts & {"0.0.0.0", "::"}))
+
+
+@dataclass(frozen=True)
+class Certificate:
+    chain: str
+    key: str
+
+
+@dataclass(frozen=True)
+class HostNginx:
+    config_path: str
+    reload_unit: str
+
+
+@dataclass(frozen=True)
+class Front:
+    """A target's share of one listening socket."""
+
+    driver: Driver
+    address: Address
+    route_id: str
+    names: tuple[str, ...] = (ANY_HOST,)
+    certificate: Certificate | None = None
+    redirect_port: int | None = None
+    host_nginx: HostNginx | None = None
+    firewall: bool = False
+
+    @property
+    def protocol(self) -> str:
+        return "udp" if self.driver == "udp" else "tcp"
+
+    @property
+    def key(self) -> str:
+        """Names the nginx configuration that serves this front. Fronts with one key share it."""
+        socket = f"{self.protocol}-{self.address.host}-{self.address.port}"
+        return f"host-{self.route_id}-{socket}" if self.host_nginx else socket
+
+    @property
+    def shareable(self) -> bool:
+        return self.driver == "http" and self.host_nginx is None
+
+    def collides(self, other: "Front") -> bool:
+        return self.protocol == other.protocol and self.address.overlaps(other.address)
+
+
+@dataclass(frozen=True)
+class Route:
+    endpoint: str
+    transport: Transport
+    front: Front
+    redirect: Front | None = None
+    private_host: str = "127.0.0.1"
+    private_ports: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Capability:
+    capability: str
+    schema: str
+    compatibility: str
+    capacity: int = 1
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        return self.capability, self.schema, self.compatibility
+
+    def __str__(self) -> str:
+        return "/".join(self.identity)
+
+
+@dataclass(frozen=True)
+class Dependency:
+    wants: Capability
+    kind: str = "required"
+    startup: str = "before-promotion"
+    target: str | None = None
+    """Set when only this target will do."""
+    variable: str | None = None
+    """Receives the provider's stable endpoint."""
+
+
+@dataclass(frozen=True)
+class Provider:
+    """The choice made for one dependency. An unresolved optional dependency has no name."""
+
+    dependency: Dependency
+    name: str | None = None
+    endpoint: str | None = None
+    expected: str | None = None
+
+
+@dataclass(frozen=True)
+class State:
+    generation: str
+    contract: str
+    writer: bool
+    declared: bool = False
+    """The generation comes from a recipe, so two equal generations really are compatible."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Where and as whom a launch runs. Unset paths fall under the home."""
+
+    driver: Literal["process", "systemd-transient"] = "process"
+    user: str | None = None
+    candidate_bind: Literal["host-port", "url"] = "host-port"
+    descriptors: bool = True
+    release_root: str | None = None
+    runtime_root: str | None = None
+    state_root: str | None = None
+    lease_path: str | None = None
+
+
+@dataclass(frozen=True)
+class Identity:
+    runtime_id: str
+    health_contract: str
+    private_store: str | None = None
+    anchor_store: str | None = None
+    signer_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    file: str
+    digest: str
+    """Of the binding's meaning: comments, key order, and the file's name do not count."""
+    binding: str
+    """The keys that differ from their defaults, as JSON."""
+    command: tuple[str, ...]
+    readiness: Readiness
+    identity: Identity
+    directory: str | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+    secret_files: dict[str, str] = field(default_factory=dict)
+    health_path: str | None = None
+    route: Route | None = None
+    state: State | None = None
+    workload: Workload = Workload()
+    provides: tuple[Capability, ...] = ()
+    dependencies: tuple[Dependency, ...] = ()
+    deadlines: dict[Phase, float] = field(default_factory=dict)
+    challenge_seconds: float = 30
+    drain_seconds: float = 30
+    retain_releases: int = 3
+
+    @property
+    def stateful(self) -> bool:
+        return self.state is not None and self.state.writer
+
+    @property
+    def fronts(self) -> tuple[Front, ...]:
+        if self.route is None:
+            return ()
+        return (self.route.front, self.route.redirect) if self.route.redirect else (self.route.front,)
+
+    def deadline(self, phase: Phase) -> float:
+        return self.deadlines.get(phase, phases.TABLE[phase].seconds)

@@ -1,0 +1,1 @@
+"""Gathers facts about the host. Nothing here changes anything."""

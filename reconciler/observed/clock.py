@@ -1,0 +1,32 @@
+"""The home's clock: boot-relative time, continued across reboots by a stored offset."""
+
+import functools
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from reconciler.model.facts import Now
+
+
+@functools.cache
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def wall_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@dataclass(frozen=True)
+class Clock:
+    offset: float
+
+    def time(self) -> float:
+        return self.offset + uptime()
+
+    def now(self) -> Now:
+        return Now(self.time(), boot_id(), wall_ms())

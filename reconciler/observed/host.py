@@ -1,0 +1,112 @@
+"""Everything on the host that one target's record refers to, as one immutable value."""
+
+import json
+import os
+from collections.abc import Callable
+
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.model import fragments
+from reconciler.model.facts import LeaseFile, Observed, Process, Site
+from reconciler.model.record import ProcessId, Record
+from reconciler.model.target import Certificate, Front
+from reconciler.observed import certificates, files, output, processes
+from reconciler.wire import container, lease
+
+Ending = Callable[[ProcessId], str | None]
+ALIVE = Process(alive=True)
+
+
+def _lease(data: bytes) -> LeaseFile | None:
+    found = container.only(data, lease.Lease)
+    return LeaseFile(found.runtime_instance_id, found.warming_presence_sha256, found.lease_epoch) if found else None
+
+
+_text = files.Parsed(bytes.decode)
+_bytes = files.Parsed(bytes)
+lease_in = files.Parsed(_lease)
+_process_id = files.Parsed(lambda data: ProcessId(*json.loads(data)))
+
+
+def look_up(process: ProcessId) -> str | None:
+    """An `Ending` for commands that do not stay to watch."""
+    return None if processes.alive(process) else "is gone"
+
+
+def observe(home: Home, record: Record, ending: Ending = look_up) -> Observed:
+    found, leases = {}, {}
+    judged = {rollout.launch.id for rollout in record.rollouts}
+    for launch in record.launches():
+        if launch.started:
+            ended = ending(launch.started.process)
+            if ended or launch.id in judged:
+                tail = output.tail(home.log(record.name, launch), secrets(record))
+                found[launch.id] = Process(not ended, ended or "", tail)
+            else:
+                found[launch.id] = ALIVE
+        if launch.writer and (held := lease_in(home.lease(record.name, launch.workload))):
+            leases[launch.workload.lease_path] = held
+    sharing: dict[str, list[Front]] = {}
+    for front in (*record.fronts, *(front for each in record.rollouts for front in each.target.fronts)):
+        sharing.setdefault(front.key, []).append(front)
+    for front in record.admitted.plan.target.fronts if record.admitted else ():
+        sharing.setdefault(front.key, [front])
+    sites = {key: _site(home, record.name, fronts, ending) for key, fronts in sharing.items()}
+    return Observed(home.path, found, sites, leases)
+
+
+def secrets(record: Record) -> set[str]:
+    targets = (*record.targets(), *(plan.target for plan in record.history), record.wanted)
+    return {value for target in targets if target for value in target.environment.values()}
+
+
+def master_of(gateway: str) -> ProcessId | None:
+    return _process_id(f"{gateway}/master.json")
+
+
+def fragment_in(path: str) -> str | None:
+    """An empty file counts as no fragment."""
+    return _text(path) or None
+
+
+def owner_of(gateway: str, name: str) -> str | None:
+    return _text(f"{gateway}/names/{name}")
+
+
+def selected(gateway: str, name: str) -> str | None:
+    """What a selector leads to. Anything but a proper link reads as a backend that nobody wants."""
+    path = f"{gateway}/hosts/{name}"
+    try:
+        link = os.readlink(path)
+    except FileNotFoundError:
+        return None
+    except OSError:
+        return "?"
+    return link.removeprefix("../backends/") if link.startswith("../backends/") and os.path.isdir(path) else "?"
+
+
+def _site(home: Home, target: str, fronts: list[Front], ending: Ending) -> Site:
+    gateway = home.gateway(fronts[-1])
+    master = master_of(gateway)
+    names = {name for front in fronts for name in fragments.selector_names(front)}
+    return Site(
+        fragment=fragment_in(home.fragment(fronts[-1])),
+        running=bool(fronts[-1].host_nginx or (master and not ending(master))),
+        loaded=not os.access(f"{gateway}/unconfirmed", os.F_OK),
+        selectors={name: selected(gateway, name) for name in names if owner_of(gateway, name) == target},
+        certificates=frozenset(
+            (name, front.certificate)
+            for front in fronts
+            for name in front.names
+            if front.certificate and front.shareable and certificate_current(gateway, name, front.certificate)
+        ),
+        firewall=any(front.firewall for front in fronts) and os.access(f"{gateway}/firewall", os.F_OK),
+    )
+
+
+def certificate_current(gateway: str, name: str, certificate: Certificate) -> bool:
+    copy = _bytes(f"{gateway}/certificates/{name}.pem")
+    try:
+        return copy == certificates.load(certificate).pem
+    except Refusal:
+        return copy is not None  # Half a renewal must not replace a pair that works.

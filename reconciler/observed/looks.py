@@ -1,0 +1,30 @@
+"""The observations that take time, and that `diff` therefore asks for by name."""
+
+import asyncio
+from collections.abc import Callable
+
+from reconciler.desired.settings import Settings
+from reconciler.home import Home
+from reconciler.model import actions
+from reconciler.model.facts import Result
+from reconciler.observed import preflight, prover, state
+
+
+class Looker:
+    def __init__(self, home: Home, settings: Settings, time: Callable[[], float]) -> None:
+        self._home, self._settings = home, settings
+        self._prover = prover.Prover(home, time)
+
+    async def look(self, action: actions.Look) -> Result:
+        match action:
+            case actions.Challenge():
+                return Result(value=await self._prover.prove(action))
+            case actions.Fingerprint():
+                return Result(value=await asyncio.to_thread(state.fingerprint, self._home.state(action.target)))
+            case actions.AwaitIdle():
+                await prover.await_idle(action.launch.backend)
+            case actions.Preflight():
+                preflight.check(action, self._home, self._settings.nginx)
+            case _:
+                raise TypeError(f"nobody performs {action.kind}")
+        return Result()

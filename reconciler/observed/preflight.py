@@ -1,0 +1,51 @@
+"""Finds what would stop a deploy later, while the incumbent is still untouched."""
+
+import os
+
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.model.actions import Preflight
+from reconciler.model.target import Front
+from reconciler.observed import access, certificates, files, host, nginx, processes, sockets
+
+
+def check(asked: Preflight, home: Home, nginx_setting: str | None) -> None:
+    target = asked.target
+    if target.directory and not os.path.isdir(target.directory):
+        raise Refusal(
+            f"there is no directory {target.directory}; correct `run.directory`, which is relative to the binding"
+        )
+    if target.workload.user:
+        access.lookup(target.workload.user)
+    for front in target.fronts:
+        if front.certificate:
+            certificates.load(front.certificate)
+        if front.host_nginx:
+            _check_fragment_path(front, asked.held, home)
+            continue
+        program = nginx.find(nginx_setting)
+        if front.driver != "http":
+            nginx.stream_module(program)
+        if not _ours(front, asked.held, home) and (obstacle := sockets.obstacle(front.protocol, front.address)):
+            raise Refusal(obstacle)
+
+
+def _ours(front: Front, held: tuple[Front, ...], home: Home) -> bool:
+    """Whether whatever holds the socket is a gateway of this home, which will share it or make way."""
+    if any(front.collides(other) and front.key != other.key for other in held):
+        return True
+    master = host.master_of(home.gateway(front))
+    return master is not None and (
+        processes.alive(master) or bool(processes.members(master, front.key, home.gateway(front)))
+    )
+
+
+def _check_fragment_path(front: Front, held: tuple[Front, ...], home: Home) -> None:
+    path = home.fragment(front)
+    if "$" in home.path:
+        raise Refusal("the home's path holds a $, which nginx reads as a variable; choose another --home")
+    if not os.path.isdir(os.path.dirname(path)):
+        raise Refusal(f"there is no directory for {path}; create it, or correct `config_path`")
+    known = any(home.fragment(other) == path for other in held)
+    if not known and files.stamp(path) and (found := files.read(path)) and not found.startswith(b"# Idunn Expected "):
+        raise Refusal(f"{path} holds somebody else's configuration; move it away, or change `config_path`")

@@ -1,0 +1,167 @@
+"""Processes, by an identity that pid reuse cannot confuse."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from reconciler.model.record import ProcessId
+from reconciler.observed import clock
+
+MARKER = "RECONCILE_LAUNCH"
+"""In the environment of every launch, so that what escapes its session can still be found."""
+
+
+class Stat(NamedTuple):
+    ended: bool
+    session: int
+    start_ticks: int
+
+
+def proc(pid: int, name: str) -> bytes:
+    """A file under /proc, or nothing if the process has gone."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def stat(pid: int) -> Stat | None:
+    fields = proc(pid, "stat").rpartition(b")")[2].split()
+    # A leader that ended before its other threads shows as a zombie while they run on.
+    return Stat(fields[0] in b"ZX" and int(fields[17]) <= 1, int(fields[3]), int(fields[19])) if fields else None
+
+
+def identify(pid: int) -> ProcessId | None:
+    found = stat(pid)
+    return ProcessId(clock.boot_id(), pid, found.start_ticks) if found else None
+
+
+def exists(process: ProcessId) -> bool:
+    """True of a zombie too, whose pid and session nobody else can have yet."""
+    return identify(process.pid) == process
+
+
+def alive(process: ProcessId) -> bool:
+    found = stat(process.pid) if process.boot == clock.boot_id() else None
+    return found is not None and found.start_ticks == process.start_ticks and not found.ended
+
+
+def open_pidfd(process: ProcessId) -> int | None:
+    try:
+        descriptor = os.pidfd_open(process.pid)
+    except OSError:
+        return None
+    if exists(process):
+        return descriptor
+    os.close(descriptor)
+    return None
+
+
+def children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [int(child) for thread in threads for child in proc(pid, f"task/{thread}/children").split()]
+
+
+def descendants(pid: int) -> Iterator[int]:
+    yield pid
+    for child in children(pid):
+        yield from descendants(child)
+
+
+def members(leader: ProcessId, marker: str, directory: str) -> list[ProcessId]:
+    """Every live process of a launch: those that carry its marker, and those in its session.
+
+    Once the leader is reaped its session id can be reused, so then only a member that still works
+    in the launch's directory counts.
+    """
+    if leader.boot != clock.boot_id():
+        return []
+    needle, anchored, found = f"{MARKER}={marker}\0".encode(), exists(leader), []
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+        each = stat(pid)
+        if each is None or each.ended or each.start_ticks < leader.start_ticks:
+            continue
+        in_session = each.session == leader.pid and (anchored or _works_in(pid, directory))
+        if in_session or needle in proc(pid, "environ"):
+            found.append(ProcessId(leader.boot, pid, each.start_ticks))
+    return found
+
+
+def _works_in(pid: int, directory: str) -> bool:
+    try:
+        return f"{os.readlink(f'/proc/{pid}/cwd')}/".startswith(f"{os.path.realpath(directory)}/")
+    except OSError:
+        return False
+
+
+@dataclass
+class _Watch:
+    descriptor: int
+    ending: str | None
+    wakers: set[Callable[[], None]] = field(default_factory=set)
+
+
+class Exits:
+    """Hears of a death through a pidfd, the moment it happens."""
+
+    def __init__(self) -> None:
+        self._watches: dict[ProcessId, _Watch] = {}
+
+    def ending(self, process: ProcessId, wake: Callable[[], None]) -> str | None:
+        """How the process ended, or None while it lives. `wake` is called when that changes."""
+        watch = self._watches.get(process)
+        if watch is None:
+            descriptor = open_pidfd(process)
+            if descriptor is None:
+                return None if alive(process) else "is gone"
+            watch = self._watches[process] = _Watch(descriptor, None if alive(process) else _ending(descriptor))
+            if watch.ending is None:
+                asyncio.get_running_loop().add_reader(descriptor, self._ended, watch)
+        watch.wakers.add(wake)
+        return watch.ending
+
+    async def wait(self, process: ProcessId, seconds: float) -> None:
+        ended = asyncio.Event()
+        if self.ending(process, ended.set) is None:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), seconds)
+
+    def forget(self, process: ProcessId) -> None:
+        """Collect a dead child. Until then it keeps its pid, and so its session, from being reused."""
+        watch = self._watches.pop(process, None)
+        descriptor = watch.descriptor if watch else open_pidfd(process)
+        if descriptor is not None:
+            asyncio.get_running_loop().remove_reader(descriptor)
+            with contextlib.suppress(ChildProcessError):
+                os.waitid(os.P_PIDFD, descriptor, os.WEXITED | os.WNOHANG)
+            os.close(descriptor)
+
+    def close(self) -> None:
+        for process in list(self._watches):
+            self.forget(process)
+
+    def _ended(self, watch: _Watch) -> None:
+        asyncio.get_running_loop().remove_reader(watch.descriptor)
+        watch.ending = _ending(watch.descriptor)
+        for wake in watch.wakers:
+            wake()
+
+
+def _ending(descriptor: int) -> str:
+    try:
+        status = os.waitid(os.P_PIDFD, descriptor, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        status = None  # Only its parent learns how an adopted process ended.
+    if status is None:
+        return "ended"
+    if status.si_code == os.CLD_EXITED:
+        return f"exited with status {status.si_status}"
+    return f"was ended by signal {status.si_status} ({signal.strsignal(status.si_status)})"

@@ -1,0 +1,179 @@
+"""Asks a launch to prove itself, in the way of its class, and reports what came back."""
+
+import asyncio
+import contextlib
+import functools
+import re
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from reconciler.home import Home
+from reconciler.model import authority, fragments
+from reconciler.model.actions import Challenge
+from reconciler.model.facts import Proof, Verdict
+from reconciler.model.record import Started
+from reconciler.model.target import ANY_HOST, Address, Capability, Route
+from reconciler.observed import clock, exchange, processes, sockets
+from reconciler.wire import challenge, codec
+
+MOST_AT_ONCE = 256
+PATIENCE = 1.0
+SETTLE = 0.25
+"""Covers a request that nginx has matched to the old backend but not yet connected for."""
+VERDICTS: dict[str, Verdict] = {"active": "ready", "warming": "warming", "degraded": "unready", "failed": "refused"}
+NO_RESPONDER = (
+    "; the app must answer it, for instance with `reconciler.runtime`, or else set `health_path` in the binding"
+)
+
+
+@dataclass(frozen=True)
+class _Question:
+    challenge: Challenge
+    started: Started
+    route: Route
+    backend: Address
+    answer: Callable[..., Proof]
+
+
+class Prover:
+    def __init__(self, home: Home, time: Callable[[], float]) -> None:
+        self._home = home
+        self._time = time
+        self._routine = asyncio.Semaphore(MOST_AT_ONCE)
+
+    async def prove(self, asked: Challenge) -> Proof:
+        async with self._routine if asked.via == "stable" else contextlib.nullcontext():
+            began = self._time()
+            while True:
+                proof, listening = await self._ask(asked)
+                waited = self._time() - began
+                if listening or not asked.patient:
+                    return proof
+                if waited > PATIENCE:
+                    return replace(proof, detail=proof.detail + _elsewhere(asked))
+                # Nothing signals that another process has bound a port, so knock, ever more slowly.
+                await asyncio.sleep(waited / 20)
+
+    async def _ask(self, asked: Challenge) -> tuple[Proof, bool]:
+        began, started, route = self._time(), asked.launch.started, asked.target.route
+
+        def answer(verdict: Verdict, detail: str) -> Proof:
+            return Proof(asked.via, began, self._time(), verdict, detail)
+
+        if not (started and started.backend and route):
+            return answer("refused", "it has no port to be challenged on"), True
+        question = _Question(asked, started, route, started.backend, answer)
+        signed = asked.readiness in ("signed", "odin")
+        try:
+            return await (self._signed(question) if signed else self._plain(question)), True
+        except exchange.Silent as silence:
+            return answer("silent", str(silence)), not isinstance(silence, exchange.NotListening)
+        except (exchange.Garbled, codec.WireError) as error:
+            return answer("refused" if signed else "unready", str(error)), True
+
+    async def _signed(self, question: _Question) -> Proof:
+        asked = question.challenge
+        nonce = f"{'route' if asked.via == 'stable' else 'candidate'}-{secrets.token_hex(16)}"
+        request, sent_ms = challenge.request(asked.target.name, nonce), clock.wall_ms()
+        async with _connect(question) as connection:
+            if question.route.transport == "tcp":
+                response = await exchange.framed(connection, request)
+            else:
+                headers = self._headers(question) | dict.fromkeys(("Content-Type", "Accept"), challenge.CONTENT_TYPE)
+                status, response = await exchange.http(connection, challenge.PATH, headers, request)
+                if status // 100 != 2:
+                    passing = status >= 500 and status != 501
+                    detail = f"the challenge at {challenge.PATH} was answered with HTTP {status}"
+                    return question.answer("unready" if passing else "refused", detail + NO_RESPONDER * (not passing))
+        lease = authority.lease_of(asked.launch)
+        presence = challenge.judge(
+            response,
+            authority.of(question.started),
+            message_id=nonce,
+            challenged_ms=sent_ms,
+            received_ms=clock.wall_ms(),
+            lease_digest=lease.digest if lease else None,
+        )
+        return replace(
+            question.answer(VERDICTS[presence.state], f"the app signed that it is {presence.state}"),
+            digest=presence.digest,
+            adopted=presence.write_lease_sha256 is not None,
+            capabilities=tuple(
+                Capability(each.capability, each.schema, each.compatibility, each.capacity)
+                for each in presence.capabilities
+            ),
+        )
+
+    async def _plain(self, question: _Question) -> Proof:
+        path, protocol = question.challenge.target.health_path, question.route.front.protocol
+        seen = f"{question.backend} is bound"
+        if protocol == "tcp":
+            async with _connect(question) as connection:
+                if path:
+                    status, _ = await exchange.http(connection, path, self._headers(question))
+                    seen = f"GET {path} was answered with HTTP {status}"
+                    if status // 100 != 2:
+                        return question.answer("unready", seen)
+        inodes = sockets.reaching(protocol, question.backend)
+        if not inodes:
+            raise exchange.NotListening(f"nothing listens on {question.backend}")
+        if await self._foreign(question, inodes):
+            return question.answer("refused", f"{question.backend} is held by a process that is not this launch's")
+        return question.answer("ready", seen)
+
+    async def _foreign(self, question: _Question, inodes: set[int]) -> bool:
+        asked, leader = question.challenge, question.started.process
+        if not (inodes := sockets.without_those_of(inodes, processes.descendants(leader.pid))):
+            return False
+        release = self._home.release(asked.target.name, asked.launch.workload, asked.launch.release)
+        strays = await asyncio.to_thread(processes.members, leader, asked.launch.id, release)
+        inodes = sockets.without_those_of(inodes, (each.pid for each in strays))
+        # A worker that has just been replaced may have taken its own socket with it.
+        return bool(inodes & sockets.reaching(question.route.front.protocol, question.backend))
+
+    def _headers(self, question: _Question) -> dict[str, str]:
+        """What the app would see from the gateway, so that it treats both ways alike."""
+        front = question.route.front
+        headers = {"Host": _host_name(question.route) or str(_reachable(front.address))}
+        if question.challenge.via == "stable" and front.driver == "http":
+            return headers | {fragments.CHALLENGE_HEADER: self._secret}
+        return headers | ({"X-Forwarded-Proto": "https"} if front.certificate else {})
+
+    @functools.cached_property
+    def _secret(self) -> str:
+        return "".join(re.findall("[0-9a-f]{32}", Path(self._home.challenge_guard).read_text()))
+
+
+async def await_idle(backend: Address | None) -> None:
+    await asyncio.sleep(SETTLE)
+    while backend and sockets.connected(backend):
+        await asyncio.sleep(0.1)
+
+
+def _connect(question: _Question) -> contextlib.AbstractAsyncContextManager[exchange.Connection]:
+    front = question.route.front
+    if question.challenge.via != "stable":
+        return exchange.connect(question.backend)
+    name = (_host_name(question.route) or "") if front.certificate else None
+    return exchange.connect(_reachable(front.address), tls_name=name)
+
+
+def _host_name(route: Route) -> str | None:
+    return None if route.front.names == (ANY_HOST,) else route.front.names[0]
+
+
+def _reachable(address: Address) -> Address:
+    return Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address.host, address.host), address.port)
+
+
+def _elsewhere(asked: Challenge) -> str:
+    """The commonest first mistake is an app that ignores the port it is given."""
+    if not (asked.launch.started and asked.target.route):
+        return ""
+    own = set().union(*map(sockets.held_by, processes.descendants(asked.launch.started.process.pid)))
+    found = [each.address for each in sockets.listeners(asked.target.route.front.protocol) if each.inode in own]
+    if not found or asked.launch.backend in found:
+        return ""
+    return f"; the app listens on {found[0]} instead: have it use $HOST and $PORT, or put {{port}} in its command"

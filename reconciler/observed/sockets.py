@@ -1,0 +1,125 @@
+"""The kernel's word on sockets: who listens, and whether a port is still in use.
+
+It comes from sock_diag(7), which filters in the kernel. /proc/net/tcp lists every TIME_WAIT socket
+of a busy host, and takes as long.
+"""
+
+import errno
+import os
+import socket
+import struct
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from reconciler.model.target import Address
+from reconciler.observed import processes
+
+NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, DUMP_REQUEST, NLMSG_ERROR, NLMSG_DONE = 4, 20, 0x301, 2, 3
+ESTABLISHED, SYN_RECEIVED, UNCONNECTED, CLOSE_WAIT, LISTEN = (1 << state for state in (1, 3, 7, 8, 10))
+HEADER = struct.Struct("=IHHII")
+
+
+class Socket(NamedTuple):
+    address: Address
+    inode: int
+
+
+def listeners(protocol: str, port: int = 0) -> list[Socket]:
+    """On one port, or on all."""
+    return list(_dump(protocol, LISTEN if protocol == "tcp" else UNCONNECTED, port))
+
+
+def reaching(protocol: str, address: Address) -> set[int]:
+    """The inodes of the sockets that traffic for `address` could reach."""
+    hosts = (address.host, f"::ffff:{address.host}", "0.0.0.0", "::")
+    return {each.inode for each in listeners(protocol, address.port) if each.address.host in hosts}
+
+
+def connected(address: Address) -> bool:
+    return any(_dump("tcp", ESTABLISHED | SYN_RECEIVED | CLOSE_WAIT, address.port))
+
+
+def held_by(pid: int) -> set[int]:
+    inodes = set()
+    try:
+        descriptors = os.listdir(f"/proc/{pid}/fd")
+    except OSError:
+        descriptors = []
+    for descriptor in descriptors:
+        try:
+            link = os.readlink(f"/proc/{pid}/fd/{descriptor}")
+        except OSError:
+            continue
+        if link.startswith("socket:["):
+            inodes.add(int(link[8:-1]))
+    return inodes
+
+
+def without_those_of(inodes: set[int], pids: Iterable[int]) -> set[int]:
+    for pid in pids:
+        if not inodes:
+            break
+        inodes = inodes - held_by(pid)
+    return inodes
+
+
+def bind_error(protocol: str, address: Address, *, lingering: bool = True) -> OSError | None:
+    """Why a server could not bind here. With `lingering`, connections in TIME_WAIT do not count."""
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        with socket.socket(family, socket.SOCK_STREAM if protocol == "tcp" else socket.SOCK_DGRAM) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, lingering and protocol == "tcp")
+            if family == socket.AF_INET6:
+                probe.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, True)
+            probe.bind((address.host, address.port))
+    except OSError as error:
+        return error
+    return None
+
+
+def obstacle(protocol: str, address: Address) -> str | None:
+    """Why nginx could not listen here, and what to do about it."""
+    error = bind_error(protocol, address)
+    if error is None:
+        return None
+    if error.errno == errno.EADDRINUSE:
+        return f"{address} is already in use{_by_whom(protocol, address)}; stop that, or change `stable_endpoint`"
+    if error.errno == errno.EACCES:
+        return (
+            f"listening on port {address.port} needs a privilege; run as root, choose a port above 1023, "
+            "or lower the sysctl net.ipv4.ip_unprivileged_port_start"
+        )
+    return f"this host cannot listen on {address} ({error.strerror}); change `stable_endpoint`"
+
+
+def _by_whom(protocol: str, address: Address) -> str:
+    inodes = {each.inode for each in listeners(protocol, address.port)}
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+        if inodes & held_by(pid):
+            return f" by {processes.proc(pid, 'comm').decode(errors='replace').strip()} (pid {pid})"
+    return ""
+
+
+def _dump(protocol: str, states: int, port: int) -> Iterator[Socket]:
+    number = socket.IPPROTO_TCP if protocol == "tcp" else socket.IPPROTO_UDP
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG) as link:
+        for family, size in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
+            request = struct.pack("=BBxxI", family, number, states) + struct.pack(">H46x", port)
+            link.send(HEADER.pack(HEADER.size + len(request), SOCK_DIAG_BY_FAMILY, DUMP_REQUEST, 0, 0) + request)
+            for message in _messages(link):
+                address = Address(socket.inet_ntop(family, message[8 : 8 + size]), int.from_bytes(message[4:6]))
+                if port in (0, address.port):
+                    yield Socket(address, struct.unpack_from("=I", message, 68)[0])
+
+
+def _messages(link: socket.socket) -> Iterator[bytes]:
+    while True:
+        data, offset = link.recv(1 << 16), 0
+        while offset < len(data):
+            length, kind = HEADER.unpack_from(data, offset)[:2]
+            if kind in (NLMSG_ERROR, NLMSG_DONE):
+                if code := -struct.unpack_from("=i", data, offset + HEADER.size)[0]:
+                    raise OSError(code, f"the kernel does not list its sockets ({os.strerror(code)})")
+                return
+            yield data[offset + HEADER.size : offset + length]
+            offset += (length + 3) & ~3

@@ -1,0 +1,239 @@
+"""A home, a bindings directory and the real `reconcile` command, for tests of the whole system."""
+
+import contextlib
+import http.client
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import tomli_w
+
+from reconciler.home import Home
+from reconciler.loop import control
+from reconciler.loop.store import Store
+
+APP = Path(__file__).with_name("app.py")
+ROOT = os.geteuid() == 0
+_reserved = []
+
+
+def free_port():
+    """A port below the ephemeral ones, which no test that runs beside this one can be given."""
+    for port in range(21000 + len(_reserved), 24000):
+        lock = socket.socket(socket.AF_UNIX)
+        try:
+            lock.bind(f"\0reconcile-tests-{port}")
+            for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
+                with socket.socket(type=kind) as probe:
+                    probe.bind(("0.0.0.0", port))
+        except OSError:
+            lock.close()
+            continue
+        _reserved.append(lock)
+        return port
+    raise AssertionError("no free port")
+
+
+def eventually(check, seconds=30, explain=lambda: ""):
+    deadline = time.monotonic() + seconds
+    while True:
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            if found := check():
+                return found
+        assert time.monotonic() < deadline, f"it did not happen within {seconds} s\n{explain()}"
+        time.sleep(0.01)
+
+
+def fetch(port, path="/", *, host=None, body=None, headers=(), address="127.0.0.1"):
+    with contextlib.closing(http.client.HTTPConnection(address, port, timeout=30)) as connection:
+        connection.request("POST" if body else "GET", path, body, dict(headers) | ({"Host": host} if host else {}))
+        response = connection.getresponse()
+        return response.status, response.read().decode(errors="replace")
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def processes_in(directory):
+    """Every live process that works under the directory, with its title."""
+    found = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if Path(os.readlink(entry / "cwd").removesuffix(" (deleted)")).is_relative_to(directory):
+                found[int(entry.name)] = (entry / "cmdline").read_text(errors="replace").replace("\0", " ").strip()
+    return found
+
+
+def snapshot(directory, *, without=()):
+    """Changes with any write below the directory."""
+    paths = (path for path in (directory, *directory.rglob("*")) if not path.name.endswith(without))
+    return {path: (found.st_ino, found.st_ctime_ns) for path in paths for found in [path.lstat()]}
+
+
+class Load:
+    """Keep-alive clients that POST without pause and never retry."""
+
+    def __init__(self, port, *, clients=4, host=None, seconds=300):
+        self.answers, self.failures = [], []
+        self._stop, self._until = threading.Event(), time.monotonic() + seconds
+        self._threads = [threading.Thread(target=self._run, args=(port, host)) for _ in range(clients)]
+
+    def __enter__(self):
+        for thread in self._threads:
+            thread.start()
+        eventually(lambda: self.answers or self.failures)
+        return self
+
+    def __exit__(self, *_):
+        self._stop.set()
+        for thread in self._threads:
+            thread.join()
+
+    def _run(self, port, host):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+            while not self._stop.wait(0.002) and time.monotonic() < self._until:
+                try:
+                    connection.request("POST", "/", b"payload", {"Host": host} if host else {})
+                    response = connection.getresponse()
+                    body = response.read().decode()
+                    if response.status != 200 or response.will_close:
+                        self.failures.append(f"HTTP {response.status}, closing: {response.will_close}")
+                    else:
+                        self.answers.append(body)
+                except (OSError, http.client.HTTPException) as error:
+                    self.failures.append(repr(error))
+                    connection.close()
+
+
+class Host:
+    def __init__(self, directory, *, prefix=(), run_as="root" if ROOT else None):
+        self.directory, self.prefix = directory, list(prefix)
+        self.home, self.bindings = directory / "home", directory / "bindings"
+        self.source, self.switches = directory / "source", directory / "switches"
+        for each in (self.bindings, self.source, self.switches):
+            each.mkdir()
+        shutil.copy(APP, self.source)
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith("RECONCILE_")}
+        self.environment |= {"RECONCILE_HOME": str(self.home), "RECONCILE_BINDINGS": str(self.bindings)}
+        # By default the apps must be able to read this checkout and its interpreter.
+        self.environment |= {"RECONCILE_RUN_AS": run_as} if run_as else {}
+        self.ports, self.loop, self._log = {}, None, directory / "loop.log"
+
+    def port(self, name="web"):
+        if name not in self.ports:
+            self.ports[name] = free_port()
+        return self.ports[name]
+
+    def binding(self, name="web", version=1, *, mode="", run=(), route=(), **tables):
+        environment = {"VERSION": str(version), "MODE": mode, "TARGET": name, "SWITCHES": str(self.switches)}
+        program = {"command": [sys.executable, "app.py"], "directory": "../source", "environment": environment}
+        binding = {"run": program | dict(run)}
+        if route is not None:
+            binding["route"] = {"stable_endpoint": f"http://127.0.0.1:{self.port(name)}"} | dict(route)
+        return tomli_w.dumps(binding | tables)
+
+    def write(self, name, text):
+        (self.bindings / ".new").write_bytes(text if isinstance(text, bytes) else text.encode())
+        (self.bindings / ".new").rename(self.bindings / f"{name}.toml")
+
+    def bind(self, name="web", version=1, **keys):
+        self.write(name, self.binding(name, version, **keys))
+
+    def deploy(self, name="web", version=1, **keys):
+        """Bind, and wait until that version is admitted."""
+        before = self.target(name).get("release") if self.loop else None
+        self.bind(name, version, **keys)
+        if not self.loop:
+            self.run("--once")
+        return self.wait(name, lambda target: target["state"] == "serving" and target["release"] != before)
+
+    def command(self, *arguments):
+        return [*self.prefix, sys.executable, "-m", "reconciler", *map(str, arguments)]
+
+    def run(self, *arguments, status=0):
+        done = subprocess.run(
+            self.command(*arguments),
+            env=self.environment,
+            cwd=self.directory,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        said = done.stdout + done.stderr
+        assert status in (None, done.returncode), f"exit {done.returncode}:\n{said}"
+        assert "Traceback (most recent call last):\n  File" not in said, said
+        return done.stdout if "--json" in arguments else said
+
+    def json(self, *arguments, status=0):
+        return json.loads(self.run(*arguments, "--json", status=status))
+
+    def start(self, *arguments):
+        with self._log.open("ab") as log:
+            self.loop = subprocess.Popen(self.command(*arguments), env=self.environment, stdout=log, stderr=log)
+        eventually(self._live_status, explain=self.log)
+
+    def stop(self, number=signal.SIGTERM):
+        self.loop.send_signal(number)
+        status, self.loop = self.loop.wait(30), None
+        return status
+
+    def log(self):
+        return self._log.read_text() if self._log.exists() else ""
+
+    def status(self):
+        return self._live_status() or self.json("status")
+
+    def target(self, name="web"):
+        return self.status()["targets"].get(name, {})
+
+    def wait(self, name="web", check=None, **wanted):
+        def met():
+            target = self.target(name)
+            return target and wanted.items() <= target.items() and (not check or check(target)) and target
+
+        return eventually(met, explain=lambda: f"{self.target(name)}\n{self.log()}")
+
+    def failure(self, name="web"):
+        return self.wait(name, lambda target: target["error"] and not target["phase"])["error"]
+
+    def get(self, name="web", path="/", **keys):
+        return fetch(self.port(name), path, **keys)
+
+    def gateway(self, name="web", protocol="tcp"):
+        return self.home / "gateways" / f"{protocol}-127.0.0.1-{self.port(name)}"
+
+    def nginx(self, role="worker", within=None):
+        """Pids, from the kernel. Every reload replaces the workers."""
+        found = processes_in(within or self.home)
+        return {pid for pid, title in found.items() if title.startswith(f"nginx: {role} process")}
+
+    def apps(self):
+        return set(processes_in(self.home / "targets"))
+
+    def events(self, name=None):
+        with contextlib.closing(Store(Home(str(self.home)), writable=False)) as store:
+            return store.events(target=name)
+
+    def close(self):
+        if self.loop:
+            self.stop(signal.SIGKILL)
+        while left := processes_in(self.home):
+            for pid in left:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+        subprocess.run(["chmod", "-R", "u+w", self.directory], check=False, capture_output=True)
+        assert "Traceback (most recent call last):\n  File" not in self.log(), self.log()
+
+    def _live_status(self):
+        return control.call(Home(str(self.home)), control.REPORT)
