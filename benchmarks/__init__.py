@@ -1,0 +1,1 @@
+"""The reconciler beside its peers, on loopback, with the same app."""

@@ -1,0 +1,32 @@
+"""supervisord, set to restart as soon as it can."""
+
+import shlex
+from collections.abc import Sequence
+
+from benchmarks import peers, tools
+
+VERSION = "4.3.0"
+PROGRAM = """
+[program:{name}]
+command={command}
+environment=PORT={port},VERSION=0
+startsecs=0
+autorestart=true
+"""
+
+
+class Supervisord(peers.Peer):
+    name = "supervisord"
+    does = f"{VERSION}; only launches the C app, which is asked directly"
+
+    def start(self, names: Sequence[str]) -> None:
+        program = tools.from_pypi("supervisor", VERSION, "supervisord")
+        self.ports = {name: tools.free_port() for name in names}
+        command = shlex.quote(tools.tiny_app())
+        programs = (PROGRAM.format(name=name, command=command, port=port) for name, port in self.ports.items())
+        file = self.directory / "supervisord.conf"
+        file.write_text(f"[supervisord]\nnodaemon=true\nchildlogdir={self.directory}\n{''.join(programs)}")
+        self.spawn(program, "--configuration", file)
+
+    def endpoint(self, name: str) -> tools.Endpoint:
+        return tools.Endpoint(self.ports[name])

@@ -1,0 +1,91 @@
+"""What peers and measures share: programs, ports, and the client that waits for an answer."""
+
+import contextlib
+import functools
+import http.client
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+APPS = Path(__file__).resolve().with_name("apps")
+TOOLS = APPS.parents[1] / ".tools"
+POLL_SECONDS = 0.001
+# Below the ephemeral ports, so that a polling client cannot take one, and above the reconciler's private ones.
+_ports = iter(range(28000, 32000))
+
+
+class Endpoint(NamedTuple):
+    port: int
+    host: str = "localhost"
+
+
+class Answer(NamedTuple):
+    version: int
+    pid: int
+
+
+@functools.cache
+def tiny_app() -> str:
+    TOOLS.mkdir(exist_ok=True)
+    _run("cc", "-O2", "-o", TOOLS / "tiny", APPS / "tiny.c")
+    return str(TOOLS / "tiny")
+
+
+def from_conda(package: str, version: str, program: str) -> Path:
+    prefix = TOOLS / f"{package}-{version}"
+    if not (prefix / "bin" / program).exists():
+        _run(
+            "micromamba",
+            "create",
+            "-qy",
+            "-p",
+            prefix,
+            "--override-channels",
+            "-c",
+            "conda-forge",
+            f"{package}={version}",
+        )
+    return prefix / "bin" / program
+
+
+def from_pypi(package: str, version: str, program: str) -> Path:
+    prefix = TOOLS / f"{package}-{version}"
+    if not (prefix / "bin" / program).exists():
+        _run(sys.executable, "-m", "venv", prefix)
+        _run(str(prefix / "bin" / "pip"), "install", "--quiet", f"{package}=={version}")
+    return prefix / "bin" / program
+
+
+def free_port() -> int:
+    for port in _ports:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    sys.exit("benchmarks: no port is free")
+
+
+def await_answer(endpoint: Endpoint, wanted: Callable[[Answer], bool] = bool, patience: float = 30) -> Answer:
+    """Ask on a new connection each time, until the app gives a wanted answer."""
+    deadline, last = time.monotonic() + patience, ""
+    while time.monotonic() < deadline:
+        try:
+            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", endpoint.port, timeout=5)) as connection:
+                connection.request("GET", "/", headers={"Host": endpoint.host})
+                response = connection.getresponse()
+                last = response.read().decode()
+            if response.status == 200 and wanted(answer := Answer(*map(int, last.split()))):
+                return answer
+        except (OSError, http.client.HTTPException) as error:
+            last = repr(error)
+        time.sleep(POLL_SECONDS)
+    raise TimeoutError(f"{endpoint} gave no wanted answer in {patience} s; the last was {last!r}")
+
+
+def _run(program: str, *arguments: str | Path) -> None:
+    if not shutil.which(program):
+        sys.exit(f"benchmarks: {program} was not found; install it and run this again")
+    subprocess.run([program, *arguments], check=True, stdout=sys.stderr)
