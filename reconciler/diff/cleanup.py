@@ -24,6 +24,8 @@ def retire(draft: Draft) -> None:
 
 def prune(draft: Draft) -> None:
     record = draft.record
+    if draft.observed.unwritable:
+        return  # The stored record may still need what this one does not.
     plans = (*record.history, *([record.admitted.plan] if record.admitted else ()))
     needed = {plan.release for plan in plans} | {launch.release for launch in record.launches()}
     if isinstance(record.deploy, Build):

@@ -132,6 +132,8 @@ def _seal(draft: Draft, build: Build) -> str:
             transitions.put(draft, replace(build, step="providers"))
         return "the preflight checks"
     if build.step == "providers":
+        if draft.observed.unwritable:
+            return str(draft.brake("deployment"))
         chosen = providers.select(draft, target)
         if isinstance(chosen, str):
             return chosen

@@ -29,7 +29,9 @@ def converge(draft: Draft) -> None:
     record = draft.record
     wanted, fronts = memberships(record, draft.observed.home)
     if new := tuple(front for front in fronts if front not in record.fronts):
-        draft.update(fronts=record.fronts + new)
+        # Nothing goes on disk that a stored record could not find again.
+        if not draft.observed.unwritable:
+            draft.update(fronts=record.fronts + new)
         return
     leaving = [front for front in record.fronts if front not in fronts]
     for front in leaving:

@@ -68,6 +68,11 @@ class Worker:
     def busy(self) -> bool:
         return self._busy or self._task is not None
 
+    @property
+    def active(self) -> bool:
+        """Whether a pass or an action, routine or not, is under way at this moment."""
+        return self._task is not None or bool(self._background)
+
     def wake(self) -> None:
         self._woken = True
         if self._task is None and not self._closed:

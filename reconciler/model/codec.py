@@ -1,17 +1,19 @@
 """Stored values as JSON. An unknown key is an error, so a newer version's record is never half read."""
 
-import functools
 from typing import Any, TypeVar
 
 import pydantic
 
 T = TypeVar("T")
 
+_adapters: dict[type, pydantic.TypeAdapter[Any]] = {}
 
-@functools.cache
+
 def _adapter(kind: Any) -> pydantic.TypeAdapter[Any]:
-    # A dataclass takes a configuration only from what surrounds it.
-    return pydantic.TypeAdapter(kind | None, config=pydantic.ConfigDict(extra="forbid"))
+    if kind not in _adapters:
+        # A dataclass takes a configuration only from what surrounds it.
+        _adapters[kind] = pydantic.TypeAdapter(kind | None, config=pydantic.ConfigDict(extra="forbid"))
+    return _adapters[kind]
 
 
 def dumps(value: object) -> bytes:

@@ -78,7 +78,7 @@ def processes_in(directory):
 def snapshot(directory, *, without=()):
     """Changes with any write below the directory."""
     paths = (path for path in (directory, *directory.rglob("*")) if not path.name.endswith(without))
-    return {path: (found.st_ino, found.st_ctime_ns) for path in paths for found in [path.lstat()]}
+    return {path: (found.st_ino, found.st_mtime_ns) for path in paths for found in [path.lstat()]}
 
 
 class Load:

@@ -1,0 +1,171 @@
+"""Turns plain tuples into things that happen to a world, and checks that it recovers afterwards.
+
+A long run: `python -m tests.simulation.histories 1000000`.
+"""
+
+import random
+import sys
+
+from reconciler.model.facts import Desired
+from tests.simulation.machine import BEHAVIOURS
+from tests.simulation.world import ROUTES, World
+
+NAMES = ("web", "db", "job")
+PAUSES = (0, 0.003, 0.005, 0.011, 0.02, 0.3, 1.5, 6, 40, 130, 700)
+FAULTS = ("fails", "ambiguous", "crash-before", "crash-after")
+VERBS = ("up", "rollback", "restart", "down", "halt", "resume", "expire", "restore", "redeploy")
+QUICK = {"warming_seconds": 30, "awaiting_ready_seconds": 40, "routing_seconds": 20, "sealing_seconds": 200}
+
+
+def edit(world, name, dice):
+    run = {"stateful": dice.random() < (0.9 if name == "db" else 0.15)}
+    run |= {"needs": ["db"]} if name == "web" and dice.random() < 0.3 else {}
+    behaviour = dice.choice(BEHAVIOURS) if dice.random() < 0.5 else "good"
+    route = dice.choice(list(ROUTES)) if dice.random() < 0.4 else {"web": "http", "db": "tcp", "job": "named"}[name]
+    world.bind(name, dice.randrange(1000), behaviour, route=route, plain=dice.random() < 0.3, run=run, deadlines=QUICK)
+
+
+def remove(world, name, dice):
+    world.want(name, Desired(dice.choice(("absent", "absent", "vanished", "rejected"))))
+
+
+def ask(world, name, dice):
+    world.ask(dice.choice(VERBS), name, accept_state=dice.random() < 0.7)
+
+
+def brake(world, name, dice):
+    world.ask("brake", name, brake=dice.choice(("deployment", "lifecycle")), reason=dice.choice((None, None, "why")))
+
+
+def kill(world, name, dice):
+    if apps := [app for app in world.machine.of(name) if app.alive]:
+        world.kill(name, strays=dice.random() < 0.3, app=dice.choice(apps))
+
+
+def sicken(world, name, dice):
+    for app in world.machine.of(name):
+        app.sick, app.busy_until = dice.random() < 0.5, world.now + dice.choice(PAUSES)
+
+
+def drift(world, name, dice):
+    if gateways := list(world.machine.gateways.values()):
+        gateway = dice.choice(gateways)
+        match dice.randrange(5):
+            case 0:
+                gateway.fragment = dice.choice((None, "edited"))
+            case 1:
+                gateway.running = False
+            case 2:
+                gateway.unconfirmed = True
+            case 3:
+                gateway.selectors = {host: (owner, "?") for host, (owner, _) in gateway.selectors.items()}
+            case 4:
+                gateway.certificates.clear()
+                world.machine.leases.pop(name, None)
+    world.disturb()
+
+
+def misfire(world, name, dice):
+    world.faults.extend(dice.choice(FAULTS) if dice.random() < 0.4 else None for _ in range(dice.randrange(10)))
+
+
+def break_a_step(world, name, dice):
+    world.failing = {dice.choice(("reload", "select", "stop", "start", "grant", "revoke", "withdraw", *[""] * 7))}
+
+
+def weather(world, name, dice):
+    world.deaf, world.disk_full = dice.random() < 0.3, dice.random() < 0.2
+    world.forgetful |= world.disk_full
+    world.wall_offset = dice.choice((0, 86_400_000, -999_000))
+    world.seal_seconds = dice.choice((0, 0, 8, 300))
+    world.disturb()
+
+
+def crash(world, name, dice):
+    world.crash()
+
+
+def reboot(world, name, dice):
+    world.reboot()
+
+
+EVENTS = (
+    *[edit] * 5,
+    *[kill] * 3,
+    *[ask] * 3,
+    *[misfire] * 2,
+    drift,
+    remove,
+    brake,
+    sicken,
+    break_a_step,
+    weather,
+    crash,
+    reboot,
+)
+
+
+def live_through(history):
+    """Each entry is an event, a target's name, a seed for the details, and the pause that follows."""
+    world = World()
+    for name in NAMES:
+        world.bind(name, run={"stateful": name == "db"})
+    world.run(1)
+    for event, name, seed, pause in history:
+        event(world, name, random.Random(seed))
+        world.run(pause)
+    recover(world)
+    return world
+
+
+def recover(world):
+    """Once the faults stop, everything converges, with an operator only where one is asked for. Then nothing happens."""
+    world.faults.clear()
+    world.failing, world.deaf, world.disk_full, world.seal_seconds = set(), False, False, 0
+    world.machine.cured.update(NAMES)
+    for app in world.machine.apps.values():
+        app.sick = False
+    for name in NAMES:
+        world.bind(name, 1000, run={"stateful": name == "db"}, supervision={"challenge_seconds": 600})
+        for request in ({"brake": "deployment"}, {"brake": "lifecycle"}):
+            world.ask("brake", name, **request)
+        world.ask("resume", name)
+    for _ in range(3):
+        world.run(1300)
+        for name in NAMES:
+            record = world.record(name)
+            if record.hold or record.failure or record.stop or world.version(name) != 1000:
+                world.ask("redeploy" if record.hold else "up", name)
+    world.run(3700)
+    records = {name: world.record(name) for name in NAMES}
+    for name, record in records.items():
+        assert (world.state(name), world.version(name), record.waiting, record.incidents) == ("serving", 1000, None, {})
+        assert not (record.retries or record.awaiting or record.order or world.requests[name])
+    assert len(world.machine.apps) == len(world.machine.gateways) == len(NAMES)
+    assert world.machine.releases == {release for record in records.values() for release in record.releases}
+    assert len(world.machine.releases) <= 3 * len(NAMES)
+    assert world.unanswered() == set()
+    quiet = world.now
+    world.run(1300)
+    assert world.effects(since=quiet) == []
+    assert records == {name: world.record(name) for name in NAMES}
+
+
+def main(steps, first_seed=0):
+    done, seed = 0, first_seed
+    while done < steps:
+        dice = random.Random(seed)
+        history = [
+            (dice.choice(EVENTS), dice.choice(NAMES), dice.getrandbits(32), dice.choice(PAUSES)) for _ in range(80)
+        ]
+        try:
+            done += live_through(history).steps
+        except BaseException:
+            print(f"seed {seed} fails")
+            raise
+        seed += 1
+    print(f"{done} steps in {seed - first_seed} histories: every invariant held, and every history converged")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,125 @@
+"""The seven invariants and the single writer. The figures are written out here on purpose."""
+
+from dataclasses import replace
+
+from reconciler import diff
+from reconciler.model import actions
+from reconciler.model.facts import Proof
+from reconciler.model.record import Build
+
+CEILINGS = {
+    "restarts": 30,
+    "gateway restarts": 30,
+    "reloads by deploys": 12,
+    "reloads by rollbacks": 13,  # Its deploy may have been just before the hour.
+    "reloads by repair": 12,
+    "reloads by withdrawals": 12,
+}
+
+
+def check_decision(world, inputs, decision):
+    _observation_never_actuates(inputs, decision)
+    _every_phase_has_a_deadline(inputs, decision)
+    _the_record_describes_what_runs(world, inputs, decision)
+    _others_hold_up_only_a_deploy(inputs, decision)
+
+
+def check_action(world, name, action):
+    machine, record = world.machine, world.record(name)
+    if action.budget and not world.disk_full:
+        # 2. Failure never accelerates actuation.
+        assert len(record.ledger[action.budget].recent(world.now)) <= CEILINGS[action.budget]
+        recent = [each for each in world.done[-2000:] if each.time + 3600 > world.now and each.target == name]
+        assert world.forgetful or sum(each.action.budget == action.budget for each in recent) < CEILINGS[action.budget]
+    match action:
+        case actions.Reload(wanted):
+            # 1. Only a difference on disk is a reason to reload.
+            gateway = machine.gateways.get(wanted.front.key)
+            assert action.budget and (not gateway or gateway.unconfirmed or gateway.fragment != wanted.fragment)
+        case actions.Challenge():
+            # 3. A web app proves itself, and no restart waits for Odin.
+            restarting = record.restart and record.restart.launch.id == action.launch.id
+            assert action.via != "odin" or (action.target.readiness == "odin" and not restarting)
+        case actions.Select(wanted):
+            # 4. Traffic reaches only a launch that has proved itself.
+            for app in machine.apps.values():
+                assert app.proven or not app.alive or str(app.started.backend) not in wanted.selectors.values()
+        case actions.Start():
+            stored = world.stored[name]
+            assert any(launch.id == action.launch.id for launch in stored.launches()), "no intent was stored"
+            selected = {backend for gateway in machine.gateways.values() for _, backend in gateway.selectors.values()}
+            assert not action.prefer or str(action.prefer) not in selected or action.launch.id in machine.apps
+            if record.admitted and record.admitted.plan.id == action.plan.id and action.plan.target.stateful:
+                since = machine.writes.get(name, [])[world.vouched[name] :]
+                assert set(since) <= {action.plan.release}, "the old release came back to another's state"
+        case actions.Stop():
+            # 6. An abort removes its own launch and no other.
+            assert action.launch.id not in {launch.id for launch in record.live_launches()}
+        case actions.Revoke():
+            assert action.launch.id not in machine.apps, "a lease was revoked before its holder had stopped"
+        case actions.Grant():
+            assert any(launch.lease == action.launch.lease for launch in world.stored[name].launches())
+
+
+def check_machine(world):
+    writers = [app.target.name for app in world.machine.apps.values() if app.writes]
+    assert len(writers) == len(set(writers)), "two writers"
+
+
+def _effects(decision):
+    return [action for action in decision.actions if not isinstance(action, actions.Look)]
+
+
+def _observation_never_actuates(inputs, decision):
+    """1. Whatever the admitted launch had answered, the same things would be done."""
+    desired, record, observed, now = inputs
+    if record.running and (proof := observed.proofs.get(record.running.launch.id)):
+        opposite = Proof(proof.via, now.time, now.time, "refused" if proof.verdict == "ready" else "ready", "")
+        otherwise = replace(observed, proofs={**observed.proofs, record.running.launch.id: opposite})
+        assert _effects(diff.diff(desired, record, otherwise, now)) == _effects(decision)
+
+
+def _every_phase_has_a_deadline(inputs, decision):
+    """5. It is fixed on entry, the target is woken for it, and the wait is named."""
+    _, before, _, now = inputs
+    after = decision.record
+    for earlier, transaction in ((before.deploy, after.deploy), (before.restart, after.restart)):
+        if transaction is None:
+            continue
+        timer = transaction.timer
+        assert after.waiting and after.waiting.what
+        if timer.paused_at is None:
+            assert (
+                now.time < decision.wake <= timer.deadline <= now.time + transaction.target.deadline(timer.phase) + 300
+            )
+        same = earlier and (earlier.timer.phase, earlier.timer.entered) == (timer.phase, timer.entered)
+        if same and earlier.timer.paused_at is None and timer.entered < now.time:
+            assert timer.deadline == earlier.timer.deadline
+    for retiring in after.retiring[:-32]:
+        # Only a kill that fails keeps the list above its bound.
+        assert retiring.gone or retiring.kill_at is not None
+    assert sum(rollout.owns for rollout in after.rollouts) <= 1
+
+
+def _the_record_describes_what_runs(world, inputs, decision):
+    """6. The admitted incarnation is a live, proven launch of the admitted release, and no launch is lost."""
+    _, before, _, now = inputs
+    record, name = decision.record, decision.record.name
+    if record.running:
+        app = world.machine.apps[record.running.launch.id]
+        assert (
+            app.alive and app.launch.release == record.admitted.plan.release and app.started == record.admitted.started
+        )
+        assert app.proven or app.target.readiness in ("worker", "odin")
+        assert not app.writes or not app.signs or app.lease.holder == app.launch.id
+    assert {app.launch.id for app in world.machine.of(name)} <= {launch.id for launch in record.launches()}
+    admitted = [each.admitted and each.admitted.plan.id for each in (before, record)]
+    if admitted[0] != admitted[1] or (before.hold and not record.hold):
+        world.vouched[name] = len(world.machine.writes.get(name, ()))
+
+
+def _others_hold_up_only_a_deploy(inputs, decision):
+    """7. With every other target gone, only a deploy that is choosing providers would notice."""
+    desired, record, observed, now = inputs
+    if observed.offers and _effects(decision) and not isinstance(record.deploy, Build):
+        assert _effects(diff.diff(desired, record, replace(observed, offers={}), now)) == _effects(decision)

@@ -1,0 +1,262 @@
+"""A model of the host: what actions do to it, and what observers would see. It shares no logic with `diff`."""
+
+import itertools
+from dataclasses import dataclass, field, replace
+
+from reconciler.model import actions
+from reconciler.model.facts import LeaseFile, Observed, Process, Proof, Result, Site
+from reconciler.model.record import ProcessId, Started
+from reconciler.model.target import Address
+
+HOME = "/home"
+BEHAVIOURS = (
+    "good",
+    "slow",  # needs 20 s to listen
+    "exits",  # at once
+    "flaky",  # exits after 2 s
+    "silent",  # never listens
+    "stuck",  # never leaves `warming`, and never looks at a lease
+    "forged",
+    "eager",  # says `active` without waiting for a lease
+    "migrates",  # takes the lease, writes, and never gets ready
+    "limps",  # takes the lease, names it, and is never well
+    "unroutable",  # fails its proof through the route only
+    "deaf",  # ignores SIGTERM
+)
+
+
+class Broken(Exception):
+    pass
+
+
+@dataclass
+class App:
+    """One launch. Its behaviour is its binding's second word."""
+
+    target: object
+    launch: object
+    started: Started
+    born: float
+    behaviour: str
+    alive: bool = True
+    strays: bool = False
+    lease: object = None
+    proven: bool = False
+    sick: bool = False
+    busy_until: float = 0
+    answers: int = 0
+
+    @property
+    def signs(self):
+        return self.target.readiness in ("signed", "odin")
+
+    @property
+    def writes(self):
+        return self.target.stateful and (self.alive or self.strays) and (self.lease is not None or not self.signs)
+
+
+@dataclass
+class Gateway:
+    running: bool = False
+    fragment: str | None = None
+    serving: str | None = None
+    unconfirmed: bool = False
+    firewall: bool = False
+    selectors: dict = field(default_factory=dict)
+    certificates: dict = field(default_factory=dict)
+
+
+class Machine:
+    def __init__(self):
+        self.now, self.boots = 1000.0, 0
+        self.apps, self.gateways, self.leases = {}, {}, {}
+        self.releases, self.cured, self.squatted = set(), set(), set()
+        self.writes = {}
+        """For each target, the release of every write to its state."""
+        self.capacity = {}
+        self._ports, self._pids = itertools.count(30000), itertools.count(100)
+
+    @property
+    def boot(self):
+        return f"boot-{self.boots}"
+
+    def of(self, name):
+        return [app for app in self.apps.values() if app.target.name == name]
+
+    def behaviour(self, app):
+        return "good" if app.target.name in self.cured else app.behaviour
+
+    def death_of(self, app):
+        return app.born + {"exits": 0.01, "flaky": 2}.get(self.behaviour(app), float("inf"))
+
+    def live(self):
+        """Let the apps do what they do by themselves. Gives the names of the targets that lost one."""
+        bereaved = set()
+        for app in self.apps.values():
+            if app.alive and self.death_of(app) <= self.now:
+                app.alive = False
+                bereaved.add(app.target.name)
+            lease, behaviour = self.leases.get(app.target.name), self.behaviour(app)
+            if app.alive and lease and lease.holder == app.launch.id and behaviour != "stuck" and not app.lease:
+                app.lease = lease
+                self._write(app)
+        return bereaved
+
+    def reboot(self):
+        self.boots += 1
+        for app in self.apps.values():
+            app.alive = app.strays = False
+        for gateway in self.gateways.values():
+            gateway.running = False
+
+    def observe(self, record):
+        processes = {}
+        for launch in record.launches():
+            if launch.started:
+                app = self.apps.get(launch.id)
+                processes[launch.id] = Process(
+                    bool(app and app.alive), "exited with status 1", f"output {launch.serial}"
+                )
+        sites = {}
+        for front in (*record.fronts, *(front for target in record.targets() for front in target.fronts)):
+            found = self.gateways.get(front.key, Gateway())
+            sites[front.key] = Site(
+                found.fragment,
+                found.running or front.host_nginx is not None,
+                not found.unconfirmed,
+                {name: backend for name, (owner, backend) in found.selectors.items() if owner == record.name},
+                frozenset(found.certificates.items()),
+                found.firewall,
+            )
+        lease = self.leases.get(record.name)
+        return Observed(HOME, processes, sites, {None: lease} if lease else {})
+
+    def duration(self, action):
+        """How long a background action takes from now."""
+        app = self.apps.get(action.launch.id) if isinstance(action, actions.OnLaunch) else None
+        if isinstance(action, actions.Stop) and app and app.alive and app.behaviour == "deaf":
+            return action.grace
+        if isinstance(action, actions.AwaitIdle):
+            return max(0.25, app.busy_until - self.now if app else 0)
+        if isinstance(action, actions.Challenge) and action.patient and app and not self._listens(app):
+            return 1.0
+        return 0.004
+
+    def perform(self, name, action, began):
+        return Result(value=getattr(self, f"_{action.kind.replace('-', '_')}")(name, action, began))
+
+    def _preflight(self, name, action, began):
+        for front in action.target.fronts:
+            self._bind(front)
+
+    def _seal(self, name, action, began):
+        self.releases.add(action.id)
+        return "sha256-artifact"
+
+    def _prune(self, name, action, began):
+        self.releases.discard(action.release)
+
+    def _fingerprint(self, name, action, began):
+        return str(len(self.writes.get(name, ())))
+
+    def _drain(self, name, action, began):
+        pass
+
+    def _start(self, name, action, began):
+        target, launch = action.plan.target, action.launch
+        if launch.id not in self.apps:
+            assert launch.release in self.releases, "a release was pruned while it was needed"
+            taken = {app.started.backend for app in self.apps.values() if app.alive or app.strays} | self.squatted
+            backend = None
+            if target.route:
+                reusable = action.prefer and action.prefer not in taken
+                backend = action.prefer if reusable else Address("127.0.0.1", next(self._ports))
+            process = ProcessId(self.boot, next(self._pids), 0)
+            started = Started(process, backend, f"{action.plan.id[-8:]}@{backend}", "", "", "")
+            app = self.apps[launch.id] = App(target, launch, started, self.now, target.command[1])
+            if app.writes and self.behaviour(app) not in ("exits", "silent", "stuck"):
+                self._write(app)
+        return self.apps[launch.id].started
+
+    def _stop(self, name, action, began):
+        self.apps.pop(action.launch.id, None)
+
+    def _grant(self, name, action, began):
+        lease = action.launch.lease
+        self.leases[name] = LeaseFile(action.launch.id, lease.warming, lease.epoch)
+
+    def _revoke(self, name, action, began):
+        if name in self.leases and self.leases[name].holder == action.launch.id:
+            del self.leases[name]
+
+    def _select(self, name, action, began):
+        wanted = action.membership
+        gateway = self.gateways.setdefault(wanted.front.key, Gateway())
+        gateway.selectors |= {host: (name, backend) for host, backend in wanted.selectors.items()}
+        gateway.certificates |= wanted.certificates
+        gateway.firewall |= wanted.front.firewall
+
+    def _start_gateway(self, name, action, began):
+        self._bind(action.membership.front)
+        self._reload(name, action, began)
+        self.gateways[action.membership.front.key].running = True
+
+    def _reload(self, name, action, began):
+        gateway = self.gateways.setdefault(action.membership.front.key, Gateway())
+        gateway.fragment = gateway.serving = action.membership.fragment
+        gateway.unconfirmed = False
+
+    def _withdraw(self, name, action, began):
+        gateway = self.gateways.get(action.front.key, Gateway())
+        for host in action.front.names:
+            gateway.selectors.pop(host, None)
+            gateway.certificates.pop(host, None)
+        if not gateway.selectors:
+            self.gateways.pop(action.front.key, None)
+
+    def _challenge(self, name, action, began):
+        app = self.apps.get(action.launch.id)
+        verdict = self._verdict(app, action) if app else "silent"
+        if app is None or verdict in ("silent", "refused"):
+            return Proof(action.via, began, self.now, verdict, f"it was {verdict}")
+        app.answers += 1
+        app.proven |= verdict == "ready"
+        adopted = app.lease is not None and verdict != "warming"
+        offered = tuple(replace(each, capacity=self.capacity.get(name, each.capacity)) for each in app.target.provides)
+        digest = f"{app.launch.serial}.{app.answers}"
+        return Proof(action.via, began, self.now, verdict, f"it was {verdict}", digest, adopted, offered)
+
+    def _verdict(self, app, action):
+        behaviour = self.behaviour(app)
+        if action.via == "stable" and (verdict := self._through_route(app)):
+            return verdict
+        if not self._listens(app):
+            return "silent"
+        if behaviour == "forged":
+            return "refused"
+        leaseless = app.target.stateful and app.signs and not app.lease and behaviour != "eager"
+        if leaseless or behaviour in ("stuck", "migrates"):
+            return "warming" if app.signs else "unready"
+        unwell = app.sick or behaviour == "limps" or (behaviour == "unroutable" and action.via == "stable")
+        return "unready" if unwell else "ready"
+
+    def _through_route(self, app):
+        front = app.target.route.front
+        gateway = self.gateways.get(front.key)
+        if not (gateway and (gateway.running or front.host_nginx) and gateway.serving):
+            return "silent"
+        if front.driver != "http":
+            return None if f"server {app.started.backend};" in gateway.serving else "silent"
+        _, backend = gateway.selectors.get(front.names[0] if front.shareable else "_", (None, None))
+        return None if backend == str(app.started.backend) else "unready"
+
+    def _listens(self, app):
+        wait = {"slow": 20, "silent": float("inf"), "exits": float("inf")}.get(self.behaviour(app), 0)
+        return app.alive and self.now >= app.born + wait
+
+    def _bind(self, front):
+        if front.address in self.squatted:
+            raise Broken(f"{front.address} is already in use")
+
+    def _write(self, app):
+        self.writes.setdefault(app.target.name, []).append(app.launch.release)

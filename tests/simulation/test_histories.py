@@ -1,0 +1,17 @@
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.simulation import histories
+
+entries = st.tuples(
+    st.sampled_from(histories.EVENTS),
+    st.sampled_from(histories.NAMES),
+    st.integers(0, 2**32),
+    st.sampled_from(histories.PAUSES),
+)
+
+
+@settings(max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@given(st.lists(entries, min_size=10, max_size=60))
+def test_the_invariants_hold_through_any_history_and_it_converges(history):
+    histories.live_through(history)

@@ -1,0 +1,273 @@
+"""The real `diff` and the real ceilings, against a model host on virtual time.
+
+`World` plays the loop's part, with every way in which a loop can be let down. `invariants` is
+consulted at each pass and each action.
+"""
+
+import collections
+import functools
+import math
+from dataclasses import dataclass, field, replace
+
+import tomli_w
+
+from reconciler import diff
+from reconciler.actuate import ceilings
+from reconciler.desired import lowering
+from reconciler.desired.document import Document
+from reconciler.loop import report
+from reconciler.model import actions
+from reconciler.model.facts import Desired, Now, Request, Result
+from reconciler.model.record import Build, Record
+from tests.simulation import invariants
+from tests.simulation.machine import Broken, Machine
+
+SCAN = 5.0
+ROUTES = {
+    "http": {"stable_endpoint": "http://127.0.0.1:{port}"},
+    "moved": {"stable_endpoint": "http://127.0.0.1:1{port}"},
+    "wide": {"stable_endpoint": "http://0.0.0.0:{port}"},
+    "named": {"stable_endpoint": "http://127.0.0.1:80", "hosts": ["{name}.example"]},
+    "renamed": {"stable_endpoint": "http://127.0.0.1:80", "hosts": ["{name}.example", "www.{name}.example"]},
+    "tls": {"stable_endpoint": "https://127.0.0.1:2{port}", "certificate": "a", "certificate_key": "b"},
+    "tcp": {"stable_endpoint": "tcp://127.0.0.1:{port}"},
+    "shared": {"stable_endpoint": "tcp://127.0.0.1:{port}", "config_path": "/{name}", "reload_unit": "n.service"},
+    "none": None,
+}
+
+
+@functools.cache
+def _load(name, text):
+    return lowering.load(Document(f"/bindings/{name}.toml", text))
+
+
+def target(name="web", version=1, behaviour="good", *, route="http", plain=False, run=(), **tables):
+    binding = {"run": {"command": ["app", behaviour, str(version)], **dict(run)}, **tables}
+    if ROUTES[route]:
+        binding["route"] = ROUTES[route]
+        binding["run"] |= {"health_path": "/"} if plain else {}
+    return _load(name, tomli_w.dumps(binding).replace("{name}", name).replace("{port}", str(1000 + sum(name.encode()))))
+
+
+@dataclass
+class Memory:
+    """What a worker loses in a crash."""
+
+    record: Record
+    results: dict = field(default_factory=dict)
+    proofs: dict = field(default_factory=dict)
+    background: dict = field(default_factory=dict)
+    replies: list = field(default_factory=list)
+    wake: float = 0
+    busy: bool = False
+
+
+class Crash(Exception):
+    pass
+
+
+Done = collections.namedtuple("Done", "time target action")
+
+
+class World:
+    def __init__(self):
+        self.machine = Machine()
+        self.desired, self.stored, self.memory, self.offers = {}, {}, {}, {}
+        self.requests, self.replies = collections.defaultdict(list), {}
+        self.vouched = collections.Counter()
+        """For each target, how many of the writes to its state an operator or a commit has accepted."""
+        self.done, self.notes, self.steps = [], [], 0
+        self.faults = collections.deque()
+        """What befalls the next actions: `fails`, `ambiguous`, `crash-before`, `crash-after`, or None."""
+        self.failing = set()
+        """The kinds of action that always fail."""
+        self.brakes = collections.defaultdict(dict)
+        self.disk_full = self.deaf = False
+        self.wall_offset, self.seal_seconds = 0, 0.0
+        self.forgetful = False
+        """A crash on a full disk loses what was counted meanwhile."""
+        self._asked = {}
+
+    # What the operator and fate do.
+
+    def bind(self, name="web", *arguments, changed=(), **keys):
+        self.want(name, Desired("present", replace(target(name, *arguments, **keys), **dict(changed))))
+        return self
+
+    def want(self, name, desired):
+        self.desired[name] = desired
+        self.memory.setdefault(name, Memory(self.stored.get(name, Record(name))))
+        self.wake(name)
+
+    def ask(self, verb, name="web", **options):
+        request = Request(verb, len(self._asked) + 1, **options)
+        self._asked[request.id] = verb
+        self.requests[name].append(request)
+        self.wake(name)
+        return request.id
+
+    def kill(self, name="web", *, strays=False, app=None):
+        app = app or self.app(name)
+        app.alive, app.strays = False, strays
+        self.wake(name)
+
+    def crash(self):
+        self.offers = {}
+        self.memory = {name: Memory(self.stored.get(name, Record(name))) for name in self.desired}
+
+    def reboot(self):
+        self.machine.reboot()
+        self.crash()
+
+    def wake(self, name):
+        memory = self.memory[name]
+        memory.wake = min(memory.wake, self.now + (SCAN if self.deaf else 0))
+
+    def disturb(self):
+        """Something changed that raises no event, and the next scan will find."""
+        for memory in self.memory.values():
+            memory.wake = min(memory.wake, self.now + SCAN)
+
+    # What tests look at.
+
+    @property
+    def now(self):
+        return self.machine.now
+
+    def record(self, name="web"):
+        return self.memory[name].record
+
+    def state(self, name="web"):
+        return report.state(self.record(name))
+
+    def app(self, name="web"):
+        running = self.record(name).running
+        return self.machine.apps.get(running.launch.id) if running else None
+
+    def version(self, name="web"):
+        app = self.app(name)
+        return int(app.target.command[2]) if app and app.alive else None
+
+    def unanswered(self):
+        return {number for number, verb in self._asked.items() if number not in self.replies and verb != "resume"}
+
+    def times(self, kind, name="web", since=0):
+        return [
+            each.time for each in self.done if (each.target, each.action.kind) == (name, kind) and each.time >= since
+        ]
+
+    def effects(self, since=0):
+        return [
+            each.action.kind for each in self.done if each.time >= since and not isinstance(each.action, actions.Look)
+        ]
+
+    # The loop.
+
+    def run(self, seconds=5.0):
+        end, spins = self.now + seconds, 0
+        while (moment := self._next_moment()) <= end:
+            spins = spins + 1 if moment <= self.now else 0
+            assert spins < 500, "the loop spins"
+            self.machine.now = max(self.now, moment)
+            try:
+                self._step()
+            except Crash:
+                self.crash()
+        self.machine.now = end
+        return self
+
+    def run_until(self, check, seconds=4000, step=0.002):
+        end = self.now + seconds
+        while not check():
+            assert self.now < end, "it did not happen"
+            self.run(max(min(self._next_moment(), end) - self.now, step))
+        return self
+
+    def _next_moment(self):
+        moments = [self.machine.death_of(app) for app in self.machine.apps.values() if app.alive]
+        for memory in self.memory.values():
+            moments += [memory.wake, *(ends for _, _, ends in memory.background.values())]
+        return min(moments, default=math.inf)
+
+    def _step(self):
+        for name in self.machine.live():
+            self.wake(name)
+        for name, memory in self.memory.items():
+            for key, (action, began, ends) in list(memory.background.items()):
+                if ends <= self.now:
+                    del memory.background[key]
+                    self._perform(name, action, began)
+            if memory.wake <= self.now:
+                self._pass(name, memory)
+
+    def _pass(self, name, memory):
+        self.steps += 1
+        before = memory.record
+        desired = replace(self.desired[name], requests=tuple(self.requests[name]))
+        observed = replace(
+            self.machine.observe(before),
+            proofs=dict(memory.proofs),
+            results=memory.results,
+            offers=dict(self.offers),
+            brakes=self.brakes[name],
+            unwritable="the disk is full" if self.disk_full else None,
+        )
+        now = Now(self.now, self.machine.boot, int(self.now * 1000) + self.wall_offset)
+        decision = diff.diff(desired, before, observed, now)
+        new = [action for action in decision.actions if action.key not in memory.background]
+        ledger, todo, refused = ceilings.admit(decision.record.ledger, new, self.now)
+        assert not refused, "diff asked for more than a ceiling allows"
+        invariants.check_decision(self, (desired, before, observed, now), decision)
+
+        memory.record, memory.results, memory.busy = replace(decision.record, ledger=ledger), {}, decision.busy
+        memory.wake = math.inf if decision.wake is None else decision.wake
+        memory.replies += decision.replies
+        self.notes += [(self.now, name, note) for note in decision.notes]
+        if self.disk_full:
+            memory.wake = min(memory.wake, self.now + SCAN)
+        else:
+            self._save(name, memory)
+        if self.offers.get(name) != decision.offer:
+            self.offers[name] = decision.offer
+            for other, each in self.memory.items():
+                if isinstance(each.record.deploy, Build) and other != name:
+                    self.wake(other)
+        wanted = {action.key for action in decision.actions}
+        memory.background = {key: task for key, task in memory.background.items() if key in wanted}
+        for action in todo:
+            if action.background:
+                takes = self.machine.duration(action) + self.seal_seconds * isinstance(action, actions.Seal)
+                memory.background[action.key] = action, self.now, self.now + takes
+            else:
+                self._perform(name, action, self.now)
+
+    def _save(self, name, memory):
+        self.stored[name] = memory.record
+        self.requests[name] = [each for each in self.requests[name] if each.id > memory.record.last_request]
+        for reply in memory.replies:
+            assert reply.request not in self.replies, "a request was answered twice"
+            self.replies[reply.request] = reply
+        memory.replies = []
+
+    def _perform(self, name, action, began):
+        memory, asking = self.memory[name], isinstance(action, actions.Challenge)
+        fault = self.faults.popleft() if self.faults and not asking else None
+        fault = "fails" if action.kind in self.failing else fault
+        if fault == "crash-before":
+            raise Crash
+        invariants.check_action(self, name, action)
+        self.done.append(Done(self.now, name, action))
+        try:
+            result = Result("it broke") if fault == "fails" else self.machine.perform(name, action, began)
+        except Broken as error:
+            result = Result(str(error))
+        for bereaved in self.machine.live():
+            self.wake(bereaved)
+        invariants.check_machine(self)
+        if fault == "crash-after":
+            raise Crash
+        if asking:
+            memory.proofs[action.launch.id] = result.value
+        else:
+            memory.results[action.key] = Result("it may have worked") if fault == "ambiguous" else result
+        memory.wake = self.now
