@@ -31,7 +31,8 @@ def outcome(draft: Draft, action: actions.Action) -> Result | None:
 
 def require_reload_budget(draft: Draft, target: Target) -> None:
     reopens = draft.record.ledger.reopens(Budget.DEPLOY)
-    if reopens > draft.now and any(front.driver != "http" for front in target.fronts):
+    installs = any(front.host_nginx and front not in draft.record.fronts for front in target.fronts)
+    if reopens > draft.now and (installs or any(front.driver != "http" for front in target.fronts)):
         raise Failed(routes.ceiling_message(reopens - draft.now))
 
 
@@ -95,9 +96,9 @@ def _fence(draft: Draft, rollout: Rollout) -> str | None:
 
 def _lease(draft: Draft, rollout: Rollout) -> str | None:
     launch = rollout.launch
-    latest = draft.observed.proofs.get(launch.id)
     # A lease from an earlier round of this phase still stands if the app has adopted it after all.
-    if not rollout.leased or (launch.lease and (launch.lease.warming == rollout.warming or _adopts(latest))):
+    stands = launch.lease and (launch.lease.warming == rollout.warming or transitions.adopted(draft, rollout))
+    if stands or not rollout.leased:
         return None
     proof = _evidence(draft, rollout, "warming", unlike=rollout.warming or "")
     if isinstance(proof, str):
@@ -112,7 +113,7 @@ def _lease(draft: Draft, rollout: Rollout) -> str | None:
 def _await_ready(draft: Draft, rollout: Rollout) -> str | None:
     if not rollout.leased:
         return None  # Warming ended on this same evidence.
-    if not rollout.adopted and _adopts(draft.observed.proofs.get(rollout.launch.id)):
+    if not rollout.adopted and transitions.adopted(draft, rollout):
         transitions.put(draft, replace(rollout, adopted=True))
     if not leases.keep(draft, rollout.launch):
         return "the lease to be written"
@@ -202,7 +203,3 @@ def _refuse_hopeless(draft: Draft, rollout: Rollout, proof: Proof) -> None:
 def _has_fallback(draft: Draft, rollout: Rollout) -> bool:
     """Whether giving up at once is harmless. A restart or a writer has nothing better to return to."""
     return rollout.kind != "continuity" and not (rollout.target.stateful and draft.record.admitted)
-
-
-def _adopts(proof: Proof | None) -> bool:
-    return proof is not None and proof.adopted

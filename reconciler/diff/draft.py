@@ -94,8 +94,12 @@ class Draft:
             self._count_failure(action, result.error)
         return self.record.retries.get(action.key)
 
+    def retries(self) -> dict[str, Failure]:
+        """The failures of the actions that this round still needs."""
+        return {key: failure for key, failure in self.record.retries.items() if key in self._asked}
+
     def decision(self, offer: Offer) -> Decision:
-        retries = {key: failure for key, failure in self.record.retries.items() if key in self._asked}
+        retries = self.retries()
         waiting = self._waits[0] if self._waits else None
         if (retries, waiting) != (self.record.retries, self.record.waiting):
             self.update(retries=retries, waiting=waiting)

@@ -30,6 +30,6 @@ def _conditions(draft: Draft) -> dict[str, str]:
         looping = len(times) >= ledger.CRASH_LOOP and not record.withdrawn
         if looping and not draft.due(times[-ledger.CRASH_LOOP] + ledger.WINDOW):
             found[kind] = f"{ledger.CRASH_LOOP} or more {budget} within an hour; see `reconcile events {name}`"
-    if stuck := [failure for failure in record.retries.values() if failure.count >= STUCK]:
+    if stuck := [failure for failure in draft.retries().values() if failure.count >= STUCK]:
         found["step-failing"] = stuck[0].message
     return found

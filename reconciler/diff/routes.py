@@ -100,7 +100,7 @@ def _select(wanted: Membership, found: Site) -> actions.Select | None:
 
 
 def _load(wanted: Membership, found: Site, ledger: Ledger) -> actions.OnRoute | None:
-    if not found.running:
+    if not (found.running or wanted.front.host_nginx):
         budget = None if wanted.deploying else Budget.GATEWAY
         return actions.StartGateway(wanted, reason=f"no gateway runs on {wanted.front.address}", budget=budget)
     if found.fragment == wanted.fragment and found.loaded:

@@ -26,8 +26,6 @@ def notice_death(draft: Draft) -> None:
     cause = "the host restarted" if rebooted else f"the app {process.ending}"
     draft.note("died", cause)
     transitions.demote(draft, cause + transitions.output(draft, running.launch), free=rebooted, drain=False)
-    if draft.now - running.since >= ledger.STREAK_RESET:
-        draft.update(ledger=record.ledger.forgive(Budget.RESTART))
 
 
 def begin_restart(draft: Draft) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from reconciler.diff.draft import Draft
+from reconciler.model.ledger import STREAK_RESET, Budget
 from reconciler.model.phases import Phase
 from reconciler.model.record import (
     Build,
@@ -68,7 +69,7 @@ def commit(draft: Draft, rollout: Rollout, started: Started) -> None:
     draft.update(
         admitted=Generation(rollout.plan, started, Running(rollout.launch, draft.now)),
         history=history[: rollout.target.retain_releases - 1],
-        ledger=replace(record.ledger, rollback_reserved=False),
+        ledger=replace(draft.record.ledger, rollback_reserved=False),
         **{_slot(rollout): None},
     )
     if rollout.kind not in ("continuity", "relaunch"):
@@ -88,6 +89,8 @@ def abort(draft: Draft, transaction: Build | Rollout, cause: str, *, blame: bool
     failure = f"the {what} {'failed' if blame else 'ended'} in {phase}: {cause}"[:LONGEST_CAUSE]
     if isinstance(transaction, Rollout):
         failure += output(draft, transaction.launch) if blame else ""
+        if blame and transaction.launch.lease and not adopted(draft, transaction):
+            failure = f"lease-not-adopted: {failure}"
         if transaction.fingerprint is not None and _endangers_state(draft, transaction):
             _abort_writer(draft, transaction, transaction.fingerprint, failure)
             return
@@ -129,6 +132,8 @@ def demote(draft: Draft, cause: str, *, free: bool, drain: bool) -> None:
     if admitted and running:
         draft.update(admitted=replace(admitted, life=Stopped(draft.now, cause, free, draft.record.withdrawn)))
         retire(draft, running.launch, admitted.plan.target, drain=drain)
+        if draft.now - running.since >= STREAK_RESET:
+            draft.update(ledger=draft.record.ledger.forgive(Budget.RESTART))
 
 
 def stop_held_candidate(draft: Draft) -> None:
@@ -155,18 +160,22 @@ def output(draft: Draft, launch: Launch) -> str:
     return "\nThe app's output ends with:" + "".join(f"\n  {line}" for line in lines) if lines else ""
 
 
+def adopted(draft: Draft, rollout: Rollout) -> bool:
+    """Whether the candidate was ever seen to name its lease, if only in an answer not yet acted on."""
+    latest = draft.observed.proofs.get(rollout.launch.id)
+    return rollout.adopted or (latest is not None and latest.adopted)
+
+
 def short(digest: str) -> str:
     return digest.removeprefix("sha256-")[:12]
 
 
 def _abort_writer(draft: Draft, rollout: Rollout, fingerprint: str, failure: str) -> None:
-    if rollout.adopted:
+    if adopted(draft, rollout):
         draft.update(hold=Hold(failure, rollout.launch))
         fail_deploy(draft, rollout.requests, failure)
         return
     retire(draft, rollout.launch, rollout.target, drain=False)
-    if rollout.launch.lease:
-        failure = f"lease-not-adopted: {failure}"
     fencing = timer(draft, rollout.target, Phase.FENCING)
     draft.update(deploy=Inquest(fencing, rollout.requests, rollout.target, rollout.launch.id, fingerprint, failure))
 
