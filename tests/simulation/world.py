@@ -31,6 +31,15 @@ ROUTES = {
     "renamed": {"stable_endpoint": "http://127.0.0.1:80", "hosts": ["{name}.example", "www.{name}.example"]},
     "tls": {"stable_endpoint": "https://127.0.0.1:2{port}", "certificate": "a", "certificate_key": "b"},
     "tcp": {"stable_endpoint": "tcp://127.0.0.1:{port}"},
+    "redirected": {
+        "stable_endpoint": "https://127.0.0.1:2{port}",
+        "certificate": "a",
+        "certificate_key": "b",
+        "hosts": ["{name}.example"],
+        "redirect_from": "http://127.0.0.1:80",
+    },
+    "udp": {"stable_endpoint": "udp://127.0.0.1:{port}"},
+    "hosted": {"stable_endpoint": "http://127.0.0.1:{port}", "config_path": "/{name}", "reload_unit": "n.service"},
     "shared": {"stable_endpoint": "tcp://127.0.0.1:{port}", "config_path": "/{name}", "reload_unit": "n.service"},
     "none": None,
 }
@@ -45,7 +54,7 @@ def target(name="web", version=1, behaviour="good", *, route="http", plain=False
     binding = {"run": {"command": ["app", behaviour, str(version)], **dict(run)}, **tables}
     if ROUTES[route]:
         binding["route"] = ROUTES[route]
-        binding["run"] |= {"health_path": "/"} if plain else {}
+        binding["run"] |= {"health": "connect"} if route == "udp" else {"health_path": "/"} if plain else {}
     return _load(name, tomli_w.dumps(binding).replace("{name}", name).replace("{port}", str(1000 + sum(name.encode()))))
 
 
@@ -148,6 +157,19 @@ class World:
         app = self.app(name)
         return int(app.target.command[2]) if app and app.alive else None
 
+    def phase(self, name="web"):
+        transaction = self.record(name).deploy or self.record(name).restart
+        return transaction.timer.phase if transaction else None
+
+    def candidate(self, name="web"):
+        return self.machine.apps[self.record(name).rollouts[-1].launch.id]
+
+    def told(self, kind, name="web"):
+        return [note.message for _, whose, note in self.notes if (whose, note.kind) == (name, kind)]
+
+    def performed(self, kind, name="web"):
+        return [each.action for each in self.done if (each.target, each.action.kind) == (name, kind)]
+
     def unanswered(self):
         return {number for number, verb in self._asked.items() if number not in self.replies and verb != "resume"}
 
@@ -182,6 +204,9 @@ class World:
             assert self.now < end, "it did not happen"
             self.run(max(min(self._next_moment(), end) - self.now, step))
         return self
+
+    def reach(self, phase, name="web"):
+        return self.run_until(lambda: self.phase(name) == phase)
 
     def _next_moment(self):
         moments = [self.machine.death_of(app) for app in self.machine.apps.values() if app.alive]

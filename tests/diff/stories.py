@@ -1,0 +1,100 @@
+"""The openings that many tests share, and ways to read what happened."""
+
+import itertools
+import re
+from dataclasses import replace
+
+import pytest
+
+from reconciler import diff
+from reconciler.model.facts import Now
+from tests.simulation.world import World
+
+STATEFUL = {"stateful": True}
+QUICK = {"warming_seconds": 2, "awaiting_ready_seconds": 2, "routing_seconds": 2}
+RARELY = {"challenge_seconds": 600}
+
+
+def serving(**keys):
+    """Version 1 of `web` is admitted, and what led there is forgotten."""
+    world = World().bind(**keys).run(2)
+    assert world.version() == 1
+    return afresh(world)
+
+
+def afresh(world):
+    world.done.clear()
+    world.notes.clear()
+    return world
+
+
+def held(behaviour="limps", **keys):
+    """Version 2 may have written the state of version 1, and has failed."""
+    world = serving(run=STATEFUL, **keys).bind("web", 2, behaviour, run=STATEFUL, deadlines=QUICK, **keys).run(3)
+    assert world.state() == "operator-required"
+    return world
+
+
+def restarting(behaviour, **keys):
+    """The admitted launch has died, and the next one, which behaves differently, has just started."""
+    world = serving(**keys)
+    world.kill()
+    world.reach("Warming").candidate().behaviour = behaviour
+    return world
+
+
+def answer(world, verb, seconds=1.5, name="web", **options):
+    request = world.ask(verb, name, **options)
+    return world.run(seconds).replies[request]
+
+
+def refusal(world, verb, **options):
+    reply = answer(world, verb, 0, **options)
+    assert not reply.ok
+    return reply.message
+
+
+def decide(world, record=None, after=0, **seen):
+    """One pass over `web`, on facts that may differ from the world's."""
+    record = record or world.record()
+    observed = replace(world.machine.observe(record), **{"proofs": world.memory["web"].proofs, **seen})
+    return diff.diff(world.desired["web"], record, observed, Now(world.now + after, world.machine.boot, 0))
+
+
+def gateway(world):
+    (only,) = world.machine.gateways.values()
+    return only
+
+
+def routed_to(world):
+    return {backend for each in world.machine.gateways.values() for _, backend in each.selectors.values()}
+
+
+def backend(app):
+    return str(app.started.backend)
+
+
+def says(message, *phrases):
+    return all(re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", message) for phrase in phrases)
+
+
+def waits(world, *phrases, name="web", blocked):
+    """Whether `status` names the wait, and `--once` would give up on it or see it through."""
+    wait = world.record(name).waiting
+    return says(wait.what, *phrases) and (wait.blocked, world.memory[name].busy) == (blocked, not blocked)
+
+
+def failed(world, *phrases, name="web"):
+    return says(world.record(name).failure.message, *phrases)
+
+
+def about(seconds):
+    return pytest.approx(seconds, abs=0.1)
+
+
+def gaps(times):
+    return [later - earlier for earlier, later in itertools.pairwise(times)]
+
+
+def most_in_an_hour(times):
+    return max(sum(start <= time < start + 3600 for time in times) for start in times)

@@ -1,0 +1,82 @@
+"""Draining old launches, and pruning old releases."""
+
+import pytest
+
+from tests.diff.stories import STATEFUL, about, answer, says, serving, waits
+from tests.simulation.world import World
+
+
+@pytest.mark.parametrize(("busy", "keys", "drained"), [(7, {}, 7), (99, {}, 30), (99, {"drain_seconds": 4}, 4)])
+def test_the_old_launch_is_stopped_when_it_is_idle_or_its_drain_is_over(busy, keys, drained):
+    world = serving(rollout=keys)
+    old, replaced = world.app(), world.now
+    old.busy_until = world.now + busy
+    assert waits(world.bind("web", 2).run(1), "connections to end", blocked=False)
+    assert world.record().waiting.until == about(replaced + keys.get("drain_seconds", 30))
+    (stop,) = world.run(40).performed("stop")
+    assert (stop.launch.id, stop.grace, world.times("stop")) == (old.launch.id, about(10), about([replaced + drained]))
+    assert says(stop.reason, f"launch {old.launch.serial}")
+
+
+def test_a_launch_that_ignores_the_signal_is_killed_ten_seconds_later_whatever_restarts():
+    world = World().bind("web", 1, "deaf").run(1).bind("web", 2)
+    signalled = world.now + 0.27
+    world.run(5).crash()
+    assert world.run(10).times("stop")[0] == about(signalled + 10)
+
+
+def test_a_dead_launch_and_a_worker_are_not_drained():
+    world = serving()
+    world.kill()
+    assert (world.run(1).times("drain"), world.performed("stop")[0].grace) == ([], 0)
+    world = serving(route="none").bind("web", 2, route="none").run(1.1)
+    assert (world.times("drain"), len(world.times("stop"))) == ([], 1)
+
+
+@pytest.mark.parametrize(("behaviour", "drains"), [("unroutable", 1), ("forged", 0)])
+def test_an_aborted_candidate_is_drained_only_if_it_had_the_route(behaviour, drains):
+    assert len(serving().bind("web", 2, behaviour).run(1).times("drain")) == drains
+
+
+def test_retiring_launches_block_no_deploy_and_their_number_is_bounded():
+    world = World()
+    for version in range(35):
+        world.bind("web", version, "deaf").run(0.1).app().busy_until = world.now + 1000
+        assert world.version() == version
+    draining = [each for each in world.record().retiring if each.kill_at is None]
+    assert (len(draining), len(world.record().retiring)) == (16, 32)
+
+
+@pytest.mark.parametrize(("keys", "kept"), [({}, 3), ({"retain_releases": 2}, 2)])
+def test_only_the_newest_releases_are_kept(keys, kept):
+    world = World()
+    for version in range(5):
+        world.bind("web", version, rollout=keys).run(1)
+    assert world.machine.releases == {each.id for each in world.performed("seal")[-kept:]}
+    assert set(world.record().releases) == world.machine.releases
+    prune = world.performed("prune")[0]
+    assert prune.workload == world.app().target.workload and says(prune.reason, "nothing needs it")
+
+
+def test_a_release_outlives_its_place_in_history_while_a_launch_still_runs_it():
+    world = serving()
+    old = world.app()
+    old.busy_until = world.now + 20
+    for version in range(2, 6):
+        world.bind("web", version).run(1)
+    assert old.launch.release in world.machine.releases
+    assert old.launch.release not in world.run(20).machine.releases
+
+
+def test_a_failed_or_superseded_build_is_pruned_but_not_one_under_way():
+    world = serving().bind("web", 2, "exits").run(1)
+    world.seal_seconds = 10
+    assert len(world.bind("web", 3).run(1).times("prune")) == 1
+    assert len(world.bind("web", 4).run(1).times("prune")) == 2
+    assert len(world.run(10).machine.releases) == 2
+
+
+def test_a_target_that_is_down_keeps_its_release():
+    world = serving(run=STATEFUL)
+    answer(world, "down")
+    assert (len(world.machine.releases), world.machine.leases) == (1, {})
