@@ -36,7 +36,7 @@ def mutants(path):
     tree, mutations, *_ = file_mutation.create_mutations(str(path), text)
     for mutation in mutations:
         if definition := mutation.contained_by_top_level_function:
-            line = mutation.source_span[0]
+            line = mutation.source_span.start_line
             around = [node for node in nodes if isinstance(node, ast.stmt) and node.lineno <= line <= node.end_lineno]
             names = [node.name for node in around[:1] if isinstance(node, ast.ClassDef)] + [definition.name.value]
             mutated = file_mutation.deep_replace(definition, mutation.original_node, mutation.mutated_node)
@@ -116,6 +116,7 @@ class Runner:
                 order.insert(0, order.pop(order.index(killer)))  # It is likely to kill the next one too.
             else:
                 print(mutant.change if tests else f"{mutant.change}  [never run]", flush=True)
+        assert verdict(order) == ("survived", None), "a mutant left something behind, so later kills mean nothing"
         return True
 
 
@@ -123,12 +124,11 @@ def main(names):
     paths = sorted(pathlib.Path("reconciler/diff").glob("*.py"))
     runner = Runner([path for path in paths if not names or path.stem in names])
     if pytest.main(["tests/diff", "-qqs", "--assert=plain"], plugins=[runner]) or not runner.counts:
-        sys.exit("no mutant was tried: the tests have to pass first, and the modules named have to exist")
+        sys.exit("no result: the tests have to pass first, and the modules named have to exist")
     total = runner.counts.total()
     rate = 1 - runner.counts["survived"] / total
-    print(
-        f"{total} mutants: {', '.join(f'{n} {what}' for what, n in sorted(runner.counts.items()))}; {rate:.1%} caught"
-    )
+    counts = ", ".join(f"{count} {outcome}" for outcome, count in sorted(runner.counts.items()))
+    print(f"{total} mutants: {counts}; {rate:.1%} caught")
     sys.exit(rate < REQUIRED)
 
 

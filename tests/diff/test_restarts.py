@@ -85,8 +85,9 @@ def test_a_release_that_always_dies_backs_off_stays_under_the_ceiling_and_recove
 
 def test_no_more_than_thirty_restarts_fall_in_a_sliding_hour():
     world = serving(supervision=RARELY)
+    world.forgetful = True
     for _ in range(30):
-        # Only a fresh streak each time lets an app get as far as the ceiling.
+        # Only forgetting the streak each time lets an app get as far as the ceiling.
         memory = world.memory["web"]
         memory.record = replace(memory.record, ledger=memory.record.ledger.forgive(Budget.RESTART))
         assert outage(world.run(10)) == about(0)

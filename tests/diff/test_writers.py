@@ -99,8 +99,8 @@ def test_an_answer_asked_for_before_the_fence_gets_no_lease():
 
 def test_a_granted_app_is_asked_fewer_times_than_it_remembers_answers():
     world = serving(run=STATEFUL).bind("web", 2, "stuck", run=STATEFUL).reach("AwaitingReady")
-    candidate, before = world.candidate(), world.candidate().answers
-    assert 30 < world.run(299).candidate().answers - before < 64
+    candidate, before = world.candidate(), len(world.candidate().answers)
+    assert 30 < len(world.run(299).candidate().answers) - before < 64
     assert candidate.alive
 
 

@@ -119,7 +119,7 @@ def live_through(history):
 
 
 def recover(world):
-    """Once the faults stop, everything converges, with an operator only where one is asked for. Then nothing happens."""
+    """Once the faults stop, everything converges, with an operator only where one is asked for, and rests."""
     world.faults.clear()
     world.failing, world.deaf, world.disk_full, world.seal_seconds = set(), False, False, 0
     world.machine.cured.update(NAMES)

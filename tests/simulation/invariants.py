@@ -5,7 +5,7 @@ from dataclasses import replace
 from reconciler import diff
 from reconciler.model import actions
 from reconciler.model.facts import Proof
-from reconciler.model.record import Build
+from reconciler.model.record import Build, Rollout
 
 CEILINGS = {
     "restarts": 30,
@@ -31,6 +31,8 @@ def check_action(world, name, action):
         assert len(record.ledger[action.budget].recent(world.now)) <= CEILINGS[action.budget]
         recent = [each for each in world.done[-2000:] if each.time + 3600 > world.now and each.target == name]
         assert world.forgetful or sum(each.action.budget == action.budget for each in recent) < CEILINGS[action.budget]
+        if isinstance(action, actions.Start) and not world.forgetful:
+            _restarts_back_off(world.now, action, recent)
     match action:
         case actions.Reload(wanted):
             # 1. Only a difference on disk is a reason to reload.
@@ -59,6 +61,9 @@ def check_action(world, name, action):
             assert action.launch.id not in machine.apps, "a lease was revoked before its holder had stopped"
         case actions.Grant():
             assert any(launch.lease == action.launch.lease for launch in world.stored[name].launches())
+            # 4. The lease rests on a second answer, asked for once the earlier holder was gone.
+            answers, warming = machine.apps[action.launch.id].answers, action.launch.lease.warming
+            assert warming != next(iter(answers)) and answers[warming] >= machine.fenced.get(name, 0), "a stale proof"
 
 
 def check_machine(world):
@@ -68,6 +73,14 @@ def check_machine(world):
 
 def _effects(decision):
     return [action for action in decision.actions if not isinstance(action, actions.Look)]
+
+
+def _restarts_back_off(now, start, recent):
+    """2. No run of ten minutes, which alone ends a streak, fits between restarts that are closer than that."""
+    counted = [each for each in recent if each.action.budget == start.budget and each.time + 600 > now]
+    streak = {each.action.launch.id: each.time for each in counted}
+    if streak and start.launch.id not in streak:
+        assert now >= max(streak.values()) + min(5 * 2 ** (len(streak) - 1), 300), "a restart came early"
 
 
 def _observation_never_actuates(inputs, decision):
@@ -92,26 +105,36 @@ def _every_phase_has_a_deadline(inputs, decision):
             assert (
                 now.time < decision.wake <= timer.deadline <= now.time + transaction.target.deadline(timer.phase) + 300
             )
-        same = earlier and (earlier.timer.phase, earlier.timer.entered) == (timer.phase, timer.entered)
-        if same and earlier.timer.paused_at is None and timer.entered < now.time:
-            assert timer.deadline == earlier.timer.deadline
+        if earlier and _stage(earlier) == _stage(transaction) and earlier.timer.paused_at is None:
+            assert timer.deadline == earlier.timer.deadline, "a deadline moved"
     for retiring in after.retiring[:-32]:
         # Only a kill that fails keeps the list above its bound.
         assert retiring.gone or retiring.kill_at is not None
     assert sum(rollout.owns for rollout in after.rollouts) <= 1
 
 
+def _stage(transaction):
+    """What one deadline belongs to. Only a restart is ever given another for the same phase."""
+    if isinstance(transaction, Rollout):
+        overdue = transaction.kind == "continuity" and transaction.overdue
+        return transaction.launch.id, transaction.timer.phase, overdue
+    return transaction.type, transaction.id if isinstance(transaction, Build) else transaction.launch
+
+
 def _the_record_describes_what_runs(world, inputs, decision):
     """6. The admitted incarnation is a live, proven launch of the admitted release, and no launch is lost."""
-    _, before, _, now = inputs
+    _, before, observed, _ = inputs
     record, name = decision.record, decision.record.name
     if record.running:
         app = world.machine.apps[record.running.launch.id]
         assert (
             app.alive and app.launch.release == record.admitted.plan.release and app.started == record.admitted.started
         )
-        assert app.proven or app.target.readiness in ("worker", "odin")
+        assert "stable" in app.proven or not app.target.route, "it was admitted with its route unproven"
         assert not app.writes or not app.signs or app.lease.holder == app.launch.id
+    elif before.running and observed.processes[before.running.launch.id].alive and not record.withdrawn:
+        fencing = [rollout for rollout in record.rollouts if rollout.owns and rollout.kind != "continuity"]
+        assert any(each.target.stateful or before.running.launch.writer for each in fencing), "the incumbent was lost"
     assert {app.launch.id for app in world.machine.of(name)} <= {launch.id for launch in record.launches()}
     admitted = [each.admitted and each.admitted.plan.id for each in (before, record)]
     if admitted[0] != admitted[1] or (before.hold and not record.hold):

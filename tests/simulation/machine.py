@@ -41,10 +41,12 @@ class App:
     alive: bool = True
     strays: bool = False
     lease: object = None
-    proven: bool = False
+    proven: set = field(default_factory=set)
+    """The ways by which it has answered that it is ready."""
     sick: bool = False
     busy_until: float = 0
-    answers: int = 0
+    answers: dict = field(default_factory=dict)
+    """When each answer was asked for, by its digest."""
 
     @property
     def signs(self):
@@ -73,6 +75,8 @@ class Machine:
         self.releases, self.cured, self.squatted = set(), set(), set()
         self.writes = {}
         """For each target, the release of every write to its state."""
+        self.fenced = {}
+        """For each target, when its last lease holder was stopped."""
         self.capacity = {}
         self._ports, self._pids = itertools.count(30000), itertools.count(100)
 
@@ -179,7 +183,8 @@ class Machine:
         return self.apps[launch.id].started
 
     def _stop(self, name, action, began):
-        self.apps.pop(action.launch.id, None)
+        if (app := self.apps.pop(action.launch.id, None)) and app.lease:
+            self.fenced[name] = self.now
 
     def _grant(self, name, action, began):
         lease = action.launch.lease
@@ -219,11 +224,11 @@ class Machine:
         verdict = self._verdict(app, action) if app else "silent"
         if app is None or verdict in ("silent", "refused"):
             return Proof(action.via, began, self.now, verdict, f"it was {verdict}")
-        app.answers += 1
-        app.proven |= verdict == "ready"
+        app.proven |= {action.via} if verdict == "ready" else set()
         adopted = app.lease is not None and verdict != "warming"
         offered = tuple(replace(each, capacity=self.capacity.get(name, each.capacity)) for each in app.target.provides)
-        digest = f"{app.launch.serial}.{app.answers}"
+        digest = f"{app.launch.serial}.{len(app.answers)}"
+        app.answers[digest] = began
         return Proof(action.via, began, self.now, verdict, f"it was {verdict}", digest, adopted, offered)
 
     def _verdict(self, app, action):
