@@ -8,6 +8,10 @@ class Refusal(Exception):
     """Something cannot be done. The message names the cause and, where there is one, the fix."""
 
 
+class Abandoned(Exception):
+    """Ends work in a thread whose result nobody wants any more."""
+
+
 def describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror

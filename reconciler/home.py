@@ -45,6 +45,16 @@ class Home:
     def target(self, name: str) -> str:
         return f"{self.path}/targets/{name}"
 
+    def builds(self, name: str) -> str:
+        """Apart from the target's directory, which its build user may not enter."""
+        return f"{self.path}/builds/{name}"
+
+    def work(self, name: str, release: str) -> str:
+        return f"{self.builds(name)}/{release[-12:]}"
+
+    def build_log(self, name: str) -> str:
+        return f"{self.logs(name)}/build.log"
+
     def release(self, name: str, workload: Workload, release: str) -> str:
         if workload.release_root:
             return f"{workload.release_root}/{release}"

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import shutil
-from collections.abc import Mapping
 
 from reconciler.errors import Refusal
 from reconciler.observed import output
@@ -12,18 +11,22 @@ from reconciler.observed import output
 SYSTEM_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
 
 
-async def run(*argv: str, seconds: float = 30, environment: Mapping[str, str] | None = None) -> str:
-    """Gives what it printed. A failure is a `Refusal` with the end of what it said."""
-    program = shutil.which(argv[0], path=f"{os.environ.get('PATH', os.defpath)}:{SYSTEM_PATH}")
+def find(name: str) -> str:
+    program = shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:{SYSTEM_PATH}")
     if program is None:
-        raise Refusal(f"{argv[0]} is not installed")
+        raise Refusal(f"{name} is not installed")
+    return program
+
+
+async def run(*argv: str, seconds: float = 30) -> str:
+    """Gives what it printed. A failure is a `Refusal` with the end of what it said."""
     process = await asyncio.create_subprocess_exec(
-        program,
+        find(argv[0]),
         *argv[1:],
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
-        env={**os.environ, "LC_ALL": "C"} if environment is None else environment,
+        env={**os.environ, "LC_ALL": "C"},
     )
     try:
         printed, said = await asyncio.wait_for(process.communicate(), seconds)

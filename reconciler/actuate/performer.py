@@ -1,6 +1,6 @@
 """Hands each action to whoever performs it."""
 
-from reconciler.actuate import leases
+from reconciler.actuate import leases, spawn
 from reconciler.actuate.keys import Keys
 from reconciler.actuate.ports import Ports
 from reconciler.actuate.releases import Releases
@@ -18,15 +18,18 @@ from reconciler.observed import processes
 
 class Performer:
     def __init__(self, home: Home, settings: Settings, run_as: str | None, exits: processes.Exits) -> None:
+        spawn.keep_descriptors_private()
         users = Users(home, run_as)
         self._home = home
         self.ports = Ports(settings.ports)
         self.workloads = Workloads(home, Keys(home), users, self.ports, exits)
-        self._releases = Releases(home, users)
+        self._releases = Releases(home, users, exits, builds=settings.builds, engine=settings.container_engine)
         self._routes = Routes(home, Gateways(home, users, exits, settings.nginx, settings.ports), SharedNginx(home))
 
     async def perform(self, target: str, action: actions.Action) -> Result:
         match action:
+            case actions.Fetch():
+                return Result(value=await self._releases.fetch(action))
             case actions.Seal():
                 return Result(value=await self._releases.seal(action))
             case actions.Start():

@@ -15,9 +15,10 @@ from reconciler.observed import processes
 from reconciler.observed.access import User
 
 # The shell waits until its pid is on disk, so that a crash of the reconciler leaves no process that
-# nothing records. It then replaces itself with the program, whose words it never interprets.
+# nothing records. It then replaces itself with the program. It never interprets a user's text: words
+# arrive as arguments, and variables inside numbered ones, which nothing that is still root will obey.
 TRAMPOLINE = """read -r _ && cd -- "$0" || exit
-unset OLDPWD
+export {carried}; unset OLDPWD {carriers}
 [ -z "$LISTEN_FDS" ] || export LISTEN_PID=$$
 exec "$@" </dev/null"""
 KILL_SECONDS = 10.0
@@ -36,7 +37,10 @@ def spawn(
     low_ports: bool = False,
 ) -> ProcessId:
     """Start `argv` in a session of its own, with `descriptors` open from 3 on. No wrapper stays behind."""
-    command = [*_become(user, low_ports=low_ports), "/bin/sh", "-c", TRAMPOLINE, directory, *argv]
+    passable = [(name, value) for name, value in environment.items() if name.isascii() and name.isidentifier()]
+    carriers = {f"RECONCILE_{number}": f"{name}={value}" for number, (name, value) in enumerate(passable)}
+    script = TRAMPOLINE.format(carried=" ".join(f'"${each}"' for each in carriers), carriers=" ".join(carriers))
+    command = [*_become(user, low_ports=low_ports), "/bin/sh", "-c", script, directory, *argv]
     with contextlib.ExitStack() as stack:
 
         def hold(descriptor: int) -> int:
@@ -54,7 +58,7 @@ def spawn(
         pid = os.posix_spawn(
             command[0],
             command,
-            {**environment, processes.MARKER: marker},
+            {**carriers, processes.MARKER: marker},
             file_actions=[(os.POSIX_SPAWN_DUP2, source, number) for number, source in enumerate(passed)],
             setsid=True,
             setsigmask=(),
@@ -71,6 +75,13 @@ def spawn(
             raise
         os.write(opener, b"\n")
     return process
+
+
+def keep_descriptors_private() -> None:
+    """Whatever the reconciler was started with, such as the lock of `flock`, must not pass to its children."""
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):
+            os.set_inheritable(descriptor, descriptor <= 2)
 
 
 def send(process: ProcessId, number: int) -> None:

@@ -66,7 +66,7 @@ class Users:
         if closed := access.barrier(path, user):
             raise Refusal(
                 f"{user} cannot reach {os.path.realpath(path)}, because {closed} is closed to it; "
-                "use a place that it can reach, or name another user with `workload.user` or --run-as"
+                "`chmod o+x` that, use another place, or name another user with `workload.user` or --run-as"
             )
 
 

@@ -14,7 +14,7 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model import actions, codec
 from reconciler.model.record import Launch, ProcessId, Started
-from reconciler.model.target import Address, Target
+from reconciler.model.target import HOST, PORT, STATE, Address, Target
 from reconciler.observed import access, files, processes
 from reconciler.observed.access import User
 from reconciler.wire import contract
@@ -84,7 +84,7 @@ class Workloads:
             issued = bundle.issue(self._home, self._keys, action.plan, launch, backend, user)
             self._users.require_reach(self._home.bundle(target.name, launch), user)
             environment = self._base_environment(target, user) | issued.environment
-            argv = _command(target, backend, release, environment["PATH"], user)
+            argv = _command(target, backend, self._home.state(target), release, environment["PATH"], user)
             log = logs.open_for(self._home, target.name, launch)
             job = Job(target, launch, argv, release, environment, issued.descriptors, log, user)
 
@@ -147,8 +147,10 @@ def _read_receipt(directory: str) -> Launch | None:
     return None
 
 
-def _command(target: Target, backend: Address | None, release: str, path: str, user: User | None) -> list[str]:
-    words = list(target.command)
+def _command(
+    target: Target, backend: Address | None, state: str, release: str, path: str, user: User | None
+) -> list[str]:
+    words = [word.replace(STATE, state) for word in target.command]
     if backend:
-        words = [word.replace("{host}", backend.host).replace("{port}", str(backend.port)) for word in words]
+        words = [word.replace(HOST, backend.host).replace(PORT, str(backend.port)) for word in words]
     return [access.find_program(words[0], release, path, user), *words[1:]]

@@ -15,6 +15,7 @@ from reconciler.model.facts import EVERYTHING, Request
 def up(targets: tuple[str, ...]) -> None:
     """Deploy TARGETS again, with their directories as they are now. With none, deploy all.
 
+    `profile:NAME` stands for every binding that lists NAME in `profiles`. Providers go first.
     It also ends a `down` or a `rollback`.
     """
     from reconciler.loop import session

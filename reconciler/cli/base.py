@@ -130,7 +130,8 @@ def _run(context: Context, once: bool) -> int:
     from reconciler.loop import session
 
     if not once:
-        session.run(context, functools.partial(progress.log, as_json=wants_json()), once=False)
+        with progress.unblocking(functools.partial(progress.log, as_json=wants_json())) as tell:
+            session.run(context, tell, once=False)
         return 0
     from reconciler.cli import statuses
 

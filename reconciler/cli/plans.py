@@ -25,7 +25,7 @@ def render(plan: dict[str, Any]) -> None:
     summary = (
         f"{text.count(len(plan['actions']), 'action')}, {text.count(plan['reloads'], 'reload')}. Nothing was changed."
     )
-    text.echo("\n".join([*lines, summary if plan["actions"] else "Nothing to do."]))
+    text.echo("\n".join([*lines, summary if plan["actions"] or lines else "Nothing to do."]))
 
 
 def _coloured(unified: str) -> list[str]:

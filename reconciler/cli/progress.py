@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import os
+import queue
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
-
-import click
 
 from reconciler.cli import text
 from reconciler.model.actions import Note
@@ -23,14 +24,34 @@ class Progress:
 
 
 def log(target: str, note: Note, *, as_json: bool = False) -> None:
-    """The loop outlives whoever was reading its output."""
+    line = {"time": time.time(), "target": target or None, "kind": note.kind, "message": note.message}
+    # The loop outlives whoever was reading its output.
     with contextlib.suppress(OSError):
-        if as_json:
-            click.echo(
-                json.dumps({"time": time.time(), "target": target or None, "kind": note.kind, "message": note.message})
-            )
-        else:
-            text.echo(text.event(time.time(), target, note.kind, note.message))
+        text.echo(json.dumps(line) if as_json else text.event(time.time(), target, note.kind, note.message))
+
+
+@contextlib.contextmanager
+def unblocking(tell: Callable[[str, Note], None]) -> Iterator[Callable[[str, Note], None]]:
+    """A reader that stalls must not stall the loop. Lines that do not fit are still in `events`."""
+    lines: queue.Queue[tuple[str, Note] | None] = queue.Queue(10_000)
+
+    def put(line: tuple[str, Note] | None) -> None:
+        with contextlib.suppress(queue.Full):
+            lines.put_nowait(line)
+
+    def drain() -> None:
+        while line := lines.get():
+            tell(*line)
+
+    writer = threading.Thread(target=drain, daemon=True)
+    writer.start()
+    try:
+        yield lambda target, note: put((target, note))
+    finally:
+        put(None)
+        writer.join(2)
+    if writer.is_alive():
+        os._exit(0)  # An orderly exit would wait for the stalled stream.
 
 
 @contextlib.contextmanager

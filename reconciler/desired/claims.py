@@ -1,9 +1,8 @@
-"""The rules across bindings: no two may claim one thing, and none may wait for itself."""
+"""The rules across bindings: no two may claim one thing."""
 
-import graphlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from reconciler.desired.document import Finding, Key
 from reconciler.model import fragments
@@ -64,21 +63,16 @@ class Claims:
                         yield ("route", "private_port_start"), cause, "move one of them"
 
 
-def cycles(needs: Mapping[str, Iterable[str]]) -> Iterator[list[str]]:
-    """Disjoint cycles, each as a path that ends where it starts."""
-    graph = {name: set(others) for name, others in needs.items() if others}
-    while True:
-        try:
-            graphlib.TopologicalSorter(graph).prepare()
-        except graphlib.CycleError as error:
-            cycle: list[str] = error.args[1][::-1]
-            yield cycle
-            graph = {name: others for name, others in graph.items() if name not in cycle}
-        else:
-            return
+def namesake(first: Target, second: Target) -> Finding:
+    return ("target",), f"the name {first.name} is claimed by {_both(second, first.file)}", "rename one"
 
 
 def _exclusive(target: Target, fronts: Iterable[Front]) -> Iterator[tuple[Key, tuple[str, str]]]:
+    workload = target.workload
+    if workload.state_root:
+        yield ("workload", "state_root"), ("the state directory", os.path.normpath(workload.state_root))
+    if workload.lease_path:
+        yield ("process_write_lease", "record_path"), ("the lease file", os.path.normpath(workload.lease_path))
     for front in fronts:
         if _shares(front):
             for name in front.names:

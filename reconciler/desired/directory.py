@@ -1,13 +1,12 @@
 """The bindings directory as a whole: which targets are wanted, and which files are rejected."""
 
 import fcntl
-import graphlib
 import os
 import signal
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from reconciler.desired import claims, lowering
+from reconciler.desired import claims, lowering, ordering
 from reconciler.desired.document import Document, Finding, Problem, Rejected
 from reconciler.model.facts import Desired
 from reconciler.model.record import Record
@@ -65,16 +64,20 @@ class Directory:
     def resolve(self, records: Mapping[str, Record]) -> Resolution:
         result = Resolution(rejected=[self.error] if self.error else [])
         problems = {file: list(entry.problems) for file, entry in self.entries.items() if entry.problems}
-        accepted = self._accept(records, problems)
+        orphans = self._orphans(records)
+        accepted = self._accept(records, orphans, problems)
         for file in sorted(problems):
             result.rejected += problems[file]
         bound = sum(record.wanted is not None for record in records.values())
         vanished = self.error is not None or (not self.entries and bound > 1)
         # A rejected file stands for the target that it names, and for the one it last held.
         standing = {self._intended(file): file for file in problems}
+        for file in problems:
+            held = self.entries[file].target
+            standing |= {orphan.name: file for orphan in orphans if held and _is_renamed(orphan, held)}
         for name, record in records.items():
             own = record.wanted.file if record.wanted else None
-            excuse = own if own in problems else standing.get(name) or self._renamed_to(record, problems)
+            excuse = own if own in problems else standing.get(name)
             if excuse:
                 result.desired[name] = Desired("rejected", rejection=str(problems[excuse][0]))
             else:
@@ -82,21 +85,13 @@ class Directory:
         result.desired |= {name: Desired("present", target) for name, target in accepted.items()}
         return result
 
-    def in_order(self, names: Sequence[str]) -> list[list[str]]:
-        """The named targets, or all, grouped so that providers come before their dependents."""
-        known = {self._intended(file): entry.target for file, entry in self.entries.items()}
-        chosen = set(names or known)
-        needs = {name: _needs(target) & chosen if (target := known.get(name)) else set() for name in chosen}
-        for cycle in list(claims.cycles(needs)):
-            needs |= {name: set() for name in cycle}  # Each will be refused, with the reason.
-        sorter, stages = graphlib.TopologicalSorter(needs), []
-        sorter.prepare()
-        while ready := sorted(sorter.get_ready()):
-            stages.append(ready)
-            sorter.done(*ready)
-        return stages
+    def targets(self) -> dict[str, Target | None]:
+        """By name. A file that is invalid has none."""
+        return {self._intended(file): entry.target for file, entry in self.entries.items()}
 
-    def _accept(self, records: Mapping[str, Record], problems: dict[str, list[Problem]]) -> dict[str, Target]:
+    def _accept(
+        self, records: Mapping[str, Record], orphans: list[Target], problems: dict[str, list[Problem]]
+    ) -> dict[str, Target]:
         taken = claims.Claims()
         for record in records.values():
             if holder := next(record.targets(), record.wanted):
@@ -111,48 +106,47 @@ class Directory:
                 continue
             known = records.get(entry.target.name)
             unchanged = known and known.wanted == entry.target and not known.stop
-            findings = [] if unchanged else self._objections(entry.target, accepted, taken, records)
+            findings = [] if unchanged else self._objections(entry.target, accepted, taken, known, orphans)
             if findings:
                 problems[file] = entry.document.place(findings)
             else:
                 accepted[entry.target.name] = entry.target
                 if not unchanged:
                     taken.add(entry.target)
-        for cycle in claims.cycles({name: _needs(target) for name, target in accepted.items()}):
+        for cycle in ordering.cycles(ordering.needs(accepted.values())):
             for name in cycle[1:]:
-                file, cause = accepted.pop(name).file, f"forms a cycle: {' -> '.join(cycle)}"
-                problems[file] = self.entries[file].document.place([(("run", "needs"), cause, "break it")])
+                member = accepted.pop(name)
+                problems[member.file] = self.entries[member.file].document.place([ordering.finding(member, cycle)])
         return accepted
 
     def _objections(
-        self, target: Target, accepted: dict[str, Target], taken: claims.Claims, records: Mapping[str, Record]
+        self,
+        target: Target,
+        accepted: dict[str, Target],
+        taken: claims.Claims,
+        record: Record | None,
+        orphans: list[Target],
     ) -> list[Finding]:
-        record = records.get(target.name)
         earlier = accepted.get(target.name) or (record.wanted if record else None)
         if earlier and earlier.file != target.file and self._still_claims(earlier):
-            both = f"{os.path.basename(earlier.file)} and {os.path.basename(target.file)}"
-            return [(("target",), f"the name {target.name} is claimed by both {both}", "rename one")]
-        if target.stateful and not (record and record.serial):
-            for other in records.values():
-                if self._is_renaming(other, target):
-                    cause = f"this is the stateful {other.name} under a new name, so it would start with no state"
-                    fix = f'set target = "{other.name}" to keep the state, or take {other.name} down first'
-                    return [(("target",), cause, fix)]
+            return [claims.namesake(earlier, target)]
+        for orphan in orphans if not (record and record.serial) else ():
+            if _is_renamed(orphan, target):
+                cause = f"this is the stateful {orphan.name} under a new name, so it would start with no state"
+                fix = f'set target = "{orphan.name}" to keep the state, or take {orphan.name} down first'
+                return [(("target",), cause, fix)]
         return list(taken.conflicts(target))
 
     def _still_claims(self, target: Target) -> bool:
         entry = self.entries.get(target.file)
         return entry is not None and (entry.target is None or entry.target.name == target.name)
 
-    def _is_renaming(self, record: Record, target: Target) -> bool:
-        old = record.wanted
-        if old is None or record.stop or not old.stateful or self._still_claims(old):
-            return False
-        return old.digest == target.digest or (old.command, old.directory) == (target.command, target.directory)
-
-    def _renamed_to(self, record: Record, problems: dict[str, list[Problem]]) -> str | None:
-        held = (self.entries[file].target for file in problems)
-        return next((target.file for target in held if target and self._is_renaming(record, target)), None)
+    def _orphans(self, records: Mapping[str, Record]) -> list[Target]:
+        """The stateful targets whose files have gone."""
+        stateful = (each for each in records.values() if any(target.stateful for target in each.targets()))
+        return [
+            each.wanted for each in stateful if each.wanted and not each.stop and not self._still_claims(each.wanted)
+        ]
 
     def _intended(self, file: str) -> str:
         target = self.entries[file].target
@@ -181,8 +175,9 @@ class Directory:
             self.entries[file] = Entry(stamp, document, problems=rejection.problems)
 
 
-def _needs(target: Target) -> set[str]:
-    return {dependency.target for dependency in target.dependencies if dependency.target}
+def _is_renamed(old: Target, new: Target) -> bool:
+    program = (old.command, old.directory, old.source) == (new.command, new.directory, new.source)
+    return old.digest == new.digest or (program and (new.stateful or new.source is not None))
 
 
 def _being_written(file: str) -> bool:

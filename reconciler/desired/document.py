@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import hashlib
 import os
 import re
 import stat
@@ -63,6 +64,8 @@ M = TypeVar("M", bound=Table)
 class Document:
     file: str
     text: str
+    digest: str = ""
+    """Of its exact bytes."""
 
     @classmethod
     def read(cls, file: str) -> "Document":
@@ -76,11 +79,19 @@ class Document:
             raise _whole(file, f"it cannot be read ({error.strerror})", "check its path and mode") from None
 
     @classmethod
+    def for_lines(cls, file: str) -> "Document":
+        """The file as it is now, only to place findings in."""
+        try:
+            return cls.read(file)
+        except Rejected:
+            return cls(file, "")
+
+    @classmethod
     def decode(cls, file: str, data: bytes) -> "Document":
         if len(data) > MOST_BYTES:
             raise _whole(file, f"it is larger than {MOST_BYTES // 1024} KiB", "make it smaller")
         try:
-            return cls(file, data.decode("utf-8-sig"))
+            return cls(file, data.decode("utf-8-sig"), "sha256-" + hashlib.sha256(data).hexdigest())
         except UnicodeDecodeError as error:
             line = data.count(b"\n", 0, error.start) + 1
             raise _whole(file, "it is not UTF-8 text", "save it as UTF-8", line) from None

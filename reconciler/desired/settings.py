@@ -24,6 +24,8 @@ PortRange = Annotated[
 class Settings(Table):
     nginx: v.LocalPath | None = Field(None, description="The nginx program. By default found on `PATH`.")
     private_ports: PortRange = Field([24000, 26999], description="First and last port for launches.")
+    builds: v.Count = Field(2, description="How many recipes are built at once.")
+    container_engine: v.Text | None = Field(None, description="By default `docker` if it works, or else `podman`.")
 
     @property
     def ports(self) -> range:

@@ -1,10 +1,15 @@
-"""A target's binding as TOML again, with the values of its variables masked."""
+"""Bindings as an operator or an editor is shown them. The values of variables are masked."""
 
 import json
+import re
 from typing import Any
 
+import pydantic
 import tomli_w
 
+from reconciler.desired.binding import Binding
+from reconciler.desired.recipe import Recipe
+from reconciler.desired.settings import Settings
 from reconciler.model.target import Target
 
 MASK = "***"
@@ -25,6 +30,19 @@ def masked(table: dict[str, Any], earlier: dict[str, Any] | None = None, *, secr
             shown[key] = MASK if was in (None, value) else f"{MASK} (changed)"
         elif isinstance(value, dict):
             shown[key] = masked(value, was, secret=key == "environment")
+        elif key == "origin":
+            shown[key] = re.sub(r"//[^/]*@", f"//{MASK}@", value)
         else:
             shown[key] = value
     return shown
+
+
+def schema(kind: str | None) -> dict[str, Any]:
+    formats: dict[str | None, Any] = {
+        "binding": Binding,
+        "recipe": Recipe,
+        "settings": Settings,
+        None: Binding | Recipe,
+    }
+    found = pydantic.TypeAdapter[Any](formats[kind]).json_schema()
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **found}

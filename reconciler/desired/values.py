@@ -6,6 +6,7 @@ Whatever reaches an nginx configuration, a unit or a path has passed through one
 import ipaddress
 import os
 import re
+import urllib.parse
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
@@ -86,10 +87,46 @@ def _beside_file(path: str, info: ValidationInfo) -> str:
     return os.path.normpath(os.path.join((info.context or {})["directory"], os.path.expanduser(path)))
 
 
+def is_absolute(path: str) -> bool:
+    return path.startswith("/") and ".." not in path.split("/")
+
+
+def is_program(name: str) -> bool:
+    return not re.search(r"[/\\\s]", name)
+
+
 def _absolute(path: str) -> str:
-    if not path.startswith("/") or ".." in path.split("/"):
+    if not is_absolute(path):
         raise Invalid("must be an absolute path without `..`", "write it from /")
     return path
+
+
+def _relative(path: str) -> str:
+    parts = path.split("/")
+    if parts[0] in ("", ".") or ".." in parts:
+        raise Invalid("must be a relative path that stays inside", "write it without a leading / or ./, and without ..")
+    return os.path.normpath(path)
+
+
+def _working_directory(path: str) -> str:
+    inside = re.sub(r"^(\.(/+|$))+", "", path)
+    return _relative(inside) if inside else "."
+
+
+def _origin(origin: str, info: ValidationInfo) -> str:
+    if origin.startswith("https://"):
+        return origin
+    if origin.startswith("file:///"):
+        return urllib.parse.unquote(origin.removeprefix("file://"))
+    if ":" in origin.partition("/")[0]:
+        raise Invalid("is not an origin that can be fetched", "use an https:// address, a file:// one or a path")
+    return _beside_file(origin, info)
+
+
+def overlap(one: str, other: str) -> bool:
+    """Whether the paths are equal, or one lies under the other."""
+    one, other = (os.path.normpath(path).rstrip("/") + "/" for path in (one, other))
+    return one.startswith(other) or other.startswith(one)
 
 
 def _as_set(items: list[T]) -> list[T]:
@@ -117,15 +154,13 @@ TargetName = Annotated[Id, rule(lambda name: name not in (".", ".."), "is not a 
 Text = Annotated[str, AfterValidator(_text)]
 Value = Annotated[str, matching(r"[^\0]*", "holds a NUL character", "remove it")]
 EnvName = Annotated[str, matching(r"[A-Z0-9_]{1,128}", "is not a variable name", "use A-Z, 0-9 and _")]
-AnyEnvName = Annotated[
-    str, matching(r"[A-Za-z_][A-Za-z0-9_]{0,127}", "is not a variable name", "use letters, digits and _")
-]
+AnyEnvName = Annotated[str, matching(r"[A-Za-z0-9_]{1,128}", "is not a variable name", "use letters, digits and _")]
 Argv = Annotated[
     list[Value],
     BeforeValidator(_not_a_shell_line),
     rule(lambda argv: argv and argv[0].strip(), "names no program", 'write it as ["python3", "app.py"]'),
 ]
-UserName = Annotated[str, matching(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}", "is not a user name", "name a login")]
+UserName = Annotated[str, matching(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}[$]?", "is not a user name", "name a login")]
 AbsolutePath = Annotated[Text, AfterValidator(_absolute)]
 LocalPath = Annotated[Text, AfterValidator(_beside_file)]
 Endpoint = Annotated[str, AfterValidator(_endpoint)]
@@ -136,3 +171,11 @@ Digest = Annotated[str, matching(r"sha256-[0-9a-f]{64}", "is not a digest", "wri
 Port = Annotated[int, Field(ge=1, le=65535)]
 Count = Annotated[int, Field(ge=1, lt=2**32)]
 Seconds = Annotated[float, Field(gt=0, le=86400)]
+UInt = Annotated[int, Field(ge=0, lt=2**32)]
+Program = Annotated[Text, rule(is_program, "is not a program's name", "write it without a directory")]
+RelativePath = Annotated[Text, AfterValidator(_relative)]
+Leaf = Annotated[RelativePath, rule(lambda path: "/" not in path, "must be a single name", "remove the directory")]
+Sha1 = Annotated[str, matching(r"[0-9a-f]{40}", "is not a commit id", "write all 40 lowercase hex digits")]
+Sha256 = Annotated[str, matching(r"[0-9a-f]{64}", "is not a SHA-256", "write 64 lowercase hex digits")]
+Origin = Annotated[Text, AfterValidator(_origin)]
+WorkingDirectory = Annotated[Text, AfterValidator(_working_directory)]

@@ -32,7 +32,7 @@ class Future:
     notes: list[actions.Note] = field(default_factory=list)
 
 
-def forecast(futures: Mapping[str, Future], examine: Callable[[actions.Look], Result]) -> list[Step]:
+def forecast(futures: Mapping[str, Future], examine: Callable[[actions.Action], Result]) -> list[Step]:
     """`examine` answers the checks that can be made for real without changing anything."""
     steps: list[Step] = []
     offers: dict[str, Offer] = {}
@@ -52,7 +52,7 @@ def _run(
     future: Future,
     offers: dict[str, Offer],
     gateways: dict[str, str],
-    examine: Callable[[actions.Look], Result],
+    examine: Callable[[actions.Action], Result],
 ) -> list[Step]:
     steps: list[Step] = []
     for _ in range(MOST_PASSES):
@@ -87,10 +87,10 @@ def _step(name: str, future: Future, action: actions.Action, gateways: dict[str,
     return [Step(name, action, found)]
 
 
-def _succeed(action: actions.Action, future: Future, examine: Callable[[actions.Look], Result]) -> Observed:
+def _succeed(action: actions.Action, future: Future, examine: Callable[[actions.Action], Result]) -> Observed:
     observed, result = future.observed, Result()
     match action:
-        case actions.Preflight():
+        case actions.Preflight() | actions.Fetch():
             result = examine(action)
         case actions.Challenge():
             return replace(observed, proofs={**observed.proofs, action.launch.id: _proof(action, future)})

@@ -11,7 +11,8 @@ from reconciler.diff import candidate, providers, transitions
 from reconciler.diff.draft import Draft
 from reconciler.model import actions, ledger
 from reconciler.model.phases import Phase
-from reconciler.model.record import Build, Hold, Inquest, Plan, Rollout
+from reconciler.model.record import Build, Hold, Inquest, Plan, Record, Rollout
+from reconciler.model.target import Target
 
 
 def advance_restart(draft: Draft) -> None:
@@ -125,27 +126,44 @@ def _retry_forward(draft: Draft, rollout: Rollout, cause: str) -> None:
 
 
 def _seal(draft: Draft, build: Build) -> str:
+    """The preflight runs before the source is fetched, and again on what its recipe adds."""
     target, record = build.target, draft.record
     if build.step == "preflight":
         candidate.require_reload_budget(draft, target)
         if candidate.outcome(draft, actions.Preflight(build.id, target, record.fronts, reason="deploy")):
-            transitions.put(draft, replace(build, step="providers"))
+            transitions.put(draft, replace(build, step="fetch" if target.source and not target.build else "providers"))
         return "the preflight checks"
+    if build.id not in record.releases:
+        if not draft.observed.unwritable:
+            draft.update(releases={**record.releases, build.id: target.workload})
+        return str(draft.brake("deployment"))
+    if build.step == "fetch":
+        fetched = candidate.outcome(draft, actions.Fetch(build.id, target, reason="to select and freeze its source"))
+        if fetched and isinstance(fetched.value, Target):
+            transitions.put(draft, replace(build, step="preflight", target=fetched.value))
+        return "its source"
     if build.step == "providers":
-        if draft.observed.unwritable:
-            return str(draft.brake("deployment"))
+        if conflict := providers.conflict(draft, target):
+            raise candidate.Failed(conflict)
         chosen = providers.select(draft, target)
         if isinstance(chosen, str):
             return chosen
         transitions.put(draft, replace(build, step="seal", providers=chosen))
-        draft.update(releases={**record.releases, build.id: target.workload})
         return "its providers"
-    reason = "the binding changed" if record.admitted else "nothing is admitted yet"
-    seal = actions.Seal(build.id, target, reason="it was asked for" if build.requests else reason)
-    if sealed := candidate.outcome(draft, seal):
+    if sealed := candidate.outcome(draft, _sealing(record, build)):
         plan = Plan(build.id, target, build.id, str(sealed.value), build.providers)
         transitions.begin_rollout(draft, build.kind, plan, build.requests)
-    return "the release to be sealed"
+    return "the release to be built" if target.build else "the release to be sealed"
+
+
+def _sealing(record: Record, build: Build) -> actions.Seal:
+    target = build.target
+    for plan in (record.admitted.plan, *record.history) if record.admitted and target.build else ():
+        if (plan.target.build, plan.target.workload.release_root) == (target.build, target.workload.release_root):
+            reason = f"from release {transitions.short(plan.release)}, as its inputs are unchanged"
+            return actions.Seal(build.id, target, plan, reason=reason)
+    reason = "the binding changed" if record.admitted else "nothing is admitted yet"
+    return actions.Seal(build.id, target, reason="it was asked for" if build.requests else reason)
 
 
 def _hold_inquest(draft: Draft, inquest: Inquest) -> None:

@@ -40,7 +40,17 @@ def select(draft: Draft, target: Target) -> tuple[Provider, ...] | str:
     return tuple(chosen)
 
 
+def conflict(draft: Draft, target: Target) -> str | None:
+    for name, offered in sorted(draft.observed.offers.items()):
+        for capability in (each.capability for each in offered.capabilities if not offered.problem):
+            if capability in target.conflicts:
+                return f"it conflicts with {capability}, which {name} provides: {target.conflicts[capability]}"
+    return None
+
+
 def _choose(draft: Draft, dependency: Dependency) -> Provider | str:
+    if dependency.external:
+        return Provider(dependency, *dependency.external)
     wants, problems = dependency.wants, []
     for name, offered in sorted(draft.observed.offers.items()):
         capacities = [each.capacity for each in offered.capabilities if each.identity == wants.identity]

@@ -181,6 +181,7 @@ class Engine:
     def _cap_logs(self) -> None:
         records = [self.workers[name].record for name in self._active]
         paths = [self.home.log(record.name, launch) for record in records for launch in record.launches()]
+        paths += [self.home.build_log(record.name) for record in records if isinstance(record.deploy, Build)]
         gateways = {self.home.gateway(front) for record in records for front in record.fronts}
         paths += [f"{gateway}/{name}.log" for gateway in gateways for name in ("access", "error")]
         # A flood is looked at far more often, until it ends.

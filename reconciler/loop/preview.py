@@ -4,10 +4,11 @@ import contextlib
 import difflib
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
+from reconciler.desired import recipes, showing
 from reconciler.desired import settings as host_settings
-from reconciler.desired import showing
 from reconciler.desired.directory import Directory
 from reconciler.diff import forecast
 from reconciler.errors import Refusal, describe
@@ -15,10 +16,11 @@ from reconciler.home import Home
 from reconciler.loop import report
 from reconciler.loop.context import Context
 from reconciler.model import actions
+from reconciler.model.build import Repository, Tree
 from reconciler.model.facts import Desired, Request, Result
 from reconciler.model.record import Record
-from reconciler.model.target import ANY_HOST, Front
-from reconciler.observed import host, preflight
+from reconciler.model.target import ANY_HOST, Front, Target
+from reconciler.observed import host, preflight, sources
 
 
 def preview(context: Context) -> dict[str, Any]:
@@ -35,10 +37,14 @@ def preview(context: Context) -> dict[str, Any]:
             record = records.whole.get(name) or Record(name)
             futures[name] = forecast.Future(_resumed(desired, record), record, host.observe(home, record), now)
 
-    def examine(look: actions.Look) -> Result:
+    unseen: set[str] = set()
+
+    def examine(action: actions.Action) -> Result:
         try:
-            if isinstance(look, actions.Preflight):
-                preflight.check(look, home, settings.nginx)
+            if isinstance(action, actions.Preflight):
+                preflight.check(action, home, settings.nginx)
+            elif isinstance(action, actions.Fetch) and action.target.source:
+                return Result(value=_fetched(action.target, action.target.source, home, unseen))
         except (Refusal, OSError) as error:
             return Result(describe(error))
         return Result()
@@ -47,6 +53,7 @@ def preview(context: Context) -> dict[str, Any]:
     described = [_describe(step, home, records.whole) for step in steps]
     notes = [{"target": name, "message": message} for name, future in futures.items() for message in _outlook(future)]
     notes += [{"target": name, "message": report.damage(name, why)} for name, why in records.damaged.items()]
+    notes += [{"target": name, "message": "its recipe is not fetched yet, so its plan is a guess"} for name in unseen]
     return {
         "actions": described,
         "reloads": sum(action["reloads"] for action in described),
@@ -56,11 +63,18 @@ def preview(context: Context) -> dict[str, Any]:
     }
 
 
+def _fetched(target: Target, source: Tree | Repository, home: Home, unseen: set[str]) -> Target:
+    if recipe := sources.peek(source, target.name, home):
+        return recipes.complete(target, recipe, sources.UNKNOWN)
+    unseen.add(target.name)
+    return replace(target, source=None)
+
+
 def _resumed(desired: Desired, record: Record) -> Desired:
     """A real run begins by ending a `down --all`."""
     if record.stop != "halt":
         return desired
-    return Desired(desired.presence, desired.target, desired.rejection, (Request("resume", record.last_request + 1),))
+    return replace(desired, requests=(Request("resume", record.last_request + 1),))
 
 
 def _failures(future: forecast.Future) -> list[str]:

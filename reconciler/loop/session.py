@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from reconciler.desired import ordering
 from reconciler.desired.directory import Directory
 from reconciler.errors import Refusal
 from reconciler.loop import control, report
@@ -16,7 +17,9 @@ from reconciler.loop.engine import Engine, Tell
 from reconciler.loop.store import Store
 from reconciler.model.actions import Note, Reply
 from reconciler.model.facts import EVERYTHING, Request
+from reconciler.observed import sources
 
+PROFILE = "profile:"
 POLL_SECONDS = 0.01
 WAKE_SECONDS = 0.5
 
@@ -89,14 +92,24 @@ def ask(
                 store.answer(*(Reply(number, False, "withdrawn") for number in numbers))
 
 
-def stages(context: Context, names: Sequence[str]) -> list[list[str]]:
-    """The named targets, or all, grouped so that providers come before their dependents."""
-    if len(names) == 1:
-        return [list(names)]
+def stages(context: Context, selectors: Sequence[str]) -> list[list[str]]:
+    """The targets that names and `profile:NAME`s select, or all, grouped so that providers come first."""
+    if len(selectors) == 1 and not selectors[0].startswith(PROFILE):
+        return [list(selectors)]
     with contextlib.closing(context.open(writable=False)) as store:
         directory = Directory(context.directory(store), context.run_as)
     directory.scan()
-    return directory.in_order(names)
+    known = directory.targets()
+    chosen = set() if selectors else set(known)
+    for selector in selectors:
+        members = {
+            name for name, each in known.items() if each and selector in (PROFILE + one for one in each.profiles)
+        }
+        if selector.startswith(PROFILE) and not members and selector not in known:
+            raise Refusal(f"no binding lists {selector.removeprefix(PROFILE)} in its `profiles`")
+        chosen |= members or {selector}
+    targets = (sources.completed(target, context.home) for name in chosen if (target := known.get(name)))
+    return ordering.stages(dict.fromkeys(chosen, ()) | ordering.needs(targets))
 
 
 def status(context: Context) -> dict[str, Any]:

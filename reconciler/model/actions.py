@@ -110,9 +110,19 @@ class Fingerprint(OnBuild, Look):
 
 
 @dataclass(frozen=True)
+class Fetch(OnBuild):
+    """Select and freeze the source, and complete the target from its recipe."""
+
+    kind = "fetch"
+    background = True
+
+
+@dataclass(frozen=True)
 class Seal(OnBuild):
     kind = "seal"
     background = True
+    like: Plan | None = None
+    """A release that was built from the same inputs."""
 
 
 @dataclass(frozen=True)

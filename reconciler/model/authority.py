@@ -1,9 +1,11 @@
 """Between a stored launch and the wire records that name it."""
 
 import functools
+import re
 
+from reconciler.model.build import Repository
 from reconciler.model.record import Launch, Plan, Started
-from reconciler.model.target import Address, Provider
+from reconciler.model.target import Address, Provider, Target
 from reconciler.wire import activation, expected, lease
 
 LOCAL_REPOSITORY = "reconcile.invalid/local/tree"
@@ -36,9 +38,9 @@ def expect(plan: Plan, backend: Address | None, signer_id: str) -> expected.Expe
         plan_id=plan.id,
         incarnation_id=f"incarnation-{plan.id[-32:]}",
         sealed_release_id=plan.release,
-        source_repository=LOCAL_REPOSITORY,
-        source_revision=plan.artifact[-40:],
-        recipe_sha256=target.digest,
+        source_repository=_repository(target),
+        source_revision=target.build.revision if target.build else plan.artifact[-40:],
+        recipe_sha256=target.build.recipe_digest if target.build else target.digest,
         runtime_id=target.identity.runtime_id,
         expected_signer_identity_id=signer_id,
         health_contract=target.identity.health_contract,
@@ -68,6 +70,15 @@ def lease_of(launch: Launch) -> lease.Lease | None:
     return lease.grant(
         of(launch.started), warming_digest=granted.warming, epoch=granted.epoch, issued_ms=granted.issued_ms
     )
+
+
+def _repository(target: Target) -> str:
+    """Expected is public, and holds no path of the host's and no login."""
+    origin = target.source.origin if isinstance(target.source, Repository) else ""
+    named = re.fullmatch(
+        r"https://(?:[^/]*@)?([\w-]+(?:\.[\w-]+)+(?:/\.?[\w-][\w.-]*?){2,})(?:\.git)?/?", origin, re.ASCII
+    )
+    return named[1] if named else LOCAL_REPOSITORY
 
 
 def _dependency(provider: Provider) -> expected.Dependency:

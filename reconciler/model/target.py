@@ -8,10 +8,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from reconciler.model import phases
+from reconciler.model.build import BuildPlan, Repository, Tree
 from reconciler.model.phases import Phase
 
 ANY_HOST = "_"
 """The host name of a route that has its listener to itself."""
+
+# No text that a user writes can hold a NUL, so none can pass for one of these.
+HOST, PORT, STATE = "\0host\0", "\0port\0", "\0state\0"
 
 Readiness = Literal["signed", "odin", "plain", "connect", "worker"]
 Driver = Literal["http", "tcp", "udp"]
@@ -110,6 +114,8 @@ class Dependency:
     """Set when only this target will do."""
     variable: str | None = None
     """Receives the provider's stable endpoint."""
+    external: tuple[str, str] | None = None
+    """The name and endpoint of the provider that the binding supplies."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +138,27 @@ class State:
 
 
 @dataclass(frozen=True)
+class Sandbox:
+    """What a systemd unit is given, beyond the isolation that every unit has."""
+
+    unit_prefix: str = "reconcile"
+    group: str | None = None
+    network: bool = True
+    memory_mebibytes: int | None = None
+    cpu_quota_percent: int | None = None
+    read_only_paths: tuple[str, ...] = ()
+    read_write_paths: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class BrakeFile:
+    brake: Literal["deployment", "lifecycle"]
+    path: str
+    owner: str | None = None
+
+
+@dataclass(frozen=True)
 class Workload:
     """Where and as whom a launch runs. Unset paths fall under the home."""
 
@@ -143,6 +170,7 @@ class Workload:
     runtime_root: str | None = None
     state_root: str | None = None
     lease_path: str | None = None
+    sandbox: Sandbox = Sandbox()
 
 
 @dataclass(frozen=True)
@@ -163,6 +191,7 @@ class Target:
     binding: str
     """The keys that differ from their defaults, as JSON."""
     command: tuple[str, ...]
+    """Its words may hold `HOST`, `PORT` and `STATE`, which are filled in at each launch."""
     readiness: Readiness
     identity: Identity
     directory: str | None = None
@@ -178,6 +207,15 @@ class Target:
     challenge_seconds: float = 30
     drain_seconds: float = 30
     retain_releases: int = 3
+    profiles: tuple[str, ...] = ()
+    conflicts: dict[str, str] = field(default_factory=dict)
+    """Capabilities that no provider may have, each with its reason."""
+    brake_files: tuple[BrakeFile, ...] = ()
+    source: Tree | Repository | None = None
+    """Where its recipe is. Until that is fetched, the target holds only what the binding says."""
+    build: BuildPlan | None = None
+    unbuilt: str | None = None
+    """A feature of Idunn's that it needs and that is not built."""
 
     @property
     def stateful(self) -> bool:

@@ -56,8 +56,8 @@ def observe(home: Home, record: Record, ending: Ending = look_up) -> Observed:
 
 
 def secrets(record: Record) -> set[str]:
-    targets = (*record.targets(), *(plan.target for plan in record.history), record.wanted)
-    return {value for target in targets if target for value in target.environment.values()}
+    known = (*record.targets(), *(plan.target for plan in record.history), record.wanted)
+    return set().union(*(output.secrets_of(target) for target in known if target))
 
 
 def master_of(gateway: str) -> ProcessId | None:

@@ -1,8 +1,12 @@
 """The output of apps and builds."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable
+
+from reconciler.model.target import Target
+from reconciler.observed import files
 
 TAIL_BYTES = 2048
 TAIL_LINES = 12
@@ -19,6 +23,16 @@ def tail(path: str, secrets: Iterable[str] = ()) -> str:
     except OSError:
         return ""
     return "\n".join(clean(text, secrets)[-TAIL_BYTES:].splitlines()[-TAIL_LINES:])
+
+
+def secrets_of(target: Target) -> set[str]:
+    """The values of its variables, and the lines of its secret files, at launch and in its build."""
+    steps = target.build.steps if target.build else ()
+    found = {value for each in (target.environment, *(step.environment for step in steps)) for value in each.values()}
+    for path in (path for each in (target.secret_files, *(step.secrets for step in steps)) for path in each.values()):
+        with contextlib.suppress(OSError):
+            found.update(map(str.strip, files.read(path).decode(errors="replace").splitlines()))
+    return found
 
 
 def clean(text: str, secrets: Iterable[str]) -> str:

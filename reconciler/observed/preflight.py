@@ -11,6 +11,8 @@ from reconciler.observed import access, certificates, files, host, nginx, proces
 
 def check(asked: Preflight, home: Home, nginx_setting: str | None) -> None:
     target = asked.target
+    if target.unbuilt:
+        raise Refusal(f"it needs {target.unbuilt}, which is not built")
     if target.directory and not os.path.isdir(target.directory):
         raise Refusal(
             f"there is no directory {target.directory}; correct `run.directory`, which is relative to the binding"
@@ -36,7 +38,7 @@ def _ours(front: Front, held: tuple[Front, ...], home: Home) -> bool:
         return True
     master = host.master_of(home.gateway(front))
     return master is not None and (
-        processes.alive(master) or bool(processes.members(master, front.key, home.gateway(front)))
+        processes.alive(master) or bool(processes.members(master, home.gateway(front), home.gateway(front)))
     )
 
 

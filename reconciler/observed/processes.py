@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import signal
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from reconciler.observed import clock
 
 MARKER = "RECONCILE_LAUNCH"
 """In the environment of every launch, so that what escapes its session can still be found."""
+SUCCESS = "exited with status 0"
 
 
 class Stat(NamedTuple):
@@ -128,11 +130,13 @@ class Exits:
         watch.wakers.add(wake)
         return watch.ending
 
-    async def wait(self, process: ProcessId, seconds: float) -> None:
+    async def wait(self, process: ProcessId, seconds: float) -> str | None:
+        """How the process ended, if it does in time."""
         ended = asyncio.Event()
         if self.ending(process, ended.set) is None:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(ended.wait(), seconds)
+                await asyncio.wait_for(ended.wait(), None if math.isinf(seconds) else seconds)
+        return self.ending(process, ended.set)
 
     def forget(self, process: ProcessId) -> None:
         """Collect a dead child. Until then it keeps its pid, and so its session, from being reused."""

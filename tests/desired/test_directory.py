@@ -3,7 +3,8 @@ import os
 import pytest
 
 from reconciler.desired.directory import Directory
-from reconciler.model.record import Record
+from reconciler.model.phases import Phase
+from reconciler.model.record import Build, Record, Timer
 
 
 def binding(route="", run="", top=""):
@@ -27,7 +28,9 @@ def resolve(tmp_path):
         resolution = directory.resolve(records)
         for name, desired in resolution.desired.items():
             if desired.target:
-                records[name] = Record(name, desired.target, fronts=desired.target.fronts, serial=1)
+                target = desired.target
+                deploy = Build("deploy", "", Timer(Phase.SEALING, 0, 1), (), target)
+                records[name] = Record(name, target, deploy=deploy, fronts=target.fronts, serial=1)
         rejected = {os.path.basename(problem.file): problem.message for problem in resolution.rejected}
         return {name: desired.presence for name, desired in resolution.desired.items()}, rejected
 

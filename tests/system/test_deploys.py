@@ -1,6 +1,7 @@
 import os
 import signal
 import stat
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -206,3 +207,24 @@ def test_an_app_that_ignores_sigterm_is_killed(host):
     os.kill(old, signal.SIGTERM)
     assert alive(old)
     eventually(lambda: not alive(old))
+
+
+def test_a_virtual_environments_scripts_run_the_sealed_copy(host):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", host.source / ".venv"], check=True)
+    script = host.source / ".venv/bin/serve"
+    script.write_text(
+        f"#!{host.source}/.venv/bin/python\nimport os, sys\n"
+        "os.execv(sys.executable, [sys.executable, '-m', 'http.server', '-b', '127.0.0.1', os.environ['PORT']])"
+    )
+    script.chmod(0o755)
+    pid = host.deploy(run={"command": [".venv/bin/serve"], "health_path": "/"})["pid"]
+    assert Path(f"/proc/{pid}/cmdline").read_text().startswith(f"{host.home}/targets/web/releases/")
+
+
+def test_variables_arrive_as_text_and_the_callers_descriptors_do_not_arrive(host):
+    odd = "$(touch oops) `x` 'a' \"b\" \\ ; \u00e9"
+    host.prefix = ["flock", "-n", str(host.directory / "lock")]
+    host.deploy(run={"environment": {"ODD": odd, "EMPTY": ""}})
+    assert (environment_of(host)["ODD"], environment_of(host)["EMPTY"]) == (odd, "")
+    assert not any(name.startswith("RECONCILE_") and name[-1].isdigit() for name in environment_of(host))
+    host.run("--once")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import signal
 import time
@@ -120,7 +121,7 @@ class Gateways:
         task.add_done_callback(self._leaving.discard)
 
     async def _collect(self, master: ProcessId) -> None:
-        await self._exits.wait(master, 86400)
+        await self._exits.wait(master, math.inf)
         self._exits.forget(master)
 
     def _configure(self, wanted: Membership) -> None:

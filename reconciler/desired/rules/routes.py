@@ -1,26 +1,11 @@
-"""The rules that span several keys of one binding."""
+"""The rules within a binding's `[route]`."""
 
 from collections.abc import Iterator
 
 from reconciler.desired import values
-from reconciler.desired.binding import Binding, Route
+from reconciler.desired.binding import Member, Route
 from reconciler.desired.document import Finding
-from reconciler.wire import contract
 
-RESERVED = {
-    contract.BUNDLE,
-    contract.CANDIDATE_BIND,
-    contract.WRITE_LEASE,
-    contract.ACTIVATION_KEY_FILE,
-    contract.PRESENCE_IDENTITY_FILE,
-    "GAMECULT_IDUNN_MEMBER_BIND",
-    "GAMECULT_IDUNN_ACTIVATION_CREDENTIAL",
-    "CREDENTIALS_DIRECTORY",
-    "LISTEN_FDS",
-    "LISTEN_FDNAMES",
-    "LISTEN_PID",
-    "RECONCILE_LAUNCH",
-}
 DRIVERS = {
     "http": ("nginx-http", "nginx-stream-tcp"),
     "https": ("nginx-http",),
@@ -30,18 +15,11 @@ DRIVERS = {
 }
 
 
-def check(binding: Binding) -> Iterator[Finding]:
-    if binding.route:
-        yield from _route(binding.route)
-    yield from _health(binding)
-    yield from _environment(binding)
-
-
 def driver(route: Route) -> str:
     return route.driver or DRIVERS[values.split_endpoint(route.stable_endpoint)[0]][0]
 
 
-def _route(route: Route) -> Iterator[Finding]:
+def check(route: Route) -> Iterator[Finding]:
     scheme, address = values.split_endpoint(route.stable_endpoint)
     if driver(route) not in DRIVERS[scheme]:
         yield ("route", "driver"), f"cannot carry {scheme}", f"use {DRIVERS[scheme][0]}, or leave it out"
@@ -71,27 +49,19 @@ def _route(route: Route) -> Iterator[Finding]:
         yield ("route", "stable_endpoint"), "lies inside the private range", "move one of them"
     if ":" in (route.route_id or ""):
         yield ("route", "route_id"), "holds a `:`, which nginx refuses in a name", "use `-`"
+    if route.private_host == "::1" and route.driver in ("nginx-stream-tcp", "nginx-stream-udp"):
+        yield ("route", "private_host"), "cannot be challenged under Idunn's drivers", "use 127.0.0.1"
+    if route.member:
+        yield from _member(route, route.member)
 
 
-def _health(binding: Binding) -> Iterator[Finding]:
-    run = binding.run
-    scheme = binding.route.stable_endpoint.partition(":")[0] if binding.route else None
-    if run.health and run.health_path:
-        yield ("run", "health"), "cannot be combined with `health_path`", "keep one"
-    elif (run.health or run.health_path) and scheme is None:
-        key = "health" if run.health else "health_path"
-        yield ("run", key), "needs a route, as a worker has no port", "add [route], or remove it"
-    elif run.health_path and scheme in ("udp", "rudp"):
-        yield ("run", "health_path"), "cannot be asked over UDP", 'use health = "connect"'
-    elif scheme == "udp" and not run.health:
-        yield ("route", "stable_endpoint"), "plain UDP cannot carry a challenge", 'set health = "connect"'
-
-
-def _environment(binding: Binding) -> Iterator[Finding]:
-    run = binding.run
-    taken = RESERVED | ({"HOST", "PORT"} if binding.route else set())
-    taken |= {contract.STATE_DIRECTORY} if run.stateful else set()
-    for name in sorted(run.environment.keys() & taken):
-        yield ("run", "environment", name), "is set by the reconciler", "remove it, and have the app read it"
-    if not binding.route and any("{port}" in word or "{host}" in word for word in run.command):
-        yield ("run", "command"), "uses {host} or {port}, but a worker has no port", "add [route]"
+def _member(route: Route, member: Member) -> Iterator[Finding]:
+    key, start, end = ("route", "member"), route.private_port_start, route.private_port_end
+    scheme, address = values.split_endpoint(member.stable_endpoint)
+    if driver(route) != "nginx-stream-tcp" or scheme not in ("http", "tcp"):
+        yield key, "needs the driver nginx-stream-tcp, and an http or tcp endpoint", "change or remove it"
+    if address == values.split_endpoint(route.stable_endpoint)[1]:
+        yield (*key, "stable_endpoint"), "is the route's own", "use another port"
+    last = member.private_port_start + end - start if start and end else 0
+    if last > 65535 or (start and end and member.private_port_start <= end and start <= last):
+        yield (*key, "private_port_start"), "gives a range that meets the route's, or passes 65535", "move it"

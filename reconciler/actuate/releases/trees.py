@@ -1,5 +1,6 @@
 """Copies a tree into a read-only one, computing Idunn's artifact digest on the way."""
 
+import asyncio
 import hashlib
 import os
 import stat
@@ -7,27 +8,29 @@ import subprocess
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from reconciler.actuate import disk
-from reconciler.errors import Refusal
+from reconciler.errors import Abandoned, Refusal
 
 CHUNK = 1024 * 1024
 MOST_DEPTH = 200
 MOST_SYNCED_SINGLY = 16
 
 
-class Abandoned(Exception):
-    pass
+T = TypeVar("T")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Copier:
-    """The three callbacks get a path relative to the top of the tree."""
+    """The callbacks get a path relative to the top of the tree."""
 
     stop: threading.Event
-    skips: Callable[[str, os.DirEntry[str]], bool]
     executable: Callable[[str, int], bool]
-    link: Callable[[str, str], str]
+    skips: Callable[[str, os.DirEntry[str]], bool] = lambda path, entry: False
+    link: Callable[[str, str], str] = lambda path, text: text
+    rewrite: Callable[[str, bytes], bytes] = lambda path, data: data
+    """Sees each small file whole. The digest is of the original."""
     written: list[str] = field(default_factory=list)
 
     def tree(self, source: str, destination: str) -> str:
@@ -39,14 +42,6 @@ class Copier:
         digest = hashlib.sha256()
         self._file(source, destination, "", digest.update)
         return digest.hexdigest()
-
-    def sync(self) -> None:
-        """A release that the record calls sealed must be whole after a power cut."""
-        if len(self.written) > MOST_SYNCED_SINGLY:
-            subprocess.run(["sync", "-f", self.written[0]], check=True, capture_output=True)
-        else:
-            for path in self.written:
-                disk.sync(path)
 
     def _directory(self, source: str, destination: str, within: str, feed: Callable[[bytes], None]) -> None:
         if within.count("/") > MOST_DEPTH:
@@ -81,7 +76,7 @@ class Copier:
             with open(destination, "xb") as copy:
                 while not self.stop.is_set() and (chunk := os.read(reader, min(found.st_size + 1, CHUNK))):
                     feed(chunk)
-                    copy.write(chunk)
+                    copy.write(self.rewrite(relative, chunk) if len(chunk) == found.st_size else chunk)
                 copy.flush()
                 os.fchmod(copy.fileno(), 0o555 if self.executable(relative, found.st_mode) else 0o444)
                 # Python trusts its compiled files only while the source keeps its time.
@@ -91,3 +86,47 @@ class Copier:
         if self.stop.is_set():
             raise Abandoned
         self.written.append(destination)
+
+
+def sync(written: list[str]) -> None:
+    """A release that the record calls sealed must be whole after a power cut."""
+    if len(written) > MOST_SYNCED_SINGLY:
+        subprocess.run(["sync", "-f", written[0]], check=True, capture_output=True)
+    else:
+        for path in written:
+            disk.sync(path)
+
+
+def inside(top: str, relative: str) -> str:
+    """The real path, which no symlink on the way may have led out of `top`."""
+    if _escapes(top, relative):
+        raise Refusal(f"{relative} is a symlink, or lies behind one, that leads out of its tree; remove the link")
+    return os.path.realpath(f"{top}/{relative}")
+
+
+def require_contained(top: str) -> None:
+    """Every link must stay inside wherever the tree is put, so none may be absolute or climb above it."""
+    for parent, directories, names in os.walk(top):
+        for path in (f"{parent}/{name}" for name in (*directories, *names)):
+            if os.path.islink(path):
+                relative, parts = os.path.relpath(path, top), os.readlink(path).split("/")
+                for length in range(1, len(parts) + 1):
+                    way = os.path.join(os.path.dirname(relative), "/".join(parts[:length]))
+                    if not parts[0] or _escapes(top, way):
+                        raise Refusal(f"the symlink {relative} leads out of its tree; remove it, or copy the file in")
+
+
+def _escapes(top: str, relative: str) -> bool:
+    return not f"{os.path.realpath(f'{top}/{relative}')}/".startswith(f"{os.path.realpath(top)}/")
+
+
+async def in_thread(work: Callable[[threading.Event], T]) -> T:
+    """If cancelled, tells the thread to stop and waits until it has."""
+    stop = threading.Event()
+    future = asyncio.get_running_loop().run_in_executor(None, work, stop)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        stop.set()
+        await asyncio.gather(future, return_exceptions=True)
+        raise

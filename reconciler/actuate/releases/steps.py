@@ -1,0 +1,133 @@
+"""Runs a recipe's steps, each runner in its own writable copy of the frozen source."""
+
+import asyncio
+import contextlib
+import math
+import os
+import shutil
+import threading
+from dataclasses import dataclass, replace
+
+from reconciler.actuate import commands, disk, spawn
+from reconciler.actuate.releases import containers, trees
+from reconciler.errors import Abandoned, Refusal
+from reconciler.model import codec
+from reconciler.model.build import BuildPlan, Step
+from reconciler.model.record import ProcessId
+from reconciler.observed import access, files, output, processes
+from reconciler.observed.access import User
+
+NICENESS = 10
+
+
+@dataclass(frozen=True)
+class Running:
+    """On disk while a step runs, so that one that outlives the reconciler can be ended."""
+
+    process: ProcessId
+    engine: str | None
+
+
+@dataclass(frozen=True)
+class Workshop:
+    work: str
+    log: str
+    user: User | None
+    exits: processes.Exits
+    engine_setting: str | None = None
+
+    async def build(self, plan: BuildPlan, secrets: set[str]) -> dict[str | None, str]:
+        """Gives each runner's workspace, and under None the frozen source."""
+        await self.halt()
+        contained = any(runner.container for runner in plan.runners.values())
+        engine = await containers.engine(self.engine_setting) if contained else ""
+        places: dict[str | None, str] = {None: f"{self.work}/source"}
+        for number, name in enumerate(plan.runners):
+            places[name] = f"{self.work}/runner-{number}"
+            await self._furnish(plan, name, places[name])
+        disk.write(self.log, b"", 0o600)
+        for step in plan.steps:
+            stamped = replace(step, environment={**step.environment, plan.stamp_variable: plan.revision})
+            ending = await self._run(plan, stamped, places[step.runner], engine)
+            if ending != processes.SUCCESS:
+                lines = output.tail(self.log, secrets).splitlines()
+                raise Refusal("\n  ".join([f"the step {step.id} {ending}; the build's output ends with:", *lines]))
+        return places
+
+    async def halt(self) -> None:
+        """End the last step with all that it left, so that nothing changes a workspace while it is read."""
+        path = f"{self.work}/step.json"
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            running = codec.loads(Running, files.read(path))
+            if running.engine:
+                with contextlib.suppress(Refusal):  # It is already gone, unless the step was cut short.
+                    await commands.run(running.engine, "kill", self._container_name)
+            await spawn.end(running.process, self.work, self.work, 0, self.exits)
+        disk.remove(path)
+
+    @property
+    def _container_name(self) -> str:
+        return f"reconcile-{os.path.basename(self.work)}"
+
+    def _user_of(self, plan: BuildPlan, runner: str) -> User | None:
+        container = plan.runners[runner].container
+        return containers.user_of(container, self.user) if container else self.user
+
+    async def _furnish(self, plan: BuildPlan, runner: str, workspace: str) -> None:
+        user, cache = self._user_of(plan, runner), plan.runners[runner].cache
+        uid, gid = (user.uid, user.gid) if user and not os.geteuid() else (-1, -1)
+        await trees.in_thread(lambda stop: _copy_writable(f"{self.work}/source", workspace, stop))
+        for pinned in (each for each in plan.inputs if each.runner == runner):
+            from reconciler.actuate.releases import downloads  # Few hosts need an HTTP client in memory.
+
+            await downloads.fetch(pinned, workspace)
+        await asyncio.to_thread(_hand_over, workspace, uid, gid)
+        for private in (f"{workspace}.home", *([cache] if cache else [])):
+            disk.directory(private, 0o700, uid=uid, gid=gid)
+
+    async def _run(self, plan: BuildPlan, step: Step, workspace: str, engine: str) -> str | None:
+        runner, user = plan.runners[step.runner], self._user_of(plan, step.runner)
+        directory = trees.inside(workspace, step.directory)
+        if not os.path.isdir(directory):
+            raise Refusal(f"the step {step.id} has no working directory {step.directory}")
+        if runner.container and user:
+            argv = containers.command(engine, self._container_name, runner, runner.container, step, user, workspace)
+            directory, environment, user = self.work, dict(os.environ), None
+        else:
+            environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": f"{workspace}.home", **step.environment}
+            argv = [access.find_program(step.argv[0], directory, environment["PATH"], user), *step.argv[1:]]
+
+        def record(process: ProcessId) -> None:
+            os.setpriority(os.PRIO_PROCESS, process.pid, max(NICENESS, os.nice(0)))
+            disk.write(f"{self.work}/step.json", codec.dumps(Running(process, engine if runner.container else None)))
+
+        with open(self.log, "a") as log:
+            print(f"--- {step.id}: {' '.join(step.argv)}", file=log)
+        process = spawn.spawn(
+            argv, directory=directory, environment=environment, marker=self.work, log=self.log, user=user, record=record
+        )
+        try:
+            return await self.exits.wait(process, math.inf)
+        finally:
+            await self.halt()
+
+
+def _copy_writable(source: str, workspace: str, stop: threading.Event) -> None:
+    def copy(original: str, duplicate: str) -> None:
+        if stop.is_set():
+            raise Abandoned
+        shutil.copyfile(original, duplicate)
+        os.chmod(duplicate, os.stat(original).st_mode | 0o200)
+
+    disk.remove(workspace)
+    shutil.copytree(source, workspace, symlinks=True, copy_function=copy)
+    for parent, _, _ in os.walk(workspace):
+        os.chmod(parent, 0o700 if parent == workspace else 0o755)
+
+
+def _hand_over(workspace: str, uid: int, gid: int) -> None:
+    """From the bottom up, so that the build's user cannot enter until all is its own."""
+    for parent, directories, names in os.walk(workspace, topdown=False) if uid != -1 else ():
+        for name in (*directories, *names):
+            os.lchown(f"{parent}/{name}", uid, gid)
+    os.chown(workspace, uid, gid)

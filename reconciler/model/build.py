@@ -1,0 +1,80 @@
+"""Where a recipe comes from, and what building it takes once its binding has granted the means."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Tree:
+    directory: str
+    recipe_path: str
+
+
+@dataclass(frozen=True)
+class Repository:
+    origin: str
+    recipe_path: str
+    ref: str = "HEAD"
+    minimum: str | None = None
+    pinned: str | None = None
+    checkout: str | None = None
+    gitlinks: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Container:
+    image: str
+    user: str | None
+    network: str
+    memory_mebibytes: int
+    cpu_quota_percent: int
+    pids_limit: int
+    tmpfs_mebibytes: int
+
+
+@dataclass(frozen=True)
+class Runner:
+    cache: str | None = None
+    container: Container | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    id: str
+    runner: str
+    argv: tuple[str, ...]
+    directory: str
+    environment: dict[str, str]
+    secrets: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Input:
+    url: str
+    sha256: str
+    runner: str
+    destination: str
+
+
+@dataclass(frozen=True)
+class Artifact:
+    runner: str | None
+    source: str
+    destination: str
+    sha256: str | None
+    executable: bool
+    executable_members: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class BuildPlan:
+    """Two equal plans build the same release, so the second is not built."""
+
+    revision: str
+    recipe_digest: str
+    stamp_variable: str
+    runners: dict[str, Runner]
+    inputs: tuple[Input, ...]
+    steps: tuple[Step, ...]
+    artifacts: tuple[Artifact, ...]
+    program: str
+    """The destination of the executable artifact."""
