@@ -79,7 +79,13 @@ class Home:
         return target.workload.state_root or f"{self.target(target.name)}/state"
 
     def lease(self, name: str, workload: Workload) -> str:
-        return workload.lease_path or f"{self.target(name)}/lease.cc"
+        return workload.lease_path or f"{self.target(name)}/lease/lease.cc"
+
+    def needed_by(self, target: Target, launch: Launch) -> list[str]:
+        """The directories that a launch has to reach."""
+        paths = [self.release(target.name, launch.workload, launch.release), self.bundle(target.name, launch)]
+        paths += [self.state(target)] if target.state else []
+        return paths + ([os.path.dirname(self.lease(target.name, launch.workload))] if target.stateful else [])
 
 
 def default_path() -> str:

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reconciler.actuate import disk
+from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model import fragments
 from reconciler.model.target import Target
-from reconciler.wire import contract, identity, keys
+from reconciler.observed import files
+from reconciler.wire import codec, contract, identity, keys
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,20 @@ class Keys:
         return self._own(keys.IDUNN, "reconciler").key
 
     def provider(self, target: Target) -> Identity:
-        return self._own(keys.PROVIDER, f"target-{target.name}")
+        """The operator's identity if the binding names one, and otherwise the home's for this target."""
+        named = target.identity
+        if named.private_store and (named.signer_id or os.path.exists(named.private_store)):
+            found = _read(named.private_store)
+        else:
+            found = self._own(keys.PROVIDER, f"target-{target.name}")
+            if named.private_store:
+                disk.directory(os.path.dirname(named.private_store))
+                disk.write(named.private_store, found.file, 0o400, durable=True)
+        if named.signer_id not in (None, found.key.id):
+            raise Refusal(f"its identity is {found.key.id}, not its `expected_signer_identity_id`; correct that")
+        if named.anchor_store:
+            _require_anchor(keys.PROVIDER, found, named.anchor_store)
+        return found
 
     def _own(self, profile: keys.Profile, name: str) -> Identity:
         """Only the seed is stored. An identity file is tied to a machine id, and a home may move."""
@@ -42,6 +57,26 @@ class Keys:
         if not os.path.exists(path):
             disk.write(path, secrets.token_bytes(32), 0o600, durable=True)
         return _enroll(profile, Path(path).read_bytes(), os.stat(path).st_mtime_ns // 1_000_000)
+
+
+def _read(path: str) -> Identity:
+    file = files.read(path)
+    try:
+        return Identity(identity.unlock(keys.PROVIDER, file, machine_id()), file)
+    except codec.WireError as error:
+        raise Refusal(f"{path} is not a usable identity: {error}") from None
+
+
+def _require_anchor(profile: keys.Profile, owner: Identity, path: str) -> None:
+    if not os.path.exists(path):
+        disk.directory(os.path.dirname(path))
+        disk.write(path, identity.anchor_of(profile, owner.file), durable=True)
+    try:
+        trusted = identity.read_anchor(profile, files.read(path)).identity_id
+    except codec.WireError as error:
+        raise Refusal(f"{path} is not a usable trust anchor: {error}") from None
+    if trusted != owner.key.id:
+        raise Refusal(f"{path} is the anchor of {trusted}, not of the identity {owner.key.id}")
 
 
 @functools.lru_cache(maxsize=64)

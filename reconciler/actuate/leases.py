@@ -14,11 +14,22 @@ from reconciler.observed import host
 from reconciler.wire import container
 
 
+def prepare(home: Home, name: str, launch: Launch) -> None:
+    """Readers never create the lock. Outside the home it is kept from all but the directory's group."""
+    path = home.lease(name, launch.workload)
+    directory, lock = os.path.dirname(path), f"{path}.lock"
+    disk.directory(directory)
+    if not os.path.exists(lock):
+        group = os.stat(directory).st_gid if os.geteuid() == 0 else -1
+        disk.create(lock, b"", 0o640 if launch.workload.lease_path and group else 0o644, gid=group)
+
+
 def grant(home: Home, name: str, launch: Launch) -> None:
     path, lease = home.lease(name, launch.workload), authority.lease_of(launch)
     if lease is None:
         raise Refusal("the launch has no lease to write")
     # A holder may keep the lock for life, and must not stop its own lost lease from being put back.
+    prepare(home, name, launch)
     with _locked(path, insist=False):
         found = host.lease_in(path)
         if found and found.holder != launch.id:
@@ -28,6 +39,7 @@ def grant(home: Home, name: str, launch: Launch) -> None:
 
 def revoke(home: Home, name: str, launch: Launch) -> None:
     path = home.lease(name, launch.workload)
+    prepare(home, name, launch)
     with _locked(path, insist=True):
         found = host.lease_in(path)
         if found and found.holder == launch.id:
@@ -40,10 +52,7 @@ def _write(path: str, data: bytes) -> None:
 
 @contextlib.contextmanager
 def _locked(path: str, *, insist: bool) -> Iterator[None]:
-    directory, lock = os.path.dirname(path), f"{path}.lock"
-    disk.directory(directory)
-    if not os.path.exists(lock):
-        disk.create(lock, b"", 0o640, gid=os.stat(directory).st_gid if os.geteuid() == 0 else -1)
+    lock = f"{path}.lock"
     with open(lock, "rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -2,13 +2,13 @@
 
 from reconciler.actuate import leases, spawn
 from reconciler.actuate.keys import Keys
-from reconciler.actuate.ports import Ports
 from reconciler.actuate.releases import Releases
 from reconciler.actuate.routes import Routes
 from reconciler.actuate.routes.embedded import Gateways
 from reconciler.actuate.routes.shared import SharedNginx
 from reconciler.actuate.users import Users
 from reconciler.actuate.workloads import Workloads
+from reconciler.actuate.workloads.ports import Ports
 from reconciler.desired.settings import Settings
 from reconciler.home import Home
 from reconciler.model import actions

@@ -6,7 +6,7 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.actions import Preflight
 from reconciler.model.target import Front
-from reconciler.observed import access, certificates, files, host, nginx, processes, sockets
+from reconciler.observed import access, certificates, files, host, nginx, processes, sockets, systemd
 
 
 def check(asked: Preflight, home: Home, nginx_setting: str | None) -> None:
@@ -19,6 +19,11 @@ def check(asked: Preflight, home: Home, nginx_setting: str | None) -> None:
         )
     if target.workload.user:
         access.lookup(target.workload.user)
+    if target.workload.driver == "systemd-transient":
+        systemd.require_able(target)
+    for variable, path in target.secret_files.items():
+        if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            raise Refusal(f"the secret {variable} has no readable file at {path}; create it, or correct `secret_files`")
     for front in target.fronts:
         if front.certificate:
             certificates.load(front.certificate)

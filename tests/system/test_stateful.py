@@ -12,7 +12,7 @@ IMPATIENT = {"awaiting_ready_seconds": 1.5}
 
 
 def lease_of(host):
-    return container.only((host.home / "targets/web/lease.cc").read_bytes(), lease.Lease)
+    return container.only((host.home / "targets/web/lease/lease.cc").read_bytes(), lease.Lease)
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_a_candidate_that_may_have_written_needs_an_operator(serving, mode, way,
 
 
 def test_a_lease_is_not_granted_while_somebody_holds_the_old_one_locked(serving):
-    with (serving.home / "targets/web/lease.cc.lock").open() as held:
+    with (serving.home / "targets/web/lease/lease.cc.lock").open() as held:
         fcntl.flock(held, fcntl.LOCK_SH)
         serving.bind(version=2, run=STATEFUL)
         serving.wait(phase="Fencing", check=lambda target: "may still be writing" in (target["error"] or ""))
@@ -77,7 +77,7 @@ def test_a_lease_is_not_granted_while_somebody_holds_the_old_one_locked(serving)
 def test_a_lost_lease_is_put_back(serving):
     before = lease_of(serving)
     serving.stop()
-    (serving.home / "targets/web/lease.cc").write_text("garbage")
+    (serving.home / "targets/web/lease/lease.cc").write_text("garbage")
     serving.run("--once")
     assert lease_of(serving) == before
     assert serving.get(path="/journal", body=b"second") == (200, "1")

@@ -10,8 +10,7 @@ from reconciler.home import Home
 from reconciler.model import authority
 from reconciler.model.record import Launch, Plan, ProcessId, Started
 from reconciler.model.target import Address
-from reconciler.observed import clock
-from reconciler.observed.access import User
+from reconciler.observed import clock, files
 from reconciler.wire import activation, container, contract, keys
 
 
@@ -20,8 +19,8 @@ class Bundle:
     authority: activation.Authority
     backend: Address | None
     environment: dict[str, str]
+    private: dict[str, str]
     descriptors: tuple[str, ...]
-    """The files to open as descriptors 3 and 4."""
 
     def started(self, process: ProcessId) -> Started:
         expected, issued = self.authority.expected, self.authority.activation
@@ -29,7 +28,7 @@ class Bundle:
         return Started(process, self.backend, expected.digest, expected.encode().hex(), issued.encode().hex(), key)
 
 
-def issue(home: Home, ring: Keys, plan: Plan, launch: Launch, backend: Address | None, user: User | None) -> Bundle:
+def issue(home: Home, ring: Keys, plan: Plan, launch: Launch, backend: Address | None) -> Bundle:
     target, provider, seed = plan.target, ring.provider(plan.target), secrets.token_bytes(32)
     expected, issued_ms = authority.expect(plan, backend, provider.key.id), clock.wall_ms()
     launch_key = keys.Key(keys.ACTIVATION, seed)
@@ -44,23 +43,27 @@ def issue(home: Home, ring: Keys, plan: Plan, launch: Launch, backend: Address |
         disk.create(f"{public}/{name}.lock", b"", 0o444)
     os.chmod(public, 0o555)
 
-    environment = _environment(home, plan, backend) | {contract.BUNDLE: public}
-    private = {contract.ACTIVATION_KEY_FILE: seed, contract.PRESENCE_IDENTITY_FILE: provider.file}
-    descriptors = []
-    for variable, data in private.items() if target.readiness in ("signed", "odin", "worker") else ():
-        environment[variable] = path = f"{own}/{variable.lower()}"
-        disk.create(path, data, 0o400, uid=user.uid if user else -1)
-        if target.workload.descriptors:
-            # Rust apps demand that the files behind the descriptors are root's.
-            descriptors.append(f"{path}.descriptor")
-            disk.create(descriptors[-1], data, 0o400)
-    return Bundle(activation.Authority(expected, issued, provider.key.public), backend, environment, tuple(descriptors))
+    contents = {variable: files.read(path) for variable, path in target.secret_files.items()}
+    keys_by_variable = {contract.ACTIVATION_KEY_FILE: seed, contract.PRESENCE_IDENTITY_FILE: provider.file}
+    if target.workload.descriptors or target.readiness not in ("plain", "connect"):
+        contents |= keys_by_variable
+    for variable, data in contents.items():
+        # Under root this is also what Rust apps demand of the files behind their descriptors.
+        disk.create(f"{own}/{variable}", data, 0o400, gid=os.getegid())
+    return Bundle(
+        activation.Authority(expected, issued, provider.key.public),
+        backend,
+        _environment(home, plan, backend) | {contract.BUNDLE: public},
+        {variable: f"{own}/{variable}" for variable in contents},
+        tuple(keys_by_variable) if target.workload.descriptors else (),
+    )
 
 
 def _environment(home: Home, plan: Plan, backend: Address | None) -> dict[str, str]:
     target = plan.target
-    environment = {each.dependency.variable: each.endpoint for each in plan.providers}
-    found = {name: value for name, value in environment.items() if name and value} | target.environment
+    found = {"PATH": os.environ.get("PATH", os.defpath), "LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"}
+    found |= {name: each.endpoint for each in plan.providers if (name := each.dependency.variable) and each.endpoint}
+    found |= target.environment
     if backend and target.route:
         scheme = f"{target.route.transport}://" if target.workload.candidate_bind == "url" else ""
         found |= {"HOST": backend.host, "PORT": str(backend.port), contract.CANDIDATE_BIND: f"{scheme}{backend}"}

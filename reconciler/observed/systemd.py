@@ -1,0 +1,50 @@
+"""What the host's systemd can do. A limit that it would accept and not enforce is refused."""
+
+import functools
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from reconciler.errors import Refusal
+from reconciler.model.target import Target
+
+OLDEST, OPEN_FILE, PRIVATE_PIDS = 247, 253, 257
+CGROUPS = Path("/sys/fs/cgroup")
+
+
+def running() -> bool:
+    return os.path.isdir("/run/systemd/system")
+
+
+@functools.cache
+def version() -> int:
+    said = subprocess.run(["systemctl", "--version"], capture_output=True, text=True, timeout=10, check=False).stdout
+    return int(found[0]) if (found := re.search(r"\d+", said)) else 0
+
+
+def require_able(target: Target) -> None:
+    sandbox = target.workload.sandbox
+    if os.geteuid() or not running():
+        raise Refusal('the systemd-transient driver needs root and a running systemd; use driver = "process"')
+    if version() < OLDEST:
+        raise Refusal(f"systemd {version()} lacks LoadCredential= and ProtectProc=; the driver needs {OLDEST} or newer")
+    if target.workload.user and version() < PRIVATE_PIDS:
+        raise Refusal(
+            f"systemd {version()} lacks PrivatePIDs=, so an app that runs as {target.workload.user} could signal "
+            "that user's other processes; drop `workload.user` and --run-as, or use the process driver"
+        )
+    for key, controller in (("memory_mebibytes", "memory"), ("cpu_quota_percent", "cpu")):
+        if getattr(sandbox, key) and not _has_controller(controller):
+            raise Refusal(f"systemd has no {controller} controller here, so `{key}` would not be enforced; remove it")
+    for name in target.environment.keys() | target.secret_files.keys():
+        if name[0].isdigit():
+            raise Refusal(f"systemd would drop the variable {name}, as it starts with a digit; rename it")
+    for path in (*sandbox.read_only_paths, *sandbox.read_write_paths, *sandbox.devices):
+        if not os.path.exists(path) or (path in sandbox.devices and " " in path):
+            raise Refusal(f"systemd cannot give it {path}; create that, or take it out of the binding")
+
+
+def _has_controller(name: str) -> bool:
+    unified = CGROUPS / "cgroup.controllers"
+    return name in unified.read_text().split() if unified.exists() else (CGROUPS / name).is_dir()
