@@ -13,7 +13,6 @@ from reconciler.model.record import (
     Hold,
     Inquest,
     Order,
-    Plan,
     Record,
     Rollout,
     Stopped,
@@ -120,10 +119,9 @@ def begin_deploy(draft: Draft) -> None:
         draft.update(order=None, tried=record.wanted.digest)
         if order.kind in ("deploy", "redeploy"):
             transitions.begin_build(draft, order, record.wanted)
-        elif plan := _sealed_plan(record, order.kind):
+        elif record.admitted:
+            plan = record.history[0] if order.kind == "rollback" else record.admitted.plan
             transitions.begin_rollout(draft, order.kind, plan, order.requests)
-        else:
-            draft.reply(order.requests, f"{record.name}: the release is no longer there", ok=False)
 
 
 def _next_order(draft: Draft, wanted: Target) -> Order | None:
@@ -146,12 +144,6 @@ def _next_order(draft: Draft, wanted: Target) -> Order | None:
             return Order("deploy", ())
         draft.wait("the next try of the deploy", again, blocked=True)
     return None
-
-
-def _sealed_plan(record: Record, kind: DeployKind) -> Plan | None:
-    if kind == "rollback":
-        return record.history[0] if record.history else None
-    return record.admitted.plan if record.admitted else None
 
 
 def _held(record: Record) -> str:

@@ -15,6 +15,7 @@ import signal
 import sys
 import time
 
+import libcst
 import pytest
 from mutmut.mutation import file_mutation
 
@@ -35,7 +36,7 @@ def mutants(path):
     module = importlib.import_module(".".join(path.with_suffix("").parts).removesuffix(".__init__"))
     tree, mutations, *_ = file_mutation.create_mutations(str(path), text)
     for mutation in mutations:
-        if definition := mutation.contained_by_top_level_function:
+        if isinstance(definition := mutation.contained_by_top_level_function, libcst.FunctionDef):
             line = mutation.source_span.start_line
             around = [node for node in nodes if isinstance(node, ast.stmt) and node.lineno <= line <= node.end_lineno]
             names = [node.name for node in around[:1] if isinstance(node, ast.ClassDef)] + [definition.name.value]
@@ -107,6 +108,7 @@ class Runner:
             reached[test] = reach(test, self.paths)
             took[test] = time.process_time() - began
         order = sorted(reached, key=took.get)
+        assert verdict(order) == ("survived", None), "a test fails when it is repeated, so it would kill any mutant"
         for mutant in (mutant for path in self.paths for mutant in mutants(path)):
             tests = [test for test in order if any((mutant.path, line) in reached[test] for line in mutant.lines)]
             with swapped_in(mutant):

@@ -50,7 +50,7 @@ def answer(world, verb, seconds=1.5, name="web", **options):
 
 def refusal(world, verb, **options):
     reply = answer(world, verb, 0, **options)
-    assert not reply.ok
+    assert reply.ok is False
     return reply.message
 
 

@@ -157,7 +157,9 @@ def test_a_restart_s_unadopted_lease_is_granted_anew_on_a_fresh_warming_proof():
 
 
 def test_a_restart_s_adopted_lease_stands_however_overdue_it_is():
-    world = restarting("limps", run=STATEFUL, deadlines=QUICK).run(3)
+    world = restarting("limps", run=STATEFUL, deadlines=QUICK).run(1)
+    world.candidate().behaviour = "silent"
+    world.run(2)
     assert (world.phase(), len(world.times("grant"))) == ("AwaitingReady", 1)
 
 

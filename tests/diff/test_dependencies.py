@@ -108,3 +108,30 @@ def test_an_optional_dependency_is_taken_if_it_is_there_and_never_waited_for():
     providers = wanting(World(), "optional").run(1).record().admitted.plan.providers
     assert providers == (Provider(Dependency(STORE, "optional")),)
     assert chosen(wanting(providing(World(), "db").run(1), "optional").run(1)) == ["db"]
+
+
+def test_a_provider_that_the_binding_supplies_is_not_waited_for():
+    dependency = Dependency(STORE, external=("elsewhere", "tcp://127.0.0.1:9"))
+    plan = World().bind(changed={"dependencies": (dependency,)}).run(1).record().admitted.plan
+    assert plan.providers == (Provider(dependency, "elsewhere", "tcp://127.0.0.1:9"),)
+
+
+@pytest.mark.parametrize("behaviour", ["good", "silent"])
+def test_a_deploy_is_refused_by_name_while_a_conflicting_capability_is_served(behaviour):
+    world = providing(World(), "db", behaviour=behaviour).run(1).bind(changed={"conflicts": {"store": "one only"}})
+    if behaviour == "good":
+        assert failed(world.run(1), "conflicts with store, which db provides: one only")
+    else:
+        assert world.run(1).version() == 1
+
+
+def test_a_degraded_provider_of_a_capability_is_named():
+    world = providing(World(), "db").run(1)
+    world.app("db").sick = True
+    assert waits(wanting(world.run(31)).run(1), "db, which is degraded", blocked=True)
+
+
+def test_a_plain_provider_offers_what_it_declares_as_it_signs_nothing():
+    world = World()
+    world.machine.capacity = {"db": 1}
+    assert chosen(wanting(providing(world, "db", plain=True)).run(1)) == ["db"]

@@ -267,3 +267,14 @@ def test_an_unrouted_target_of_odin_s_is_watched_by_its_word_and_restarts_as_a_w
     assert {each.via for each in world.performed("challenge")} == {"odin"}
     afresh(world).kill()
     assert (world.run(0.9).times("challenge"), world.run(0.2).version()) == ([], 1)
+
+
+def test_undoing_an_edit_ends_its_deploy():
+    world = serving().bind("web", 2, "slow").run(1).bind("web", 1)
+    assert (world.run(30).version(), len(world.machine.apps)) == (1, 1)
+
+
+def test_a_deleted_target_forgets_its_last_error():
+    world = serving().bind("web", 2, "exits").run(1)
+    world.want("web", Desired("absent"))
+    assert world.run(6).record().failure is None

@@ -65,3 +65,14 @@ def test_a_step_that_succeeds_without_effect_backs_off_too():
     world.wake("web")
     assert gaps(world.run(4).times("select")) == about([0.5, 1, 2])
     assert says(*world.told("failed"), "`select` failed: it had no effect")
+
+
+def test_a_step_s_failures_are_forgotten_once_it_has_worked():
+    world = serving()
+    for _ in range(2):
+        world.failing = {"select"}
+        gateway(world).selectors.clear()
+        world.wake("web")
+        assert gaps(world.run(2).times("select", since=world.now - 2)) == about([0.5, 1])
+        world.failing = set()
+        world.run(5)

@@ -227,3 +227,27 @@ def test_stopping_and_resuming_is_not_slowed_by_the_gateway_s_backoff():
     for _ in range(3):
         answer(world, "halt", 0.3), world.ask("resume")
         assert world.run(0.1).version() == 1
+
+
+def test_down_during_a_restart_is_no_failure_of_the_app():
+    world = restarting("silent")
+    assert answer(world, "down").ok and world.told("failed") == []
+    assert says(*world.told("aborted"), "restart ended in Warming: the target was taken down")
+
+
+def test_a_rollback_holds_against_an_edit_that_came_just_before_it():
+    world = upgraded().bind("web", 3)
+    assert answer(world, "rollback", 10).ok and world.version() == 1
+
+
+def test_many_requests_at_once_are_all_answered():
+    world = serving()
+    for _ in range(300):
+        world.ask("expire")
+    assert world.run(0).unanswered() == set()
+
+
+def test_a_target_is_busy_until_its_last_launch_has_stopped():
+    world = World().bind("web", 1, "deaf").run(1).bind("web", 2, supervision={"challenge_seconds": 1}).run(1)
+    assert world.run_until(lambda: len(world.memory["web"].background) == 2).memory["web"].busy
+    assert not world.run(10).memory["web"].busy

@@ -180,3 +180,10 @@ def test_a_dead_target_is_reported_once_and_then_left_alone():
     world.kill()
     assert len(world.run(1).told("died")) == 1
     assert (afresh(world).run(3600).done, world.notes) == ([], [])
+
+
+def test_an_http_restart_does_not_wait_for_the_dead_launch_s_strays():
+    world = serving()
+    world.failing = {"stop"}
+    world.kill(strays=True)
+    assert world.run(1).version() == 1

@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import pytest
@@ -25,7 +26,7 @@ from tests.simulation.world import World, target
 
 
 def drift(world, **changes):
-    vars(gateway(world)).update(changes)
+    vars(gateway(world)).update(copy.deepcopy(changes))
     world.wake("web")
     return world
 
@@ -251,3 +252,34 @@ def test_a_route_that_cannot_be_bound_fails_by_name_while_another_ships():
     world.machine.squatted.add(world.desired["web"].target.route.front.address)
     assert failed(world.run(1), "already in use")
     assert (world.version("other"), len(world.machine.gateways)) == (1, 1)
+
+
+def test_an_overlapping_listener_waits_for_as_long_as_the_old_one_cannot_be_withdrawn():
+    world = serving()
+    world.failing = {"withdraw"}
+    assert world.bind("web", 2, route="wide").run(5).times("start-gateway") == []
+    assert world.phase() == "Routing"
+
+
+def test_a_listener_that_cannot_be_withdrawn_does_not_hold_up_repairs_on_another_port():
+    world = serving()
+    world.failing = {"withdraw"}
+    world.bind("web", 2, route="moved").run(1).kill()
+    assert world.run(1).version() == 2
+
+
+def test_a_changed_http_fragment_meets_the_ceiling_in_routing():
+    world = deployed(serving(route="tcp"), 12, route="tcp")
+    route = target().route
+    secure = replace(route, front=replace(route.front, certificate=target(route="tls").route.front.certificate))
+    assert failed(world.bind("web", 2, changed={"route": secure}).run(1), "failed in Routing", "free in 3480 s")
+    assert (world.version(), len(world.times("reload"))) == (111, 12)
+
+
+def test_the_old_name_keeps_its_backend_and_certificate_until_the_commit():
+    world = serving(route="redirected")
+    renamed = target("bew", route="redirected").route
+    world.bind("web", 2, changed={"route": renamed}).reach("Routing")
+    wanted = next(each.membership for each in world.performed("select") if each.membership.certificates)
+    assert wanted.selectors == {"web.example": backend(world.app()), "bew.example": backend(world.candidate())}
+    assert set(wanted.certificates) == {"web.example", "bew.example"}

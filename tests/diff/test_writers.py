@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from reconciler.model.facts import Desired, LeaseFile
+from reconciler.model.target import Workload
 from tests.diff.stories import (
     QUICK,
     STATEFUL,
@@ -14,6 +15,7 @@ from tests.diff.stories import (
     backend,
     decide,
     failed,
+    gaps,
     held,
     refusal,
     restarting,
@@ -23,6 +25,8 @@ from tests.diff.stories import (
     waits,
 )
 from tests.simulation.world import World
+
+OWN_PATH = {"workload": Workload(lease_path="/run/lease")}
 
 
 def handover(behaviour="good", **keys):
@@ -100,7 +104,9 @@ def test_an_answer_asked_for_before_the_fence_gets_no_lease():
 def test_a_granted_app_is_asked_fewer_times_than_it_remembers_answers():
     world = serving(run=STATEFUL).bind("web", 2, "stuck", run=STATEFUL).reach("AwaitingReady")
     candidate, before = world.candidate(), len(world.candidate().answers)
-    assert 30 < len(world.run(299).candidate().answers) - before < 64
+    assert len(world.run(299).candidate().answers) - before < 64
+    pauses = gaps(world.times("challenge", since=world.record().deploy.timer.entered))
+    assert pauses[0] < 0.02 and max(pauses) == about(10) and sum(pause < 1 for pause in pauses) > 10
     assert candidate.alive
 
 
@@ -117,7 +123,8 @@ def test_an_unadopted_lease_is_revoked_after_the_stop_and_the_incumbent_returns_
     assert [kind for kind in steps(world) if kind not in ("challenge", "prune")] == [
         *("stop", "revoke", "fingerprint", "start", "grant")
     ]
-    assert failed(world, "lease-not-adopted", "failed in AwaitingReady", "admitted release stays")
+    assert failed(world, "lease-not-adopted", "failed in AwaitingReady", "(last seen: it was warming)")
+    assert failed(world, "output 4\nThe admitted release stays")
     assert (world.state(), world.version(), world.record().ledger.meters) == ("serving", 1, {})
     assert world.told("incident-opened") == []
 
@@ -265,12 +272,17 @@ def test_a_deleted_lease_is_written_again_as_it_was():
         assert (world.run(0.5).effects(), world.machine.leases["web"]) == (["grant"], lease)
 
 
+def test_a_lease_at_a_path_of_the_binding_s_own_is_handed_over():
+    world = handover(changed=OWN_PATH).run(1)
+    assert (world.version(), len(world.times("revoke")), len(world.times("grant"))) == (2, 1, 1)
+
+
 def test_a_stranger_s_lease_is_reported_and_neither_replaced_nor_revoked():
-    world = serving(run=STATEFUL)
+    world = serving(run=STATEFUL, changed=OWN_PATH)
     world.machine.leases["web"] = foreign = LeaseFile("stranger", "w", 9)
     world.wake("web")
     assert waits(world.run(1), "lease", "stranger", blocked=True)
-    world.bind("web", 2, run=STATEFUL).run(1)
+    world.bind("web", 2, run=STATEFUL, changed=OWN_PATH).run(1)
     assert world.phase() == "Fencing" and waits(world, "lease", "stranger", blocked=False)
     assert world.machine.leases["web"] == foreign
 
@@ -279,3 +291,25 @@ def test_a_lease_that_cannot_be_written_ends_at_the_deadline():
     world = handover()
     world.failing = {"grant"}
     assert failed(world.run(2.5), "waiting for the lease to be written")
+
+
+def test_an_adoption_is_remembered_though_the_app_falls_silent_and_the_files_look_unchanged():
+    world = handover("limps").run(1)
+    world.candidate().behaviour = "silent"
+    world.machine.writes["web"].pop()
+    world.crash()
+    assert world.run(2).state() == "operator-required"
+
+
+def test_a_held_target_whose_binding_was_deleted_keeps_its_release_to_restore():
+    world = held()
+    world.want("web", Desired("absent"))
+    assert answer(world.run(10).bind(run=STATEFUL), "restore").ok
+    assert world.version() == 1
+
+
+def test_a_rejected_binding_cannot_be_redeployed():
+    world = held()
+    world.want("web", Desired("rejected", rejection="line 3"))
+    assert says(refusal(world, "redeploy"), "line 3")
+    assert world.record().hold.candidate

@@ -78,6 +78,8 @@ class Machine:
         self.fenced = {}
         """For each target, when its last lease holder was stopped."""
         self.capacity = {}
+        self.revision = "first"
+        """Stands for the build plan that a fetch finds, which `diff` only compares."""
         self._ports, self._pids = itertools.count(30000), itertools.count(100)
 
     @property
@@ -133,7 +135,8 @@ class Machine:
                 found.firewall,
             )
         lease = self.leases.get(record.name)
-        return Observed(HOME, processes, sites, {None: lease} if lease else {})
+        leases = {launch.workload.lease_path: lease for launch in record.launches() if lease and launch.writer}
+        return Observed(HOME, processes, sites, leases)
 
     def duration(self, action):
         """How long a background action takes from now."""
@@ -153,7 +156,12 @@ class Machine:
         for front in action.target.fronts:
             self._bind(front)
 
+    def _fetch(self, name, action, began):
+        self.releases.add(action.id)
+        return replace(action.target, build=self.revision)
+
     def _seal(self, name, action, began):
+        assert action.target.name == name
         self.releases.add(action.id)
         return "sha256-artifact"
 
@@ -161,7 +169,7 @@ class Machine:
         self.releases.discard(action.release)
 
     def _fingerprint(self, name, action, began):
-        return str(len(self.writes.get(name, ())))
+        return str(len(self.writes.get(action.target.name, ())))
 
     def _drain(self, name, action, began):
         pass

@@ -1,0 +1,37 @@
+"""Targets whose program comes from a recipe."""
+
+from reconciler.model.target import Workload
+from tests.diff.stories import afresh, answer, failed, says, serving, waits
+from tests.simulation.world import World
+
+SOURCED = {"source": "a tree"}
+
+
+def test_the_source_is_fetched_between_two_preflights_and_then_built():
+    world = World().bind(changed=SOURCED).run(0.005)
+    assert waits(world, "its source", blocked=False)
+    assert waits(world.run(0.008), "the release to be built", blocked=False)
+    assert [each.action.kind for each in world.run(1).done][:5] == ["preflight", "fetch", "preflight", "seal", "start"]
+    assert [each.target.build for each in world.performed("preflight")] == [None, "first"]
+    assert says(world.performed("fetch")[0].reason, "freeze its source")
+    assert world.machine.releases == {world.record().admitted.plan.release}
+
+
+def test_a_failed_fetch_leaves_the_incumbent_serving():
+    world = serving(changed=SOURCED)
+    world.failing = {"fetch"}
+    assert failed(world.bind("web", 2, changed=SOURCED).run(1), "failed in Sealing: it broke")
+    assert (world.version(), world.times("seal")) == (1, [])
+
+
+def test_a_kept_release_with_the_same_inputs_and_root_spares_the_build():
+    world = serving(changed=SOURCED)
+    first = world.record().admitted.plan
+    world.machine.revision = "second"
+    assert answer(world, "up").ok and world.performed("seal")[0].like is None
+    world.machine.revision = "first"
+    assert answer(afresh(world), "up").ok
+    (seal,) = world.performed("seal")
+    assert seal.like == first and says(seal.reason, first.release[7:19], "unchanged")
+    world.bind("web", 2, changed={**SOURCED, "workload": Workload(release_root="/elsewhere")})
+    assert afresh(world).run(1).performed("seal")[0].like is None
