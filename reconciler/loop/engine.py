@@ -67,10 +67,8 @@ class Engine:
         """Until it is stopped or, with `once`, until nothing more happens by itself."""
         _raise_descriptor_limit()
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
-        for name, worker in self.workers.items():
-            for launch in worker.record.launches():
-                if launch.backend:
-                    self.performer.ports.hold((name, launch.id), launch.backend.port)
+        for worker in self.workers.values():
+            self.performer.ports.follow(worker.record)
         for name, why in self.damaged.items():
             self._tell(name, Note("damaged", report.damage(name, why)))
         server = await asyncio.start_unix_server(self._serve, sock=control.listen(self.home))
@@ -150,6 +148,8 @@ class Engine:
         record, name = worker.record, worker.record.name
         for note in notes:
             self._tell(name, note)
+        if record is not before:
+            self.performer.ports.follow(record)
         until = record.waiting.until if record.waiting else None
         if name not in self.offers and record.waiting and until and until < self.clock.time() + OWED_SECONDS:
             self._owed[name] = record.waiting

@@ -8,9 +8,15 @@ from reconciler.model.target import ANY_HOST, Address, Front
 
 CHALLENGE_HEADER = "Reconcile-Challenge"
 CHALLENGE_GUARD = "keys/challenge.conf"
+REDIRECT = "https"
+NO_BACKEND = "unix:/nonexistent:"
 
-# A buffered upload would choose its backend without yet holding a connection to it, and a drain
-# would not wait for it. A buffered response would hold back server-sent events.
+# Maps are evaluated only when they are needed, which is just before the connection is made.
+RESOLVE = f"""\
+map $realpath_root $reconcile_backend {{ "~/backends/([^/]+)$" $1; default {NO_BACKEND}; }}
+map $realpath_root $reconcile_port {{ "~/backends/{REDIRECT}(:[0-9]+)$" $1; default ""; }}"""
+
+# A buffered response would hold back server-sent events.
 PROXY = f"""\
     client_max_body_size 0;
     proxy_http_version 1.1;
@@ -37,25 +43,49 @@ PROXY = f"""\
     set $reconcile_connection "";
     if ($http_upgrade) {{ set $reconcile_connection upgrade; }}"""
 
-# `names/NAME` exists while a target owns the name, and `hosts/NAME` while it has a proven backend.
-# Testing before resolving keeps unknown names out of the error log.
+# `names/NAME` exists while a target owns the name. `hosts/NAME` leads to a directory while it has a
+# proven backend, and to a file if it redirects. Testing before resolving keeps unknown names out of the log.
+TRY_NAME = """\
+    set $reconcile_name {};
+    if (-d $document_root) {{ break; }}"""
+REDIRECTS = """\
+    if (-f $document_root) { return 308 https://$host$reconcile_port$request_uri; }"""
 FIND_SELECTOR = f"""\
     server_name unnamed.invalid;
     root hosts/$reconcile_name;
-    set $reconcile_name {ANY_HOST};
-    if (-d $document_root) {{ break; }}
-    set $reconcile_name $host;
-    if (-d $document_root) {{ break; }}
-    if (-f names/{ANY_HOST}) {{ return 503; }}
+{TRY_NAME.format(ANY_HOST)}
+{TRY_NAME.format("$host")}
+{REDIRECTS}
     if (-f names/$host) {{ return 503; }}
+    set $reconcile_name {ANY_HOST};
+{REDIRECTS}
+    if (-f names/{ANY_HOST}) {{ return 503; }}
     return 404;"""
 
-FORWARD = """\
-        if ($realpath_root ~ "/backends/https(?<reconcile_port>(:[0-9]+)?)$") {{
-            return 308 https://$host$reconcile_port$request_uri;
-        }}
-        if ($realpath_root !~ "/backends/(?<reconcile_backend>[^/]+)$") {{ return 503; }}
-        proxy_pass http://{upstream};"""
+# A large body is streamed, so that it holds a connection that a drain waits for. A small one is read
+# first, or an app that answers without it would cost the client its connection. `mirror` does that
+# reading before the backend is chosen; nginx's own buffering would choose first, and might find it gone.
+LOCATIONS = """\
+    location / {{{logs}
+        error_page 418 = @small_body;
+        if ($content_length ~ "^[1-9][0-9]{{0,5}}$") {{ return 418; }}
+        proxy_pass http://{upstream};
+    }}
+    location @small_body {{{logs}
+        client_body_buffer_size 128k;
+        mirror /.reconcile-body-read;
+        proxy_request_buffering on;
+        proxy_pass http://{upstream};
+    }}
+    location = /.reconcile-body-read {{ internal; return 204; }}
+    location ~* "^/cultnet/snapshot(/|;|$)" {{
+        include {guard};
+        proxy_pass http://{upstream};
+    }}"""
+# Only requests for a known name are logged, and challenges never are.
+LOGS = """
+        error_log stderr error;
+        access_log access.log combined buffer=64k flush=2s;"""
 
 
 def render(front: Front, backend: Address | None, expected: str | None, home: str) -> str:
@@ -65,9 +95,9 @@ def render(front: Front, backend: Address | None, expected: str | None, home: st
 
 
 def selector(front: Front, backend: Address | None) -> str | None:
-    """The name of the directory that this front's selectors should point at."""
+    """The name in `backends` that this front's selectors should point at."""
     if front.redirect_port is not None:
-        return "https" if front.redirect_port == 443 else f"https:{front.redirect_port}"
+        return REDIRECT if front.redirect_port == 443 else f"{REDIRECT}:{front.redirect_port}"
     return str(backend) if backend and front.driver == "http" else None
 
 
@@ -105,10 +135,8 @@ def _embedded_http(front: Front) -> str:
             f"    ssl_certificate_key certificates/{name}$reconcile_pem;",
             "    error_log stderr alert;  # or every handshake for an unknown name is logged",
         ]
-    # Only requests for a known name are logged, and challenges never are.
-    logs = "        error_log stderr error;\n        access_log access.log combined buffer=64k flush=2s;\n"
-    forward = FORWARD.format(upstream="$reconcile_upstream")
-    return _server([*head, PROXY, FIND_SELECTOR], logs + forward, forward, guard="challenge.conf")
+    locations = LOCATIONS.format(upstream="$reconcile_upstream", guard="challenge.conf", logs=LOGS)
+    return _server(*head, PROXY, FIND_SELECTOR, locations)
 
 
 def _host_http(front: Front, home: str) -> str:
@@ -123,13 +151,9 @@ def _host_http(front: Front, home: str) -> str:
         "    open_file_cache off;",
         "    if (!-d $document_root) { return 503; }",
     ]
-    forward = FORWARD.format(upstream="$reconcile_backend")
-    return _server([*head, PROXY, *find], forward, forward, guard=quote(f"{home}/{CHALLENGE_GUARD}"))
+    locations = LOCATIONS.format(upstream="$reconcile_backend", guard=quote(f"{home}/{CHALLENGE_GUARD}"), logs="")
+    return _server(*head, PROXY, *find, locations)
 
 
-def _server(head: list[str], forward: str, challenge: str, *, guard: str) -> str:
-    locations = [
-        f"    location / {{\n{forward}\n    }}",
-        f'    location ~* "^/cultnet/snapshot(/|;|$)" {{\n        include {guard};\n{challenge}\n    }}',
-    ]
-    return "\n".join(["server {", *head, *locations, "}\n"])
+def _server(*parts: str) -> str:
+    return "\n".join([RESOLVE, "server {", *parts, "}\n"])

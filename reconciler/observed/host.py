@@ -82,7 +82,7 @@ def selected(gateway: str, name: str) -> str | None:
         return None
     except OSError:
         return "?"
-    return link.removeprefix("../backends/") if link.startswith("../backends/") and os.path.isdir(path) else "?"
+    return link.removeprefix("../backends/") if link.startswith("../backends/") and os.path.exists(path) else "?"
 
 
 def _site(home: Home, target: str, fronts: list[Front], ending: Ending) -> Site:

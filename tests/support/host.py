@@ -20,6 +20,8 @@ from reconciler.loop import control
 from reconciler.loop.store import Store
 
 APP = Path(__file__).with_name("app.py")
+SYSTEM_PYTHON = "/usr/bin/python3"
+"""One that any user can run."""
 ROOT = os.geteuid() == 0
 _reserved = []
 
@@ -81,6 +83,14 @@ def snapshot(directory, *, without=()):
     return {path: (found.st_ino, found.st_mtime_ns) for path in paths for found in [path.lstat()]}
 
 
+def plain(kind="http", python=sys.executable):
+    """The `[run]` keys of an unmodified app."""
+    return {
+        "command": [python, "-IS", "plain.py", kind],
+        **({"health_path": "/"} if kind == "http" else {"health": "connect"}),
+    }
+
+
 class Load:
     """Keep-alive clients that POST without pause and never retry."""
 
@@ -123,7 +133,8 @@ class Host:
         self.source, self.switches = directory / "source", directory / "switches"
         for each in (self.bindings, self.source, self.switches):
             each.mkdir()
-        shutil.copy(APP, self.source)
+        for app in (APP, APP.with_name("plain.py")):
+            shutil.copy(app, self.source)
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("RECONCILE_")}
         self.environment |= {"RECONCILE_HOME": str(self.home), "RECONCILE_BINDINGS": str(self.bindings)}
         # By default the apps must be able to read this checkout and its interpreter.

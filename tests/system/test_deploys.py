@@ -160,7 +160,7 @@ def test_the_release_keeps_symlinks_and_leaves_out_history_the_home_and_other_bi
     host.deploy(run={"directory": "..", "command": [sys.executable, "source/app.py"]})
     (release,) = (host.home / "targets/web/releases").iterdir()
     assert {each.name for each in release.iterdir()} == {"source", "switches", "outside"}
-    assert {each.name for each in (release / "source").iterdir()} == {"app.py", ".env", "inside"}
+    assert {each.name for each in (release / "source").iterdir()} == {"app.py", "plain.py", ".env", "inside"}
     assert os.readlink(release / "source/inside") == ".env"
     assert (release / "outside").read_text() == "kept"
     assert not any(each.lstat().st_mode & 0o222 for each in release.rglob("*") if not each.is_symlink())

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from reconciler.actuate import disk
 from reconciler.errors import Refusal
+from reconciler.model import fragments
 from reconciler.model.actions import Membership, OnRoute, Reload
 from reconciler.model.target import ANY_HOST
 from reconciler.observed import certificates, host
@@ -31,8 +32,11 @@ def point(gateway: str, target: str, wanted: Membership, group: int) -> None:
         if backend is None:
             disk.remove(f"{gateway}/hosts/{name}")
         elif host.selected(gateway, name) != backend:
-            # Directories are never removed: a request may be resolving one, and ports are few.
-            disk.directory(f"{gateway}/backends/{backend}")
+            # Backends are never removed: a request may be resolving one, and ports are few.
+            if backend.startswith(fragments.REDIRECT):
+                disk.write(f"{gateway}/backends/{backend}", b"")
+            else:
+                disk.directory(f"{gateway}/backends/{backend}")
             disk.link(f"{gateway}/hosts/{name}", f"../backends/{backend}")
 
 

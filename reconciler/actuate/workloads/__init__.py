@@ -36,14 +36,8 @@ class Workloads:
             return earlier
         if os.path.exists(self._home.launch(target.name, launch)):
             await self._end(target.name, launch, 0)  # A crash cut an earlier try short.
-        owner = target.name, launch.id
-        backend = self._ports.claim(owner, target.route, action.prefer) if target.route else None
-        try:
-            return await self._start(action.plan, launch, backend)
-        except BaseException:
-            if backend:
-                self._ports.release(owner, backend.port)
-            raise
+        backend = self._ports.claim(target.name, target.route, action.prefer) if target.route else None
+        return await self._start(action.plan, launch, backend)
 
     async def stop(self, name: str, action: actions.Stop) -> None:
         await self._end(
@@ -82,8 +76,6 @@ class Workloads:
         await self._drivers[launch.workload.driver].stop(launch, release, grace)
         disk.remove(self._home.bundle(name, launch))
         disk.remove(self._home.launch(name, launch))
-        if launch.backend:
-            self._ports.release((name, launch.id), launch.backend.port)
 
     def _receipt(self, name: str, launch: Launch) -> Launch:
         """A crash may have come between the start and its record."""

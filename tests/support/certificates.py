@@ -1,0 +1,37 @@
+import datetime
+import socket
+import ssl
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+
+def issue(directory, name, *, days=90):
+    """Write a self-signed pair. Gives a route's keys for it, and the certificate as a client would see it."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+    expiry = now + datetime.timedelta(days)
+    builder = x509.CertificateBuilder(
+        subject, subject, key.public_key(), x509.random_serial_number(), now - datetime.timedelta(9), expiry
+    )
+    certificate, pem = builder.sign(key, hashes.SHA256()), serialization.Encoding.PEM
+    (directory / f"{name}.key").write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    (directory / f"{name}.crt").write_bytes(certificate.public_bytes(pem))
+    keys = {"certificate": str(directory / f"{name}.crt"), "certificate_key": str(directory / f"{name}.key")}
+    return keys, certificate.public_bytes(serialization.Encoding.DER)
+
+
+def visit(port, name):
+    """The certificate that the listener shows for a name, and the body of its answer."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with (
+        socket.create_connection(("127.0.0.1", port), 30) as raw,
+        context.wrap_socket(raw, server_hostname=name) as tls,
+    ):
+        shown = tls.getpeercert(binary_form=True)
+        tls.sendall(f"GET / HTTP/1.0\r\nHost: {name or 'any'}\r\n\r\n".encode())
+        return shown, tls.makefile("rb").read().partition(b"\r\n\r\n")[2].decode()

@@ -1,0 +1,175 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.host import ROOT, SYSTEM_PYTHON, Host, Load, alive, eventually, plain
+
+WSGI = """
+def app(environ, start):
+    start("200 OK", [("Content-Length", "1")])
+    return [b"1"]
+"""
+NODE = "require('http').createServer((_, reply) => reply.end('1')).listen(process.env.PORT, process.env.HOST)"
+COMMANDS = {
+    "gunicorn": [sys.executable, "-m", "gunicorn", "-w", "3", "-b", "{host}:{port}", "hello:app"],
+    "node": ["node", "-e", NODE],
+    "shell wrapper": ["sh", "-c", f"{sys.executable} plain.py http; echo it ended"],
+    "daemonising wrapper": ["sh", "-c", f"(setsid {sys.executable} plain.py http &); exec sleep 1000"],
+}
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_an_unmodified_app_is_deployed_replaced_and_restarted(host, kind):
+    if not shutil.which(COMMANDS[kind][0]) and not os.environ.get("CI"):
+        pytest.skip(f"{COMMANDS[kind][0]} is not installed")
+    (host.source / "hello.py").write_text(WSGI)
+    run = {"command": COMMANDS[kind], "health_path": "/"}
+    host.start()
+    assert host.deploy(run=run)["proof"] == "plain"
+    first = host.apps()
+    with Load(host.port()) as load:
+        host.run("up", "web")
+        eventually(lambda: not any(map(alive, first)))
+    assert load.failures == []
+    second = host.apps()
+    os.kill(host.target()["pid"], signal.SIGKILL)
+    host.wait(state="serving", restarts=1, retiring=0)
+    assert host.get() == (200, "1") and not any(map(alive, second))
+
+
+def test_the_standard_librarys_server_serves_its_sealed_directory(host):
+    (host.source / "index.html").write_text("hello")
+    host.deploy(run={"command": [sys.executable, "-m", "http.server", "{port}"], "health_path": "/"})
+    assert host.get() == (200, "hello")
+
+
+def test_a_stranger_that_answers_on_the_port_is_never_admitted(host):
+    host.start()
+    host.bind(run={"command": ["sh", "-c", f"echo $PORT > {host.switches}/port; exec sleep 1000"], "health_path": "/"})
+    port = eventually(lambda: (host.switches / "port").read_text().strip())
+    with subprocess.Popen(
+        [sys.executable, "plain.py", "http"], cwd=host.source, env={"HOST": "127.0.0.1", "PORT": port}
+    ) as stranger:
+        try:
+            assert "held by a process that is not this launch's" in host.failure()
+        finally:
+            stranger.kill()
+    assert not host.nginx()
+
+
+def test_a_health_path_that_is_not_2xx_is_waited_for_and_named(host):
+    command = [sys.executable, "-m", "http.server", "-b", "{host}", "{port}"]
+    host.bind(run={"command": command, "health_path": "/missing"}, deadlines={"warming_seconds": 4})
+    assert "GET /missing was answered with HTTP 404" in host.run("--once", status=1)
+
+
+def test_a_worker_is_admitted_once_it_stays_up(host):
+    first = host.deploy(route=None, run={"command": ["sleep", "1000"]})
+    assert (first["proof"], first["backend"], host.nginx()) == ("worker", None, set())
+    host.bind(route=None, run={"command": ["sh", "-c", "echo too soon; exit 3"]})
+    said = host.run("--once", status=1)
+    assert "exited with status 3" in said and "too soon" in said and alive(first["pid"])
+
+
+def test_a_stateful_plain_app_starts_only_when_every_earlier_writer_has_gone(host):
+    # The lock passes to a stray that outlives the app, and a second writer would fail to take it.
+    lock = 'exec 9>"$STATE_DIRECTORY/lock"; flock -n 9 || exit'
+    script = f"{lock}; (setsid sleep 1000 &); exec {sys.executable} plain.py http"
+    run = {"command": ["sh", "-c", script], "health_path": "/", "stateful": True}
+    host.start()
+    host.deploy(run=run)
+    os.kill(host.deploy(version=2, run=run)["pid"], signal.SIGKILL)
+    host.wait(state="serving", restarts=1)
+    assert host.get() == (200, "2")
+    assert "failed" not in [event.kind for event in host.events()]
+
+
+def test_a_secret_arrives_as_a_private_copy_and_a_limit_that_cannot_be_enforced_is_refused(host):
+    (host.directory / "token").write_text("hunter2")
+    host.deploy(run=plain(), workload={"secret_files": {"TOKEN": "../token"}})
+    assert inside(host, "web", 'cat "$TOKEN"; stat -c " %a" "$TOKEN"') == "hunter2 400"
+    host.bind(run=plain(), workload={"memory_mebibytes": 64})
+    assert "memory_mebibytes: cannot be honoured by the process driver" in host.run("--once", status=1)
+
+
+def inside(host, name, script):
+    return host.get(name, f"/run/{f'exec 2>&1; {script}'.encode().hex()}")[1].strip()
+
+
+@pytest.fixture
+def open_host():
+    """Under root with default settings, in a place that other users can pass through."""
+    if not ROOT:
+        pytest.skip("only root can give apps users of their own")
+    with tempfile.TemporaryDirectory() as directory:
+        os.chmod(directory, 0o755)
+        made = Host(Path(directory), run_as=None)
+        yield made
+        made.close()
+
+
+def test_under_root_one_app_can_neither_read_nor_signal_another(open_host):
+    host = open_host
+    (host.directory / "token").write_text("hunter2")
+    (host.directory / "token").chmod(0o600)
+    for name in ("web", "api"):
+        workload = {"secret_files": {"TOKEN": "../token"}, "descriptors": True}
+        host.bind(name, run=plain(python=SYSTEM_PYTHON) | {"stateful": True}, workload=workload)
+    targets = host.json("--once")["targets"]
+    paths = inside(
+        host,
+        "api",
+        "echo kept > $STATE_DIRECTORY/data; ls $STATE_DIRECTORY/data $TOKEN $PWD/plain.py $RECONCILE_ACTIVATION_KEY",
+    ).split()
+    pid = targets["api"]["pid"]
+    for path in paths:
+        assert inside(host, "api", f"cat {path} >/dev/null && echo read") == "read"
+    shut = (
+        *paths,
+        f"/proc/{pid}/environ",
+        host.home / "store.sqlite",
+        host.home / "keys/reconciler.seed",
+        host.gateway() / "challenge.conf",
+    )
+    for path in shut:
+        assert "Permission denied" in inside(host, "web", f"cat {path}")
+    assert "not permitted" in inside(host, "web", f"kill -0 {pid}")
+    assert "Permission denied" in inside(host, "api", "touch plain.py new")
+    uids = [Path(f"/proc/{each}").stat().st_uid for each in (pid, targets["web"]["pid"], *host.nginx("master"))]
+    assert len(set(uids)) == 3 and 0 not in uids
+    found = os.stat(f"/proc/{pid}/fd/3")
+    assert (found.st_uid, found.st_gid, found.st_mode & 0o777, found.st_nlink) == (0, 0, 0o400, 1)
+    host.run("up", "api")
+    assert inside(host, "api", 'cat "$STATE_DIRECTORY/data"') == "kept"
+
+
+def test_under_root_an_apps_variables_do_not_reach_what_still_runs_as_root(open_host):
+    open_host.switches.chmod(0o777)
+    variables = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(open_host.switches / "trace")}
+    open_host.deploy(run=plain(python=SYSTEM_PYTHON) | {"environment": variables})
+    owners = {trace.stat().st_uid for trace in open_host.switches.iterdir()}
+    assert owners and 0 not in owners
+
+
+def test_an_interpreter_that_the_apps_user_cannot_read_is_named(open_host):
+    (private := open_host.directory / "private").mkdir(0o700)
+    shutil.copy(SYSTEM_PYTHON, private)
+    open_host.bind(run=plain(python=str(private / "python3")))
+    said = open_host.run("--once", status=1)
+    assert f"because {private} is closed to it" in said and "--run-as" in said
+
+
+def test_a_low_port_works_for_root_and_is_explained_to_anybody_else(open_host):
+    host = open_host
+    host.bind(run=plain(python=SYSTEM_PYTHON), route={"stable_endpoint": "http://127.0.0.1"})
+    network = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    host.prefix = [*network, "unshare", "--user", "--map-user=1000", "--map-group=1000"]
+    assert "port 80 needs a privilege; run as root" in host.run("--once", "--home", host.directory / "other", status=1)
+    host.prefix = network
+    assert host.json("--once")["targets"]["web"]["state"] == "serving"
