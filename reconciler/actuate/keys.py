@@ -20,6 +20,7 @@ from reconciler.wire import codec, contract, identity, keys
 class Identity:
     key: keys.Key
     file: bytes
+    created_ms: int
 
 
 class Keys:
@@ -33,7 +34,10 @@ class Keys:
 
     @functools.cached_property
     def reconciler(self) -> keys.Key:
-        return self._own(keys.IDUNN, "reconciler").key
+        """Its anchor is published beside it, for Odin."""
+        own = self._own(keys.IDUNN, "reconciler")
+        _require_anchor(keys.IDUNN, own, f"{self._home.keys}/reconciler-anchor.cc")
+        return own.key
 
     def provider(self, target: Target) -> Identity:
         """The operator's identity if the binding names one, and otherwise the home's for this target."""
@@ -62,7 +66,8 @@ class Keys:
 def _read(path: str) -> Identity:
     file = files.read(path)
     try:
-        return Identity(identity.unlock(keys.PROVIDER, file, machine_id()), file)
+        anchor = identity.read_anchor(keys.PROVIDER, identity.anchor_of(keys.PROVIDER, file))
+        return Identity(identity.unlock(keys.PROVIDER, file, machine_id()), file, anchor.created_ms)
     except codec.WireError as error:
         raise Refusal(f"{path} is not a usable identity: {error}") from None
 
@@ -83,7 +88,7 @@ def _require_anchor(profile: keys.Profile, owner: Identity, path: str) -> None:
 def _enroll(profile: keys.Profile, seed: bytes, created_ms: int) -> Identity:
     nonce = hashlib.sha256(b"enrollment" + seed).digest()
     file = identity.enroll(profile, seed=seed, nonce=nonce, machine_id=machine_id() or "none", created_ms=created_ms)
-    return Identity(keys.Key(profile, seed), file)
+    return Identity(keys.Key(profile, seed), file, created_ms)
 
 
 @functools.cache

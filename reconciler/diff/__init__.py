@@ -6,13 +6,14 @@ and only that last round's needs count. So no rule has to anticipate another, an
 always belong to the record that is stored with them.
 """
 
-from reconciler.diff import cleanup, incidents, intent, lifecycle, providers, routes, supervision
+from reconciler.diff import cleanup, incidents, intent, lifecycle, odin, providers, routes, supervision
 from reconciler.diff.draft import Draft
 from reconciler.model.actions import Decision
 from reconciler.model.facts import Desired, Now, Observed
 from reconciler.model.record import Record
 
 RULES = (
+    odin.remember,
     intent.follow_binding,
     intent.take_request,
     supervision.notice_death,

@@ -9,7 +9,7 @@ from reconciler.model import actions
 from reconciler.model.facts import Proof, Result, Verdict, Via
 from reconciler.model.ledger import Budget
 from reconciler.model.phases import Phase
-from reconciler.model.record import Lease, Rollout, Started
+from reconciler.model.record import Rollout, Started
 from reconciler.model.target import Target
 
 FRESH = 5.0
@@ -103,10 +103,7 @@ def _lease(draft: Draft, rollout: Rollout) -> str | None:
     proof = _evidence(draft, rollout, "warming", unlike=rollout.warming or "")
     if isinstance(proof, str):
         return proof
-    epoch = draft.record.lease_epoch + 1
-    lease = Lease(proof.digest or "", epoch, draft.clock.wall_ms)
-    transitions.put(draft, replace(rollout, launch=replace(launch, lease=lease), warming=proof.digest))
-    draft.update(lease_epoch=epoch)
+    transitions.put(draft, replace(rollout, launch=leases.issue(draft, launch, proof), warming=proof.digest))
     return None
 
 

@@ -1,9 +1,17 @@
 """Keeps the lease file equal to the lease that the record grants."""
 
+from dataclasses import replace
+
 from reconciler.diff.draft import Draft
 from reconciler.model import actions
-from reconciler.model.facts import LeaseFile
-from reconciler.model.record import Launch
+from reconciler.model.facts import LeaseFile, Proof
+from reconciler.model.record import Launch, Lease
+
+
+def issue(draft: Draft, launch: Launch, warming: Proof) -> Launch:
+    """The launch with the target's next lease."""
+    draft.update(lease_epoch=draft.record.lease_epoch + 1)
+    return replace(launch, lease=Lease(warming.digest or "", draft.record.lease_epoch, draft.clock.wall_ms))
 
 
 def keep(draft: Draft, launch: Launch) -> bool:

@@ -59,11 +59,23 @@ def watch(draft: Draft) -> None:
     if target.readiness == "worker" or (isinstance(deploy, Rollout) and deploy.owns):
         return
     proof = draft.observed.proofs.get(running.launch.id)
+    if (
+        proof
+        and proof.verdict == "warming"
+        and proof.via == "odin"
+        and running.launch.writer
+        and not running.launch.lease
+    ):
+        # An unrouted restart did not wait for Odin, so this is the first proof that a lease can name.
+        leased = replace(running, launch=leases.issue(draft, running.launch, proof))
+        draft.update(admitted=replace(admitted, life=leased))
+        return
     if proof and _judge(draft, admitted, running, proof):
         return
     if proof is None or draft.due(_next_challenge(draft, target, running, proof)):
         via: Via = "stable" if target.route else "odin"
-        challenge = actions.Challenge(running.launch, target, target.readiness, via, reason="supervision")
+        mark = draft.record.mark(running.launch)
+        challenge = actions.Challenge(running.launch, target, target.readiness, via, mark=mark, reason="supervision")
         draft.ask(challenge, routine=proof is not None)
 
 

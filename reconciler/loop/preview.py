@@ -35,14 +35,16 @@ def preview(context: Context) -> dict[str, Any]:
     for name, desired in sorted(resolution.desired.items()):
         if name not in records.damaged:
             record = records.whole.get(name) or Record(name)
-            futures[name] = forecast.Future(_resumed(desired, record), record, host.observe(home, record), now)
+            futures[name] = forecast.Future(
+                _resumed(desired, record), record, host.observe(home, record, desired.target), now
+            )
 
     unseen: set[str] = set()
 
     def examine(action: actions.Action) -> Result:
         try:
             if isinstance(action, actions.Preflight):
-                preflight.check(action, home, settings.nginx)
+                preflight.check(action, home, settings)
             elif isinstance(action, actions.Fetch) and action.target.source:
                 return Result(value=_fetched(action.target, action.target.source, home, unseen))
         except (Refusal, OSError) as error:

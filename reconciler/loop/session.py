@@ -14,6 +14,7 @@ from reconciler.errors import Refusal
 from reconciler.loop import control, report
 from reconciler.loop.context import Context
 from reconciler.loop.engine import Engine, Tell
+from reconciler.loop.notify import Notifier
 from reconciler.loop.store import Store
 from reconciler.model.actions import Note, Reply
 from reconciler.model.facts import EVERYTHING, Request
@@ -34,6 +35,8 @@ def run(
 ) -> dict[str, Any]:
     """Be the loop, and give the status at its end."""
 
+    notifier = Notifier()
+
     async def main(store: Store) -> dict[str, Any]:
         engine, loop = Engine(context, store, tell, only=only), asyncio.get_running_loop()
         if threading.current_thread() is threading.main_thread():
@@ -47,7 +50,7 @@ def run(
                 tick(engine.report())
 
         ticking = asyncio.create_task(keep_ticking())
-        await engine.run(once=once)
+        await engine.run(once=once, ready=notifier.ready)
         ticking.cancel()
         return engine.report()
 

@@ -139,7 +139,7 @@ class Worker:
         await self._act(decision, todo)
 
     def _observe(self) -> Observed:
-        return host.observe(self._around.home, self.record, self._ending)
+        return host.observe(self._around.home, self.record, self.desired.target, self._ending)
 
     def _ending(self, process: ProcessId) -> str | None:
         return self._around.exits.ending(process, self.wake)

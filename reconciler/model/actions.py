@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from reconciler.model.facts import Offer, Via
 from reconciler.model.ledger import Budget
-from reconciler.model.record import Launch, Plan, Record
+from reconciler.model.record import Launch, Mark, Plan, Record
 from reconciler.model.target import Address, Certificate, Front, Readiness, Target, Workload
 
 
@@ -93,6 +93,8 @@ class Challenge(OnLaunch, Look):
     via: Via
     patient: bool = False
     """Keep knocking for a while if nothing listens yet."""
+    mark: Mark | None = None
+    incumbent: Launch | None = None
 
     @property
     def subject(self) -> str:

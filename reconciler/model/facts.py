@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reconciler.model.record import Brake, Started
+from reconciler.model.record import Brake, Mark, Started
 from reconciler.model.target import Capability, Certificate, Target
 
 Verb = Literal["up", "rollback", "restart", "down", "halt", "resume", "expire", "restore", "redeploy", "brake"]
@@ -61,6 +61,7 @@ class Proof:
     digest: str | None = None
     adopted: bool = False
     capabilities: tuple[Capability, ...] = ()
+    mark: Mark | None = None
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ class Started:
     expected: str
     activation: str
     provider_key: str
+    provider_created_ms: int = 1
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,15 @@ class Launch:
     @property
     def backend(self) -> Address | None:
         return self.started.backend if self.started else None
+
+
+@dataclass(frozen=True)
+class Mark:
+    """The newest record of Odin's that was accepted. An older one is a replay."""
+
+    signer: str
+    sequence: int
+    digest: str
 
 
 @dataclass(frozen=True)
@@ -254,6 +264,8 @@ class Record:
     """Every release that may have something on disk."""
     serial: int = 0
     lease_epoch: int = 0
+    marks: dict[str, Mark] = field(default_factory=dict)
+    """By launch id, as Odin's records of two launches interleave, and under the target's name the highest of all."""
 
     ledger: Ledger = field(default_factory=Ledger)
     retries: dict[str, Failure] = field(default_factory=dict)
@@ -278,6 +290,9 @@ class Record:
     @property
     def withdrawn(self) -> bool:
         return self.wanted is None or self.stop is not None
+
+    def mark(self, launch: Launch) -> Mark | None:
+        return self.marks.get(launch.id) or self.marks.get(self.name)
 
     def live_launches(self) -> Iterator[Launch]:
         if self.running:

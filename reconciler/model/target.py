@@ -5,11 +5,14 @@ applies to new bindings only, and an admitted release can always restart.
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from reconciler.model import phases
 from reconciler.model.build import BuildPlan, Repository, Tree
 from reconciler.model.phases import Phase
+
+if TYPE_CHECKING:
+    from reconciler.wire import presence
 
 ANY_HOST = "_"
 """The host name of a route that has its listener to itself."""
@@ -96,6 +99,10 @@ class Capability:
     schema: str
     compatibility: str
     capacity: int = 1
+
+    @classmethod
+    def of(cls, offer: "presence.Offer") -> "Capability":
+        return cls(offer.capability, offer.schema, offer.compatibility, offer.capacity)
 
     @property
     def identity(self) -> tuple[str, str, str]:

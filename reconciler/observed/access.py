@@ -21,11 +21,15 @@ class User:
         return f"the user {self.name}" if self.directory else f"uid {self.uid}"
 
 
-def lookup(name: str) -> User:
+def account(name: str) -> pwd.struct_passwd:
     try:
-        entry = pwd.getpwuid(int(name)) if name.isdigit() else pwd.getpwnam(name)
+        return pwd.getpwuid(int(name)) if name.isdigit() else pwd.getpwnam(name)
     except KeyError:
-        raise Refusal(f"there is no user {name}; create it, or change `workload.user` or --run-as") from None
+        raise Refusal(f"there is no user {name}; create it, or name another") from None
+
+
+def lookup(name: str) -> User:
+    entry = account(name)
     if os.geteuid() not in (0, entry.pw_uid):
         raise Refusal(f"only root can run an app as {name}; run as root, or drop `workload.user` and --run-as")
     groups = tuple(os.getgrouplist(entry.pw_name, entry.pw_gid))

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import functools
 import re
+import secrets
+import socket
 import ssl
 from collections.abc import AsyncIterator
 
@@ -12,6 +14,7 @@ import h11
 from reconciler.errors import describe
 from reconciler.model.target import Address
 from reconciler.wire import challenge
+from reconciler.wire.rudp import RESEND_SECONDS, Link
 
 SECONDS = 3.0
 MOST_HEADER_BYTES = 32 * 1024
@@ -113,6 +116,40 @@ async def http(
 async def framed(connection: Connection, message: bytes) -> bytes:
     connection.send(challenge.frame(message))
     return await connection.exactly(challenge.frame_length(await connection.exactly(challenge.FRAME_HEADER)))
+
+
+async def rudp(address: Address, message: bytes) -> bytes:
+    """Short of a whole answer or a disconnect, loss cannot be told from absence, so all else is silence."""
+    loop, link = asyncio.get_running_loop(), Link(secrets.randbits(31) + 1, secrets.randbits(30) + 1)
+    link.connect()
+    link.send(message)
+    answer, deadline, resent = None, loop.time() + SECONDS, loop.time()
+    with socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET, socket.SOCK_DGRAM) as peer:
+        peer.setblocking(False)
+        peer.connect((address.host, address.port))
+        try:
+            while answer is None and link.closed is None and loop.time() < deadline:
+                if overdue := loop.time() >= resent + RESEND_SECONDS:
+                    resent = loop.time()
+                for datagram in link.outgoing(resend=overdue):
+                    peer.send(datagram)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout_at(resent + RESEND_SECONDS):
+                        answer = link.receive(await loop.sock_recv(peer, 65536))
+                    await asyncio.sleep(0)  # A flood must not keep the loop to itself.
+        except ConnectionRefusedError:
+            raise NotListening(f"nothing listens on {address}") from None
+        finally:
+            # Odin keeps few connections, and drops an idle one only after 30 s.
+            with contextlib.suppress(OSError):
+                for datagram in (
+                    *link.outgoing(),
+                    link.disconnect("snapshot-complete" if answer else "snapshot-timeout"),
+                ):
+                    peer.send(datagram)
+    if answer is None:
+        raise Silent(f"no answer from {address}: {'it disconnected' if link.closed is not None else 'it timed out'}")
+    return answer
 
 
 @functools.cache

@@ -9,8 +9,8 @@ from reconciler.home import Home
 from reconciler.model import fragments
 from reconciler.model.facts import LeaseFile, Observed, Process, Site
 from reconciler.model.record import ProcessId, Record
-from reconciler.model.target import Certificate, Front
-from reconciler.observed import certificates, files, output, processes
+from reconciler.model.target import Certificate, Front, Target
+from reconciler.observed import brakes, certificates, files, output, processes
 from reconciler.wire import container, lease
 
 Ending = Callable[[ProcessId], str | None]
@@ -33,7 +33,7 @@ def look_up(process: ProcessId) -> str | None:
     return None if processes.alive(process) else "is gone"
 
 
-def observe(home: Home, record: Record, ending: Ending = look_up) -> Observed:
+def observe(home: Home, record: Record, wanted: Target | None, ending: Ending = look_up) -> Observed:
     found, leases = {}, {}
     judged = {rollout.launch.id for rollout in record.rollouts}
     for launch in record.launches():
@@ -52,7 +52,8 @@ def observe(home: Home, record: Record, ending: Ending = look_up) -> Observed:
     for front in record.admitted.plan.target.fronts if record.admitted else ():
         sharing.setdefault(front.key, [front])
     sites = {key: _site(home, record.name, fronts, ending) for key, fronts in sharing.items()}
-    return Observed(home.path, found, sites, leases)
+    newest = wanted or record.wanted
+    return Observed(home.path, found, sites, leases, brakes.engaged(newest) if newest else {})
 
 
 def secrets(record: Record) -> set[str]:

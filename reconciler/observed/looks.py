@@ -7,16 +7,20 @@ from reconciler.desired.settings import Settings
 from reconciler.home import Home
 from reconciler.model import actions
 from reconciler.model.facts import Result
-from reconciler.observed import preflight, prover, state
+from reconciler.observed import clock, odin, preflight, prover, state
 
 
 class Looker:
     def __init__(self, home: Home, settings: Settings, time: Callable[[], float]) -> None:
         self._home, self._settings = home, settings
+        self._time = time
+        self._topology = odin.Topology(settings.odin)
         self._prover = prover.Prover(home, time)
 
     async def look(self, action: actions.Look) -> Result:
         match action:
+            case actions.Challenge(launch, via="odin") if launch.started:
+                return Result(value=self._topology.proof(action, launch.started, self._time(), clock.wall_ms()))
             case actions.Challenge():
                 return Result(value=await self._prover.prove(action))
             case actions.Fingerprint():
@@ -24,7 +28,7 @@ class Looker:
             case actions.AwaitIdle():
                 await prover.await_idle(action.launch.backend)
             case actions.Preflight():
-                preflight.check(action, self._home, self._settings.nginx)
+                preflight.check(action, self._home, self._settings)
             case _:
                 raise TypeError(f"nobody performs {action.kind}")
         return Result()

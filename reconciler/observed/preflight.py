@@ -2,6 +2,7 @@
 
 import os
 
+from reconciler.desired.settings import Settings
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.actions import Preflight
@@ -9,7 +10,7 @@ from reconciler.model.target import Front
 from reconciler.observed import access, certificates, files, host, nginx, processes, sockets, systemd
 
 
-def check(asked: Preflight, home: Home, nginx_setting: str | None) -> None:
+def check(asked: Preflight, home: Home, settings: Settings) -> None:
     target = asked.target
     if target.unbuilt:
         raise Refusal(f"it needs {target.unbuilt}, which is not built")
@@ -19,6 +20,10 @@ def check(asked: Preflight, home: Home, nginx_setting: str | None) -> None:
         )
     if target.workload.user:
         access.lookup(target.workload.user)
+    if target.readiness == "odin" and not all(settings.odin.model_dump().values()):
+        raise Refusal(
+            f"Odin vouches for it, so {home.settings} needs [odin] with `topology`, `anchor` and `projection`"
+        )
     if target.workload.driver == "systemd-transient":
         systemd.require_able(target)
     for variable, path in target.secret_files.items():
@@ -30,7 +35,7 @@ def check(asked: Preflight, home: Home, nginx_setting: str | None) -> None:
         if front.host_nginx:
             _check_fragment_path(front, asked.held, home)
             continue
-        program = nginx.find(nginx_setting)
+        program = nginx.find(settings.nginx)
         if front.driver != "http":
             nginx.stream_module(program)
         if not _ours(front, asked.held, home) and (obstacle := sockets.obstacle(front.protocol, front.address)):

@@ -77,16 +77,11 @@ class Prover:
         asked = question.challenge
         nonce = f"{'route' if asked.via == 'stable' else 'candidate'}-{secrets.token_hex(16)}"
         request, sent_ms = challenge.request(asked.target.name, nonce), clock.wall_ms()
-        async with _connect(question) as connection:
-            if question.route.transport == "tcp":
-                response = await exchange.framed(connection, request)
-            else:
-                headers = self._headers(question) | dict.fromkeys(("Content-Type", "Accept"), challenge.CONTENT_TYPE)
-                status, response = await exchange.http(connection, challenge.PATH, headers, request)
-                if status // 100 != 2:
-                    passing = status >= 500 and status != 501
-                    detail = f"the challenge at {challenge.PATH} was answered with HTTP {status}"
-                    return question.answer("unready" if passing else "refused", detail + NO_RESPONDER * (not passing))
+        response = await self._exchange(question, request)
+        if isinstance(response, int):
+            passing = response >= 500 and response != 501
+            detail = f"the challenge at {challenge.PATH} was answered with HTTP {response}"
+            return question.answer("unready" if passing else "refused", detail + NO_RESPONDER * (not passing))
         lease = authority.lease_of(asked.launch)
         presence = challenge.judge(
             response,
@@ -100,11 +95,19 @@ class Prover:
             question.answer(VERDICTS[presence.state], f"the app signed that it is {presence.state}"),
             digest=presence.digest,
             adopted=presence.write_lease_sha256 is not None,
-            capabilities=tuple(
-                Capability(each.capability, each.schema, each.compatibility, each.capacity)
-                for each in presence.capabilities
-            ),
+            capabilities=tuple(map(Capability.of, presence.capabilities)),
         )
+
+    async def _exchange(self, question: _Question, request: bytes) -> bytes | int:
+        """The answer, or the HTTP status that came instead."""
+        if question.route.transport == "rudp":
+            return await exchange.rudp(_address(question), request)
+        async with _connect(question) as connection:
+            if question.route.transport == "tcp":
+                return await exchange.framed(connection, request)
+            headers = self._headers(question) | dict.fromkeys(("Content-Type", "Accept"), challenge.CONTENT_TYPE)
+            status, response = await exchange.http(connection, challenge.PATH, headers, request)
+        return response if status // 100 == 2 else status
 
     async def _plain(self, question: _Question) -> Proof:
         path, protocol = question.challenge.target.health_path, question.route.front.protocol
@@ -153,11 +156,12 @@ async def await_idle(backend: Address | None) -> None:
 
 
 def _connect(question: _Question) -> contextlib.AbstractAsyncContextManager[exchange.Connection]:
-    front = question.route.front
-    if question.challenge.via != "stable":
-        return exchange.connect(question.backend)
-    name = (_host_name(question.route) or "") if front.certificate else None
-    return exchange.connect(_reachable(front.address), tls_name=name)
+    secured = question.challenge.via == "stable" and question.route.front.certificate
+    return exchange.connect(_address(question), tls_name=(_host_name(question.route) or "") if secured else None)
+
+
+def _address(question: _Question) -> Address:
+    return _reachable(question.route.front.address) if question.challenge.via == "stable" else question.backend
 
 
 def _host_name(route: Route) -> str | None:

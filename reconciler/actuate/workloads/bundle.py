@@ -17,6 +17,7 @@ from reconciler.wire import activation, container, contract, keys
 @dataclass(frozen=True)
 class Bundle:
     authority: activation.Authority
+    provider_created_ms: int
     backend: Address | None
     environment: dict[str, str]
     private: dict[str, str]
@@ -25,7 +26,15 @@ class Bundle:
     def started(self, process: ProcessId) -> Started:
         expected, issued = self.authority.expected, self.authority.activation
         key = self.authority.provider_key.hex()
-        return Started(process, self.backend, expected.digest, expected.encode().hex(), issued.encode().hex(), key)
+        return Started(
+            process,
+            self.backend,
+            expected.digest,
+            expected.encode().hex(),
+            issued.encode().hex(),
+            key,
+            self.provider_created_ms,
+        )
 
 
 def issue(home: Home, ring: Keys, plan: Plan, launch: Launch, backend: Address | None) -> Bundle:
@@ -52,6 +61,7 @@ def issue(home: Home, ring: Keys, plan: Plan, launch: Launch, backend: Address |
         disk.create(f"{own}/{variable}", data, 0o400, gid=os.getegid())
     return Bundle(
         activation.Authority(expected, issued, provider.key.public),
+        provider.created_ms,
         backend,
         _environment(home, plan, backend) | {contract.BUNDLE: public},
         {variable: f"{own}/{variable}" for variable in contents},

@@ -1,0 +1,71 @@
+"""Publishes the projection. No target ever waits for it."""
+
+import asyncio
+import fcntl
+import itertools
+import os
+from collections.abc import Collection
+
+from reconciler.actuate import disk
+from reconciler.errors import describe
+from reconciler.model import projection
+from reconciler.model.record import Record
+from reconciler.observed import files
+from reconciler.wire import codec, container
+
+LOCKED_SECONDS = 0.1
+
+
+class Projector:
+    def __init__(self, path: str, damaged: Collection[str]) -> None:
+        self.trouble: str | None = None
+        self._path = path
+        self._parts = {name: _published_for(name, path) for name in damaged}
+        self._written: files.Stamp | None = None
+        self._stale = True
+        self._task: asyncio.Task[None] | None = None
+
+    def follow(self, record: Record) -> None:
+        part = projection.envelopes(record)
+        if self._parts.get(record.name, ()) != part:
+            self._parts[record.name], self._stale = part, True
+            self.repair()
+
+    def repair(self) -> None:
+        self._stale |= files.stamp(self._path) != self._written
+        if self._stale and (self._task is None or self._task.done()):
+            self._task = asyncio.create_task(self._publish())
+
+    async def close(self) -> None:
+        if self._task:
+            await asyncio.wait([self._task], timeout=2)
+
+    async def _publish(self) -> None:
+        while self._stale:
+            self._stale, self.trouble = False, None
+            try:
+                await asyncio.to_thread(self._write, container.pack(itertools.chain(*self._parts.values())))
+            except OSError as error:
+                self._stale, self.trouble = True, f"Odin's projection cannot be written: {describe(error)}"
+                if not isinstance(error, BlockingIOError):
+                    return  # The next scan tries again.
+                await asyncio.sleep(LOCKED_SECONDS)
+
+    def _write(self, data: bytes) -> None:
+        disk.directory(os.path.dirname(self._path))
+        if not (os.path.isfile(self._path) and files.read(self._path) == data):
+            # Private, so that no reader can stall the writer.
+            with open(os.open(f"{self._path}.lock", os.O_RDONLY | os.O_CREAT, 0o600), "rb") as lock:
+                os.fchmod(lock.fileno(), 0o600)
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                disk.write(self._path, data, durable=True)
+        self._written = files.stamp(self._path)
+
+
+def _published_for(name: str, path: str) -> tuple[container.Envelope, ...]:
+    """A target whose record cannot be read is left as it is, here too."""
+    try:
+        published = container.unpack(files.read(path))
+    except (OSError, codec.WireError):
+        return ()
+    return tuple(each for each in published if each.key.startswith((f"{name}@", f"root/{name}/")))

@@ -1,0 +1,36 @@
+"""What a record contributes to the file that Odin reads. Derived, so it cannot drift from the record."""
+
+from reconciler.model import authority
+from reconciler.model.record import Record
+from reconciler.wire import codec, container, topology
+
+
+def envelopes(record: Record) -> tuple[container.Envelope, ...]:
+    """Expected for as long as a release is admitted; an activation and a lease only while their launch is."""
+    found: dict[tuple[str, str], container.Envelope] = {}
+
+    def put(key: str, value: codec.Record, stored_ms: int) -> None:
+        found[value.TYPE, key] = container.wrap(key, value, stored_ms)
+
+    if record.withdrawn or all(target.readiness in ("plain", "connect") for target in record.targets()):
+        return ()
+    live = {launch.started: launch for launch in record.live_launches() if launch.started}
+    for started in (*([record.admitted.started] if record.admitted else ()), *live):
+        issued = authority.of(started)
+        expected, activation = issued.expected, issued.activation
+        key = topology.incarnation_key(expected)
+        anchor = topology.ProjectedAnchor(
+            trust_anchor_id=topology.anchor_key(expected.target),
+            service_id=expected.target,
+            runtime_id=expected.runtime_id,
+            signer_identity_id=expected.expected_signer_identity_id,
+            signer_public_key=issued.provider_key,
+            bound_at_unix_millis=started.provider_created_ms,
+        )
+        put(anchor.trust_anchor_id, anchor, anchor.bound_at_unix_millis)
+        put(key, expected, activation.issued_at_unix_millis)
+        if started in live:
+            put(key, activation, activation.issued_at_unix_millis)
+            if lease := authority.lease_of(live[started]):
+                put(key, lease, lease.issued_at_unix_millis)
+    return tuple(found.values())
