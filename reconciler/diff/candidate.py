@@ -169,7 +169,14 @@ def _evidence(
         last = f" (last seen: {proof.detail})"
     if draft.due(again):
         challenge = actions.Challenge(
-            rollout.launch, rollout.target, rollout.readiness, via, patient=via == "private", reason=timer.phase
+            rollout.launch,
+            rollout.target,
+            rollout.readiness,
+            via,
+            patient=via == "private",
+            mark=draft.record.mark(rollout.launch),
+            incumbent=draft.record.running.launch if draft.record.running else None,
+            reason=timer.phase,
         )
         draft.ask(challenge)
     place = {"private": "on its private port", "stable": "through its route", "odin": "by Odin's word"}[via]
