@@ -10,6 +10,7 @@ from reconciler.check import changes, files
 from reconciler.check.files import Survey
 from reconciler.desired import claims, lowering, ordering, recipes
 from reconciler.desired.document import Finding
+from reconciler.desired.recipe import Artifact, Recipe
 from reconciler.desired.rules import pairs
 from reconciler.model.build import Tree
 from reconciler.observed import sources
@@ -17,6 +18,8 @@ from reconciler.observed import sources
 
 def check(paths: Sequence[str], base: str | None = None) -> dict[str, Any]:
     survey = files.survey(paths)
+    if not survey.seen:
+        survey.note(os.path.abspath(paths[0]), "no recipe or binding was found")
     for binding in survey.bindings:
         survey.problems += binding.document.place(_pair(binding))
         if feature := lowering.unbuilt(binding.model):
@@ -51,27 +54,20 @@ def _pair(binding: files.BindingFile) -> Iterator[Finding]:
     if not findings:
         binding.target = recipes.join(binding.target, binding.model, recipe.model, sources.UNKNOWN, "")
     if isinstance(source := binding.target.source, Tree):
-        program = recipe.model.service.executable_artifact if recipe.model.service else None
         for artifact in recipe.model.artifacts:
-            path = f"{source.directory}/{artifact.source}"
-            fault = (
-                None
-                if artifact.runner
-                else _artifact_fault(
-                    path, artifact.executable or artifact.id == program, bool(artifact.executable_members)
-                )
-            )
-            if fault:
+            if not artifact.runner and (fault := _artifact_fault(source, recipe.model, artifact)):
                 yield ("source", "directory"), f"the artifact {artifact.id} {fault}", "correct the recipe"
 
 
-def _artifact_fault(path: str, executable: bool, members: bool) -> str | None:
+def _artifact_fault(source: Tree, recipe: Recipe, artifact: Artifact) -> str | None:
     """What is taken from the untouched source can be judged before any build."""
+    path = f"{source.directory}/{artifact.source}"
     if not os.path.exists(path):
         return f"is not at {path}"
-    if os.path.isdir(path):
-        return "is a directory, so it cannot be executable" if executable else None
-    return "is a file, so it has no `executable_members`" if members else None
+    if not os.path.isdir(path):
+        return "is a file, so it has no `executable_members`" if artifact.executable_members else None
+    is_program = recipe.service and recipe.service.executable_artifact == artifact.id
+    return "is a directory, so it cannot be executable" if artifact.executable or is_program else None
 
 
 def _across(survey: Survey, neighbours: list[files.BindingFile]) -> None:

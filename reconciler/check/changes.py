@@ -2,20 +2,22 @@
 
 import contextlib
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from reconciler.check import files
 from reconciler.desired import recipes
-from reconciler.desired.document import Rejected
 from reconciler.desired.recipe import Recipe
 from reconciler.desired.rules import pairs
 from reconciler.desired.rules import recipes as rules
 from reconciler.errors import Refusal
 from reconciler.observed.git import Git
+from reconciler.wire import contract, expected
 
 BUILD_KEYS = ("steps", "external_inputs", "artifacts", "required_gitlinks", "source_stamp_environment")
 CLASSES = {"signed": "route proof", "odin": "Odin-correlated", "worker": "worker"}
+AUTOMATIC = {*rules.SUPPLIED_BY_RECONCILER, "HOST", "PORT", contract.STATE_DIRECTORY}
 
 Effect = tuple[bool, str, str]
 """Whether it breaks something, its kind, and what it is."""
@@ -32,24 +34,38 @@ class Change:
 
 def since(base: str, survey: files.Survey, paths: Sequence[str]) -> list[Change]:
     earlier = _earlier(base, survey, paths)
+    _follow_moves(earlier, survey)
     now = [recipe.model for recipe in survey.recipes.values()]
+    bound = defaultdict(list)
+    for binding in survey.bindings:
+        bound[binding.recipe.document.file if binding.recipe else None].append(binding)
     found = []
     for file, old in sorted(earlier.items()):
-        new = survey.recipes.get(file)
-        if new is None and file in survey.seen:
-            continue  # It is invalid, which is reported already.
-        effects: list[Effect] = []
-        if old is None:
-            effects.append((False, "new", "it is new, or was not valid before"))
-        elif new is None:
-            effects.append((False, "removed", "it is gone; a binding that still names it cannot deploy"))
-        elif old != new.model:
-            bound = [binding for binding in survey.bindings if binding.recipe is new]
-            effects += [*_rollout(old, new.model), *_state(old, new.model), *_demands(old, new.model, bound)]
-        effects += _capabilities(old, new.model if new else None, now) if old else ()
-        recipe = new.model if new else old
-        found += [Change(file, recipe.target, *effect) for effect in effects if recipe]
+        new = survey.recipes[file].model if file in survey.recipes else None
+        if recipe := new or old:
+            found += [Change(file, recipe.target, *effect) for effect in _effects(old, new, bound[file], now)]
     return found
+
+
+def _effects(
+    old: Recipe | None, new: Recipe | None, bound: list[files.BindingFile], now: list[Recipe]
+) -> Iterator[Effect]:
+    if old is None:
+        yield False, "new", "it is new, or was not valid before"
+        return
+    if new is None:
+        yield False, "removed", "it is gone; a binding that still names it cannot deploy"
+    elif old != new:
+        yield from (*_rollout(old, new, bound), *_state(old, new), *_demands(old, new, bound))
+    yield from _capabilities(old, new, now)
+
+
+def _follow_moves(earlier: dict[str, Recipe | None], survey: files.Survey) -> None:
+    """A new file continues a vanished one of the same target, so that moving a recipe hides no change."""
+    gone = {old.target: file for file, old in earlier.items() if old and file not in survey.recipes}
+    for file in [file for file, old in earlier.items() if old is None]:
+        if former := gone.pop(survey.recipes[file].model.target, None):
+            earlier[file] = earlier.pop(former)
 
 
 def _earlier(base: str, survey: files.Survey, paths: Sequence[str]) -> dict[str, Recipe | None]:
@@ -69,12 +85,12 @@ def _earlier(base: str, survey: files.Survey, paths: Sequence[str]) -> dict[str,
         if path in known:
             found[known[path]] = None
         if path in known or (path.startswith(tops) and not os.path.exists(path)):
-            with contextlib.suppress(Rejected, Refusal):
+            with contextlib.suppress(Refusal):
                 found[known.get(path, path)] = recipes.read(git.document(base, relative, path))
     return found
 
 
-def _rollout(old: Recipe, new: Recipe) -> Iterator[Effect]:
+def _rollout(old: Recipe, new: Recipe, bound: list[files.BindingFile]) -> Iterator[Effect]:
     if changed := [key for key in BUILD_KEYS if getattr(old, key) != getattr(new, key)]:
         yield False, "rebuild", f"it is rebuilt in another way ({', '.join(changed)}), then restarted"
     else:
@@ -84,7 +100,8 @@ def _rollout(old: Recipe, new: Recipe) -> Iterator[Effect]:
     if old.target != new.target:
         yield True, "target", f"its target was {old.target}, so it needs another binding and starts with no state"
     before, after = (CLASSES[recipes.readiness_of(each)] for each in (old, new))
-    if before != after:
+    plain = bound and all(binding.model.health_path or binding.model.health for binding in bound)
+    if before != after and not plain:
         yield True, "readiness", f"its readiness class changes from {before} to {after}"
 
 
@@ -106,20 +123,32 @@ def _demands(old: Recipe, new: Recipe, bound: list[files.BindingFile]) -> Iterat
     for binding in bound:
         for _, cause, _ in pairs.check(binding.target.name, binding.model, new):
             yield True, "binding", f"{os.path.basename(binding.document.file)} no longer fits: {cause}"
-    for demand in sorted(_asks(new) - _asks(old)) if not bound else ():
-        yield True, "binding", f"its binding must now supply {demand}; name the binding too, to check that it does"
+    if bound:
+        return
+    advice = "name the binding too, to check it"
+    for demand in sorted((_grants(new) | _needs(new)) - (_grants(old) | _needs(old))):
+        yield True, "binding", f"its binding must now supply {demand}; {advice}"
+    optional = {f"the variable {name}" for name in new.service.optional_environment} if new.service else set()
+    for spare in sorted(_grants(old) - _grants(new) - optional):
+        yield True, "binding", f"its binding may no longer supply {spare}; {advice}"
 
 
-def _asks(recipe: Recipe) -> set[str]:
+def _grants(recipe: Recipe) -> set[str]:
+    """What a binding must supply, and may not supply unasked."""
     asked = {f"the runner {name}" for name in recipe.runners}
     asked |= {f"the submodule {path}" for path in recipe.required_gitlinks}
-    asked |= {f"the build variable {name}" for step in recipe.steps for name in step.required_environment}
     if service := recipe.service:
-        variables = set(service.required_environment) - set(rules.SUPPLIED_BY_RECONCILER)
-        asked |= {f"the variable {name}" for name in variables}
+        asked |= {f"the variable {name}" for name in set(service.required_environment) - AUTOMATIC}
         asked |= {f"the argument {name}" for name in service.bound_arguments - {rules.STATE_ARGUMENT}}
         asked |= {f"a route for {service.transport}"} if service.route_required else set()
     return asked
+
+
+def _needs(recipe: Recipe) -> set[str]:
+    """What a binding must supply, and may go on supplying."""
+    external = (each for each in recipe.dependencies if each.kind == expected.EXTERNAL)
+    asked = {f"an external provider of {'/'.join(each.identity)}" for each in external}
+    return asked | {f"the build variable {name}" for step in recipe.steps for name in step.required_environment}
 
 
 def _capabilities(old: Recipe, new: Recipe | None, now: list[Recipe]) -> Iterator[Effect]:
@@ -133,7 +162,7 @@ def _capabilities(old: Recipe, new: Recipe | None, now: list[Recipe]) -> Iterato
             other.target
             for other in now
             for need in other.dependencies
-            if need.identity == was.identity and need.kind not in ("optional", "external-operator-binding")
+            if need.identity == was.identity and need.kind not in ("optional", expected.EXTERNAL)
             if left < need.minimum_capacity
         )
         lost = f"it no longer provides {'/'.join(was.identity)} with capacity {was.capacity}"

@@ -1,14 +1,17 @@
 """Finds the recipes and bindings under some paths, reads each once, and pairs them."""
 
+import codecs
+import contextlib
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from reconciler.desired import lowering, recipes
 from reconciler.desired.binding import Binding
-from reconciler.desired.document import Document, Problem, Rejected
+from reconciler.desired.document import MOST_BYTES, Document, Problem, Rejected
 from reconciler.desired.recipe import Recipe
 from reconciler.errors import Refusal
 from reconciler.model.build import Repository, Tree
@@ -16,11 +19,22 @@ from reconciler.model.target import Target
 from reconciler.observed import sources
 
 UNSEARCHED = {"node_modules", "target", "__pycache__", "venv"}
+FOREIGN = {"Cargo.toml", "pyproject.toml", "cbindgen.toml", "uniffi.toml", "rustfmt.toml", "rust-toolchain.toml"}
+"""Other tools' files, which a directory called `bindings` often holds."""
 # By their text, so that a file that is not valid TOML is still recognised.
-RECIPE = re.compile(r"gamecult\.idunn\.target_declaration|^\s*source_stamp_environment\s*=", re.MULTILINE)
+RECIPE = re.compile(rb"^[ \t]*(schema\W+gamecult\.idunn\.target_declaration|source_stamp_environment *=)", re.MULTILINE)
 BINDING = re.compile(
-    r"gamecult\.idunn\.operator_binding|stable_endpoint\s*=|recipe_path\s*=|^\[run\]\s*command", re.MULTILINE
+    rb"""^[ \t]*(
+        schema\W+gamecult\.idunn\.operator_binding
+        | (route\W+)?stable_endpoint[ ]*= | (run\W+command | source\W+directory | repository\W+origin)[ ]*=
+        | \[run\] (.*\n(?![ \t]*\[))+? [ \t]*command[ ]*=
+        | \[source\] (.*\n(?![ \t]*\[))+? [ \t]*(directory|recipe_path)[ ]*=
+        | \[repository\] (.*\n(?![ \t]*\[))+? [ \t]*origin[ ]*=
+    )""",
+    re.MULTILINE | re.VERBOSE,
 )
+
+Kind = Literal["recipe", "binding"]
 
 
 @dataclass(frozen=True)
@@ -51,13 +65,12 @@ class Survey:
 
 def survey(paths: Sequence[str]) -> Survey:
     found = Survey()
-    for file, named in sorted(dict(_walk(paths)).items()):
+    for file, kind in sorted(dict(_walk(paths)).items()):
+        found.seen.add(file)
         try:
-            _read(found, file, named)
+            _read(found, Document.read(file), kind)
         except Rejected as rejection:
-            if named or file in found.seen or os.path.basename(file) == "recipe.toml":
-                found.seen.add(file)
-                found.problems += rejection.problems
+            found.problems += rejection.problems
     by_target = defaultdict(list)
     for recipe in found.recipes.values():
         by_target[recipe.model.target].append(recipe)
@@ -72,41 +85,58 @@ def survey(paths: Sequence[str]) -> Survey:
     return found
 
 
-def _walk(paths: Sequence[str]) -> Iterator[tuple[str, bool]]:
-    """Each file, and whether it must be a recipe or a binding. Elsewhere other TOML is passed over."""
+def _walk(paths: Sequence[str]) -> Iterator[tuple[str, Kind]]:
     for top in map(os.path.abspath, paths):
         if not os.path.exists(top):
             raise Refusal(f"there is no {top}")
+        if not os.path.isdir(top):
+            yield top, _kind(top) or "binding"
         for parent, directories, names in os.walk(top):
             directories[:] = [name for name in directories if name[0] != "." and name not in UNSEARCHED]
-            files = [name for name in names if name.endswith(".toml") and name[0] != "."]
-            only_toml = parent == top and len(files) == sum(name[0] != "." for name in (*names, *directories))
-            for name in files:
-                yield f"{parent}/{name}", only_toml or os.path.basename(parent) == "bindings"
-    yield from ((os.path.abspath(path), True) for path in paths if not os.path.isdir(path))
+            yield from _sort_out(parent, [name for name in names if name[0] != "."], parent == top and not directories)
 
 
-def _read(found: Survey, file: str, named: bool) -> None:
-    document = Document.read(file)
-    if RECIPE.search(document.text) or os.path.basename(file) == "recipe.toml":
-        found.seen.add(file)
-        found.recipes[file] = RecipeFile(document, recipes.read(document))
-    elif named or BINDING.search(document.text):
-        found.seen.add(file)
+def _sort_out(directory: str, names: list[str], asked: bool) -> Iterator[tuple[str, Kind]]:
+    """In a bindings directory every TOML file counts, as it will on the host. Elsewhere, other TOML is passed over."""
+    files = [f"{directory}/{name}" for name in names if name.endswith(".toml") and name not in FOREIGN]
+    kinds = {file: _kind(file) for file in files}
+    only_toml = len(files) == sum(not name.endswith((".md", ".in")) for name in names)
+    all_count = only_toml and (asked or "binding" in kinds.values())
+    for file, kind in kinds.items():
+        if os.path.basename(directory) == "bindings":
+            yield file, "binding"
+        elif kind or all_count:
+            yield file, kind or "binding"
+
+
+def _kind(file: str) -> Kind | None:
+    text = b""
+    if os.path.isfile(file):
+        with contextlib.suppress(OSError), open(file, "rb") as source:
+            text = source.read(MOST_BYTES).removeprefix(codecs.BOM_UTF8)
+    if RECIPE.search(text) or file.endswith("/idunn/recipe.toml"):
+        return "recipe"
+    return "binding" if BINDING.search(text) else None
+
+
+def _read(found: Survey, document: Document, kind: Kind) -> None:
+    if kind == "recipe":
+        found.recipes[document.file] = RecipeFile(document, recipes.read(document))
+    else:
         model, name = lowering.read(document)
-        found.bindings.append(BindingFile(document, model, lowering.lower(model, name, file)))
+        found.bindings.append(BindingFile(document, model, lowering.lower(model, name, document.file)))
 
 
 def _recipe_of(
     found: Survey, binding: BindingFile, source: Tree | Repository, namesakes: list[RecipeFile]
 ) -> RecipeFile | None:
     """A checked recipe stands for its repository's, as it is what would be merged there."""
-    if isinstance(source, Tree) and (file := sources.recipe_name(source)) in found.seen:
-        return found.recipes.get(file)
-    if isinstance(source, Tree) and not os.path.isfile(file):
-        binding.document.require(
-            [(("source", "directory"), f"there is no recipe {file}", "correct it, or `recipe_path`")]
-        )
+    if isinstance(source, Tree):
+        if (file := sources.recipe_name(source)) in found.seen:
+            return found.recipes.get(file)
+        if not os.path.isfile(file):
+            missing = ("source", "directory"), f"there is no recipe {file}", "correct it, or `recipe_path`"
+            binding.document.require([missing])
     if isinstance(source, Repository) and len(namesakes) == 1:
         return namesakes[0]
     document = sources.peek(source, binding.target.name)

@@ -1,12 +1,14 @@
 """The binding: Idunn's model, with a default for everything but the program."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from reconciler.desired import recipe
 from reconciler.desired import values as v
 from reconciler.desired.document import Table
+from reconciler.model import phases
+from reconciler.model.phases import Phase
 
 FORMAT = "gamecult.idunn.operator_binding.v2"
 PRESENCE_IDENTITY = "GAMECULT_RUNTIME_PRESENCE_IDENTITY"
@@ -176,7 +178,7 @@ class Rollout(Table):
 
 
 class Placement(Table):
-    desired_replicas: Literal[1] = Field(1, description="Always one.")
+    desired_replicas: int = Field(1, ge=1, le=1, description="Always one.")
     nodes: Annotated[
         v.Set[v.Id], v.rule(lambda nodes: len(nodes) == 1, "must name one node", "list just this host")
     ] = Field(["local"], description="Exactly one. Whatever its name, it is this host.")
@@ -187,15 +189,20 @@ class ExternalCapability(recipe.Provided):
     endpoint: v.Text = Field(description="Where it is. It is never probed.")
 
 
+def _deadline(phase: Phase) -> Any:
+    recipes = f", or {phases.RECIPE_WARMING_SECONDS} for a recipe" if phase is Phase.WARMING else ""
+    return Field(None, description=f"The limit of {phase}. By default {phases.TABLE[phase].seconds:g}{recipes}.")
+
+
 class Deadlines(Table):
-    sealing_seconds: v.Seconds | None = None
-    starting_seconds: v.Seconds | None = None
-    warming_seconds: v.Seconds | None = None
-    fencing_seconds: v.Seconds | None = None
-    leasing_seconds: v.Seconds | None = None
-    awaiting_ready_seconds: v.Seconds | None = None
-    routing_seconds: v.Seconds | None = None
-    committing_seconds: v.Seconds | None = None
+    sealing_seconds: v.Seconds | None = _deadline(Phase.SEALING)
+    starting_seconds: v.Seconds | None = _deadline(Phase.STARTING)
+    warming_seconds: v.Seconds | None = _deadline(Phase.WARMING)
+    fencing_seconds: v.Seconds | None = _deadline(Phase.FENCING)
+    leasing_seconds: v.Seconds | None = _deadline(Phase.LEASING)
+    awaiting_ready_seconds: v.Seconds | None = _deadline(Phase.AWAITING_READY)
+    routing_seconds: v.Seconds | None = _deadline(Phase.ROUTING)
+    committing_seconds: v.Seconds | None = _deadline(Phase.COMMITTING)
 
 
 class Supervision(Table):

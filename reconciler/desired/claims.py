@@ -1,40 +1,80 @@
 """The rules across bindings: no two may claim one thing."""
 
+import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
+from reconciler.desired import values
 from reconciler.desired.document import Finding, Key
 from reconciler.model import fragments
-from reconciler.model.target import ANY_HOST, Front, Target
+from reconciler.model.target import ANY_HOST, Front, Sandbox, Target
+
+BLOCK = 64
+"""Ports are indexed in blocks of this many."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """A private range, or the one port of a listener."""
+
+    key: Key
+    protocol: str
+    host: str
+    start: int
+    end: int
+
+    @property
+    def private(self) -> bool:
+        return self.key[-1] == "private_port_start"
+
+    @property
+    def blocks(self) -> range:
+        return range(self.start // BLOCK, self.end // BLOCK + 1)
+
+    def meets(self, other: "Span") -> bool:
+        hosts = self.host == other.host or "0.0.0.0" in (self.host, other.host)
+        return self.start <= other.end and other.start <= self.end and self.protocol == other.protocol and hosts
 
 
 class Claims:
     """What is taken, and by whom. Indexed, so that checking n bindings takes time in proportion to n."""
 
     def __init__(self) -> None:
-        self._owners: dict[tuple[str, str], tuple[str, str]] = {}
+        self._owners: dict[tuple[str, str], Target] = {}
         self._listeners: dict[int, dict[tuple[object, ...], dict[str, tuple[Front, str]]]] = defaultdict(dict)
-        self._ranges: dict[tuple[str, str, int, int], tuple[str, str]] = {}
+        self._spans: dict[int, dict[Span, dict[str, Target]]] = defaultdict(dict)
+        self._paths: dict[str, Target] = {}
+        self._parents: dict[str, dict[str, Target]] = defaultdict(dict)
 
     def add(self, target: Target, fronts: Iterable[Front] | None = None) -> None:
         fronts = tuple(target.fronts if fronts is None else fronts)
         for _, claim in _exclusive(target, fronts):
-            self._owners.setdefault(claim, (target.name, target.file))
+            self._owners.setdefault(claim, target)
         for front in fronts:
             sharers = self._listeners[front.address.port].setdefault(_manner(front), {})
             sharers[target.name] = front, target.file
-        if span := _range(target):
-            self._ranges.setdefault(span, (target.name, target.file))
+        for span in _spans(target, fronts):
+            for block in span.blocks:
+                self._spans[block].setdefault(span, {})[target.name] = target
+        for _, path in _paths(target):
+            self._paths.setdefault(path, target)
+            for parent in _lineage(path):
+                self._parents[parent][target.name] = target
 
     def conflicts(self, target: Target) -> Iterator[Finding]:
         for key, claim in _exclusive(target, target.fronts):
-            name, file = self._owners.get(claim, (target.name, ""))
-            if name != target.name:
-                yield key, f"{claim[0]} {claim[1]} is claimed by {_both(target, file)}", "change one of them"
+            if (owner := self._owners.get(claim, target)).name != target.name:
+                yield key, f"{claim[0]} {claim[1]} is claimed by {_both(target, owner.file)}", "change one of them"
         for front in target.fronts:
             yield from self._listener_conflicts(target, front)
-        yield from self._range_conflicts(target)
+        for span in _spans(target, target.fronts):
+            yield from self._span_conflicts(target, span)
+        for key, path in _paths(target):
+            above = (self._paths[parent] for parent in _lineage(path) if parent in self._paths)
+            if other := _another(target, above) or _another(target, self._parents.get(path, {}).values()):
+                yield key, f"the path {path} is claimed, whole or in part, by {_both(target, other.file)}", "move one"
 
     def _listener_conflicts(self, target: Target, front: Front) -> Iterator[Finding]:
         key = ("route", "stable_endpoint" if front.redirect_port is None else "redirect_from")
@@ -44,23 +84,26 @@ class Claims:
                 fix = "use another port; to share one, both need the same endpoint and their own `hosts`"
                 yield key, f"the listener {front.address} is claimed by {_both(target, file)}", fix
 
-    def _range_conflicts(self, target: Target) -> Iterator[Finding]:
-        span = _range(target)
-        for (protocol, host, start, end), (name, file) in self._ranges.items():
-            if name == target.name:
-                continue
-            if span and span[:2] == (protocol, host) and span[2] <= end and start <= span[3]:
-                cause = f"the private ranges of {_both(target, file)} meet"
-                yield ("route", "private_port_start"), cause, "move one of them"
-            for front in target.fronts:
-                if _inside(front, (protocol, host, start, end)):
-                    yield ("route", "stable_endpoint"), f"lies in the private range of {file}", "move one of them"
-        for port in self._listeners.keys() & range(span[2], span[3] + 1) if span else ():
-            for sharers in self._listeners[port].values():
-                for name, (front, file) in sharers.items():
-                    if span and name != target.name and _inside(front, span):
-                        cause = f"the range holds the stable endpoint of {file}"
-                        yield ("route", "private_port_start"), cause, "move one of them"
+    def _span_conflicts(self, target: Target, span: Span) -> Iterator[Finding]:
+        for block in span.blocks:
+            for taken, owners in self._spans.get(block, {}).items():
+                # Two routes' listeners may share a port, so they are judged apart.
+                listeners = len(span.key) == len(taken.key) == 2 and not (span.private or taken.private)
+                if not listeners and span.meets(taken) and (other := _another(target, owners.values())):
+                    yield (
+                        span.key,
+                        SPAN_CAUSES[span.private, taken.private].format(_both(target, other.file)),
+                        "move one",
+                    )
+                    return
+
+
+SPAN_CAUSES = {
+    (True, True): "the private ranges of {} meet",
+    (True, False): "a stable endpoint lies in this private range, so its port is claimed by {}",
+    (False, True): "it lies in a private range, so its port is claimed by {}",
+    (False, False): "the listener is claimed by {}",
+}
 
 
 def namesake(first: Target, second: Target) -> Finding:
@@ -68,11 +111,8 @@ def namesake(first: Target, second: Target) -> Finding:
 
 
 def _exclusive(target: Target, fronts: Iterable[Front]) -> Iterator[tuple[Key, tuple[str, str]]]:
-    workload = target.workload
-    if workload.state_root:
-        yield ("workload", "state_root"), ("the state directory", os.path.normpath(workload.state_root))
-    if workload.lease_path:
-        yield ("process_write_lease", "record_path"), ("the lease file", os.path.normpath(workload.lease_path))
+    if (prefix := target.workload.sandbox.unit_prefix) != Sandbox.unit_prefix:
+        yield ("workload", "unit_prefix"), ("the unit prefix", prefix)
     for front in fronts:
         if _shares(front):
             for name in front.names:
@@ -93,14 +133,42 @@ def _manner(front: Front) -> tuple[object, ...]:
     return front.protocol, front.address, _shares(front), front.certificate is None, unit
 
 
-def _range(target: Target) -> tuple[str, str, int, int] | None:
-    route = target.route
-    return (route.front.protocol, route.private_host, *route.private_ports) if route and route.private_ports else None
+def _spans(target: Target, fronts: Iterable[Front]) -> Iterator[Span]:
+    for front in fronts:
+        yield Span(
+            ("route", "stable_endpoint"), front.protocol, front.address.host, front.address.port, front.address.port
+        )
+    if (route := target.route) is None:
+        return
+    if ports := route.private_ports:
+        yield Span(("route", "private_port_start"), route.front.protocol, route.private_host, *ports)
+    # A member listener is never deployed, so only the binding knows of it.
+    if target.unbuilt and (member := json.loads(target.binding)["route"].get("member")):
+        address, start = values.split_endpoint(member["stable_endpoint"])[1], member["private_port_start"]
+        yield Span(("route", "member", "stable_endpoint"), "tcp", address.host, address.port, address.port)
+        end = start + ports[1] - ports[0] if ports else start
+        yield Span(("route", "member", "private_port_start"), "tcp", route.private_host, start, end)
 
 
-def _inside(front: Front, span: tuple[str, str, int, int]) -> bool:
-    protocol, host, start, end = span
-    return front.protocol == protocol and front.address.host in (host, "0.0.0.0") and start <= front.address.port <= end
+def _paths(target: Target) -> Iterator[tuple[Key, str]]:
+    """A remote workload's roots are on another machine, and need not be absolute."""
+    workload = target.workload
+    found: list[tuple[Key, str | None]] = [
+        *((("workload", key), getattr(workload, key)) for key in ("state_root", "release_root", "runtime_root")),
+        (("process_write_lease", "record_path"), workload.lease_path),
+        *((("brakes", "steward" if each.owner else f"{each.brake}_store"), each.path) for each in target.brake_files),
+    ]
+    return ((key, os.path.normpath(path)) for key, path in found if path and path.startswith("/"))
+
+
+def _lineage(path: str) -> list[str]:
+    """The path, and each directory above it."""
+    parts = path.split("/")
+    return ["/".join(parts[:length]) or "/" for length in range(1, len(parts) + 1)]
+
+
+def _another(target: Target, owners: Iterable[Target]) -> Target | None:
+    return next((owner for owner in owners if owner.name != target.name), None)
 
 
 def _both(target: Target, file: str) -> str:

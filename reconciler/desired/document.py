@@ -225,8 +225,8 @@ def _suggest(model: type[Table], key: Key) -> Key | None:
     root = _schema(model)
     table = root
     for part in key[:-1]:
-        inner = table.get("properties", {}).get(part) or table.get("items") or table["additionalProperties"]
-        table = _resolve(root, inner)
+        entries = table.get("items") or next(iter(table.get("patternProperties", {}).values()), None)
+        table = _resolve(root, entries or table["properties"][part])
     name = str(key[-1]).lower()
     known = list(table.get("properties", ()))
     tables = {other: _resolve(root, inner).get("properties", ()) for other, inner in root["properties"].items()}

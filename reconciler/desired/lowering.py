@@ -177,7 +177,7 @@ def variable_of(name: str) -> str:
 
 
 def _route(route: schema.Route, name: str) -> model.Route:
-    scheme, address = values.split_endpoint(route.stable_endpoint)
+    address = values.split_endpoint(route.stable_endpoint)[1]
     host_nginx = None
     if route.config_path and route.reload_unit:
         host_nginx = model.HostNginx(os.path.normpath(route.config_path), route.reload_unit)
@@ -196,8 +196,7 @@ def _route(route: schema.Route, name: str) -> model.Route:
         redirect = model.Front("http", origin, route_id, names, redirect_port=address.port, firewall=firewall)
     start, end = route.private_port_start, route.private_port_end
     ports = (start, end) if start and end else None
-    return model.Route(route.stable_endpoint, TRANSPORTS[scheme], front, redirect, route.private_host, ports)
+    return model.Route(route.stable_endpoint, routes.transport(route), front, redirect, route.private_host, ports)
 
 
 FRONT_DRIVERS: dict[str, model.Driver] = {"nginx-http": "http", "nginx-stream-tcp": "tcp", "nginx-stream-udp": "udp"}
-TRANSPORTS: dict[str, model.Transport] = {"http": "http", "https": "http", "tcp": "tcp", "udp": "udp", "rudp": "rudp"}

@@ -8,9 +8,11 @@ import os
 import re
 import urllib.parse
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, GetCoreSchemaHandler, GetJsonSchemaHandler, ValidationInfo
+from pydantic_core import CoreSchema
 
 from reconciler.desired.document import Invalid
 from reconciler.model.target import Address
@@ -18,18 +20,28 @@ from reconciler.model.target import Address
 T = TypeVar("T")
 DEFAULT_PORTS = {"http": 80, "https": 443}
 ID = r"[a-z0-9_.:-]{1,96}"
+ABSOLUTE = r"(?!.*/\.\.(/|$))/.*"
+RELATIVE = r"(?!\.?(/|$))(?!(.*/)?\.\.(/|$)).+"
+PROGRAM = r"[^/\\\s]+"
 ID_FIX = "use 1 to 96 of a-z, 0-9 and - _ . :"
 
 
-def matching(pattern: str, cause: str, fix: str) -> AfterValidator:
-    compiled = re.compile(pattern)
+@dataclass(frozen=True)
+class Pattern:
+    """Enforced with a message of its own, and stated in the JSON Schema."""
 
-    def check(value: str) -> str:
-        if not compiled.fullmatch(value):
-            raise Invalid(cause, fix)
-        return value
+    pattern: str
+    check: AfterValidator
 
-    return AfterValidator(check)
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return self.check.__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return handler(schema) | {"pattern": f"^(?:{self.pattern})$"}
+
+
+def matching(pattern: str, cause: str, fix: str) -> Pattern:
+    return Pattern(pattern, rule(re.compile(pattern).fullmatch, cause, fix))
 
 
 def split_endpoint(endpoint: str) -> tuple[str, Address]:
@@ -88,36 +100,22 @@ def _beside_file(path: str, info: ValidationInfo) -> str:
 
 
 def is_absolute(path: str) -> bool:
-    return path.startswith("/") and ".." not in path.split("/")
+    return bool(re.fullmatch(ABSOLUTE, path))
 
 
 def is_program(name: str) -> bool:
-    return not re.search(r"[/\\\s]", name)
+    return bool(re.fullmatch(PROGRAM, name))
 
 
-def _absolute(path: str) -> str:
-    if not is_absolute(path):
-        raise Invalid("must be an absolute path without `..`", "write it from /")
-    return path
-
-
-def _relative(path: str) -> str:
-    parts = path.split("/")
-    if parts[0] in ("", ".") or ".." in parts:
-        raise Invalid("must be a relative path that stays inside", "write it without a leading / or ./, and without ..")
+def _normal(path: str) -> str:
     return os.path.normpath(path)
-
-
-def _working_directory(path: str) -> str:
-    inside = re.sub(r"^(\.(/+|$))+", "", path)
-    return _relative(inside) if inside else "."
 
 
 def _origin(origin: str, info: ValidationInfo) -> str:
     if origin.startswith("https://"):
         return origin
     if origin.startswith("file:///"):
-        return urllib.parse.unquote(origin.removeprefix("file://"))
+        origin = _text(urllib.parse.unquote(origin.removeprefix("file://")))
     if ":" in origin.partition("/")[0]:
         raise Invalid("is not an origin that can be fetched", "use an https:// address, a file:// one or a path")
     return _beside_file(origin, info)
@@ -161,7 +159,7 @@ Argv = Annotated[
     rule(lambda argv: argv and argv[0].strip(), "names no program", 'write it as ["python3", "app.py"]'),
 ]
 UserName = Annotated[str, matching(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}[$]?", "is not a user name", "name a login")]
-AbsolutePath = Annotated[Text, AfterValidator(_absolute)]
+AbsolutePath = Annotated[Text, matching(ABSOLUTE, "must be an absolute path without `..`", "write it from /")]
 LocalPath = Annotated[Text, AfterValidator(_beside_file)]
 Endpoint = Annotated[str, AfterValidator(_endpoint)]
 Loopback = Annotated[str, AfterValidator(_loopback)]
@@ -172,10 +170,20 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 Count = Annotated[int, Field(ge=1, lt=2**32)]
 Seconds = Annotated[float, Field(gt=0, le=86400)]
 UInt = Annotated[int, Field(ge=0, lt=2**32)]
-Program = Annotated[Text, rule(is_program, "is not a program's name", "write it without a directory")]
-RelativePath = Annotated[Text, AfterValidator(_relative)]
+Program = Annotated[Text, matching(PROGRAM, "is not a program's name", "write it without a directory")]
+RelativePath = Annotated[
+    Text,
+    matching(
+        RELATIVE, "must be a relative path that stays inside", "write it without a leading / or ./, and without .."
+    ),
+    AfterValidator(_normal),
+]
 Leaf = Annotated[RelativePath, rule(lambda path: "/" not in path, "must be a single name", "remove the directory")]
 Sha1 = Annotated[str, matching(r"[0-9a-f]{40}", "is not a commit id", "write all 40 lowercase hex digits")]
 Sha256 = Annotated[str, matching(r"[0-9a-f]{64}", "is not a SHA-256", "write 64 lowercase hex digits")]
 Origin = Annotated[Text, AfterValidator(_origin)]
-WorkingDirectory = Annotated[Text, AfterValidator(_working_directory)]
+WorkingDirectory = Annotated[
+    Text,
+    matching(r"(?!/)(?!(.*/)?\.\.(/|$)).+", "must stay inside the workspace", "write it without a leading / or .."),
+    AfterValidator(_normal),
+]

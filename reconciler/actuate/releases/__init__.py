@@ -45,7 +45,9 @@ class Releases:
         # What comes from the network is parsed without privileges. A local origin may be private to root.
         remote = isinstance(source, Repository) and not sources.is_local(source.origin)
         user = self._users.helper(f"git-{target.name}", self._home.builds(target.name)) if remote else None
-        async with self._lock(action.id), self._lock(target.name), self._fetches:
+        # Targets may share a checkout.
+        clone = sources.clone_of(self._home, target.name, source) if isinstance(source, Repository) else work
+        async with self._lock(action.id), self._lock(clone), self._fetches:
             revision, recipe = await trees.in_thread(lambda stop: self._freeze(target, source, user, work, stop))
         return recipes.complete(target, recipe, revision)
 
@@ -90,11 +92,12 @@ class Releases:
         if isinstance(source, Repository):
             revision, recipe = repositories.freeze(self._home, target.name, source, user, frozen, stop)
         elif os.path.isfile(name := sources.recipe_name(source)):
-            revision = local.copier(self._home, target.file, source.directory, stop).tree(source.directory, frozen)[:40]
+            revision = local.freeze(self._home, target.file, source.directory, frozen, stop)
             recipe = replace(Document.read(trees.inside(frozen, source.recipe_path)), file=name)
         else:
             raise Refusal(f"there is no recipe {name}; correct `source.directory` or `recipe_path`")
         trees.require_contained(frozen)
+        trees.sync(trees.contents(frozen))  # The build may resume after a power cut.
         return revision, recipe
 
     async def _seal_recipe(self, action: actions.Seal, plan: BuildPlan, path: str) -> str:

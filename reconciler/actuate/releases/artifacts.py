@@ -42,10 +42,9 @@ def _install(
     else:
         digest = copier.file(source, destination)
     for member in members:
-        if trees.inside(destination, member) != f"{os.path.realpath(destination)}/{member}" or not os.path.isfile(
-            f"{destination}/{member}"
-        ):
-            raise Refusal(f"the executable member {member} is not a regular file")
+        path = f"{os.path.realpath(destination)}/{member}"
+        if os.path.realpath(path) != path or not os.path.isfile(path):
+            raise Refusal(f"the executable member {member} is not a regular file, reached without symlinks")
     if digest == hashlib.sha256().hexdigest():
         raise Refusal(f"{artifact.source} is empty")
     if artifact.sha256 not in (None, digest):

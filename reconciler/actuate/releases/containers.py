@@ -34,7 +34,7 @@ def user_of(container: Container, default: User | None) -> User:
 def command(
     program: str, name: str, runner: Runner, container: Container, step: Step, user: User, workspace: str
 ) -> list[str]:
-    """`step.environment` is complete. Its values go through a file, as anybody can read a command line."""
+    """To be run in the workspace's parent. Variables go through a file, as anybody can read a command line."""
     variables = step.environment | {variable: f"{SECRETS}/{variable}" for variable in step.secrets}
     disk.write(f"{workspace}.env", "".join(f"{key}={value}\n" for key, value in variables.items()).encode(), 0o600)
     if not os.path.exists(f"{workspace}.machine-id"):
@@ -66,7 +66,7 @@ def command(
         f"--pids-limit={container.pids_limit}",
         f"--network={container.network}",
         f"--tmpfs=/tmp:rw,nosuid,nodev,noexec,mode=1777,size={container.tmpfs_mebibytes}m",
-        f"--env-file={workspace}.env",
+        f"--env-file={os.path.basename(workspace)}.env",  # podman would split a path at its commas.
         f"--workdir={os.path.normpath(f'/workspace/{step.directory}')}",
         *mounts,
         *own,

@@ -1,5 +1,6 @@
 """Copying a directory of the operator's, so that the copy stands on its own."""
 
+import hashlib
 import os
 import re
 import shlex
@@ -30,12 +31,18 @@ def copier(home: Home, binding_file: str, top: str, stop: threading.Event) -> tr
         destination = os.path.normpath(os.path.join(beside, text))
         if not f"{destination}/".startswith(f"{real}/"):
             return destination
-        leaves = text.startswith("/") or os.path.normpath(os.path.join(os.path.dirname(relative), text)).startswith(
-            "../"
-        )
-        return os.path.relpath(destination, beside) if leaves else text
+        way = os.path.normpath(os.path.join(os.path.dirname(relative), text))
+        return os.path.relpath(destination, beside) if way.startswith(("/", "../")) else text
 
     return trees.Copier(stop, skips=skips, executable=lambda _, mode: bool(mode & stat.S_IXUSR), link=link)
+
+
+def freeze(home: Home, binding_file: str, top: str, into: str, stop: threading.Event) -> str:
+    """Gives what stands for a commit: 40 digits that follow the contents, and which files are executable."""
+    copy = copier(home, binding_file, top, stop)
+    digest = copy.tree(top, into)
+    programs = [os.path.relpath(path, into) for path in copy.written if os.stat(path).st_mode & stat.S_IXUSR]
+    return hashlib.sha256(os.fsencode("\0".join([digest, *programs]))).hexdigest()[:40]
 
 
 def relocation(top: str, copy: str) -> Callable[[str, bytes], bytes]:

@@ -9,6 +9,7 @@ import urllib.parse
 from dataclasses import replace
 
 from reconciler.actuate import disk
+from reconciler.actuate.releases import trees
 from reconciler.desired.document import Document
 from reconciler.errors import Abandoned, Refusal
 from reconciler.home import Home
@@ -17,7 +18,8 @@ from reconciler.observed import sources
 from reconciler.observed.access import User
 from reconciler.observed.git import Git
 
-CHUNK = 1024 * 1024
+FETCH = "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--refmap=", "--"
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 # What a case-blind or Windows file system would take for `.git`.
 FORBIDDEN = re.compile(r"|\.|\.\.|(\.git|git~1)[. ]*([:\\].*)?", re.IGNORECASE | re.DOTALL)
 IGNORABLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
@@ -27,16 +29,20 @@ def freeze(
     home: Home, name: str, repository: Repository, user: User | None, into: str, stop: threading.Event
 ) -> tuple[str, Document]:
     """Gives the commit and its recipe."""
-    git = _open(home, name, repository, user, stop)
+    git = _logged_in(_open(home, name, repository, user, stop), repository.origin)
     head = sources.head_of(name)
     disk.remove(f"{git.directory}/{head}.lock")
-    _fetch(git, repository.origin, f"+{repository.ref}:{head}")
+    # By the remote's name, as a partial clone accepts a pack with holes from no other.
+    git.run(*FETCH, "origin", f"+{repository.ref}:{head}")
     tip = git.run("rev-parse", "--verify", f"{head}^{{commit}}").decode().strip()
     revision = repository.pinned or tip
     if not git.succeeds("merge-base", "--is-ancestor", revision, tip):
         raise Refusal(f"the pinned commit {revision} is not on {repository.ref}; push it, or correct `pinned_revision`")
     if repository.minimum and not git.succeeds("merge-base", "--is-ancestor", repository.minimum, revision):
         raise Refusal(f"{revision} does not descend from `minimum_revision`, {repository.minimum}")
+    if git.succeeds("config", "remote.origin.promisor"):
+        # A partial clone would ask its origin for each file in turn. For a diff, it asks once for all.
+        git.run("diff-tree", "-r", "--shortstat", EMPTY_TREE, revision)
     recipe = git.document(revision, repository.recipe_path, sources.recipe_name(repository))
     links: dict[str, bytes] = {}
     submodules = _write_tree(git, revision, into, links)
@@ -44,11 +50,14 @@ def freeze(
         raise Refusal(f"the submodules of {revision[:12]} and `repository.gitlinks` disagree on {', '.join(odd)}")
     for path, commit in submodules.items():
         if not git.succeeds("rev-list", "--quiet", "--objects", "--max-count=1", commit):
-            _fetch(git, repository.gitlinks[path], f"+{commit}:{head}-{commit}")
+            origin = repository.gitlinks[path]
+            _logged_in(git, origin).run(*FETCH, _address(origin), f"+{commit}:{head}-{commit}")
         if _write_tree(git, commit, f"{into}/{path}", links):
             raise Refusal(f"the submodule {path} has submodules of its own, which a binding cannot name")
     # Links come last, so that nothing is ever written through one.
     for path, text in links.items():
+        if not text or b"\0" in text:
+            raise Refusal(f"the symlink {os.path.relpath(path, into)} names no path")
         os.symlink(text, os.fsencode(path))
     return revision, recipe
 
@@ -62,25 +71,30 @@ def _open(home: Home, name: str, repository: Repository, user: User | None, stop
     git = Git(clone, User("git", owner.st_uid, owner.st_gid) if owner.st_uid != os.geteuid() else None, config, stop)
     if not os.listdir(clone):
         git.run("init", "--quiet", "--bare", "--template=")
-        git.run("config", "remote.origin.url", _without_login(repository.origin))
-    elif not (os.path.exists(f"{clone}/HEAD") or os.path.exists(f"{clone}/.git")):
+    if not (os.path.exists(f"{clone}/HEAD") or os.path.exists(f"{clone}/.git")):
         raise Refusal(f"{clone} is not a git repository; empty it, or correct `checkout`")
-    elif git.run("config", "remote.origin.url").decode().strip() != _without_login(repository.origin):
+    origin = _address(repository.origin)
+    if not git.succeeds("config", "remote.origin.url"):
+        git.run("config", "remote.origin.url", origin)
+    elif _address(os.fsdecode(git.run("config", "remote.origin.url")).strip()) != origin:
         raise Refusal(f"{clone} is a clone of another origin; remove it, or correct `checkout`")
     return git
 
 
-def _fetch(git: Git, origin: str, refspec: str) -> None:
-    address = _without_login(origin)
-    if login := re.match(r"https://([^/]*)@", origin):
-        user, _, password = login[1].partition(":")
-        credentials = base64.b64encode(urllib.parse.unquote_to_bytes(f"{user}:{password}")).decode()
-        git = replace(git, secret_setting=(f"http.{address}.extraHeader", f"Authorization: Basic {credentials}"))
-    git.run("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--", address, refspec)
+def _logged_in(git: Git, origin: str) -> Git:
+    login = re.match(r"https://([^/]*)@", origin)
+    if not login:
+        return git
+    user, _, password = login[1].partition(":")
+    credentials = base64.b64encode(urllib.parse.unquote_to_bytes(f"{user}:{password}")).decode()
+    return replace(git, secret_setting=(f"http.{_address(origin)}.extraHeader", f"Authorization: Basic {credentials}"))
 
 
-def _without_login(origin: str) -> str:
-    return re.sub(r"^https://[^/]*@", "https://", origin)
+def _address(origin: str) -> str:
+    """Without its login, and spelt as a binding's is once it is loaded."""
+    if origin.startswith("file:///"):
+        origin = urllib.parse.unquote(origin.removeprefix("file://"))
+    return os.path.normpath(origin) if sources.is_local(origin) else re.sub(r"^https://[^/]*@", "https://", origin)
 
 
 def _write_tree(git: Git, revision: str, into: str, links: dict[str, bytes]) -> dict[str, str]:
@@ -94,6 +108,8 @@ def _write_tree(git: Git, revision: str, into: str, links: dict[str, bytes]) -> 
             (mode, kind, name), path = details.decode().split(), os.fsdecode(raw)
             if path in seen or any(FORBIDDEN.fullmatch(IGNORABLE.sub("", part)) for part in path.split("/")):
                 raise Refusal(f"{revision[:12]} holds the path {path!r}, which is repeated or could pass for .git")
+            if path.count("/") > trees.MOST_DEPTH:
+                raise Refusal(f"{revision[:12]} is nested more than {trees.MOST_DEPTH} directories deep")
             seen.add(path)
             if kind == "blob":
                 _write_blob(git, objects, name, f"{into}/{path}")
@@ -118,7 +134,7 @@ def _write_blob(git: Git, objects: "subprocess.Popen[bytes]", name: str, path: s
         raise Refusal(f"the clone {git.directory} lacks the object {name}; remove the clone")
     left = int(header[2])
     with open(path, "xb") as file:
-        while left and not git.stop.is_set() and (chunk := objects.stdout.read(min(left, CHUNK))):
+        while left and not git.stop.is_set() and (chunk := objects.stdout.read(min(left, trees.CHUNK))):
             left -= file.write(chunk)
     if git.stop.is_set():
         raise Abandoned

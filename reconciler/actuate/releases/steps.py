@@ -59,11 +59,16 @@ class Workshop:
         path = f"{self.work}/step.json"
         with contextlib.suppress(FileNotFoundError, ValueError):
             running = codec.loads(Running, files.read(path))
-            if running.engine:
-                with contextlib.suppress(Refusal):  # It is already gone, unless the step was cut short.
-                    await commands.run(running.engine, "kill", self._container_name)
+            await self._tell(running.engine, "kill")
             await spawn.end(running.process, self.work, self.work, 0, self.exits)
+            # A client that is killed removes nothing, and the container's name would stay taken.
+            await self._tell(running.engine, "rm", "--force")
         disk.remove(path)
+
+    async def _tell(self, engine: str | None, *verb: str) -> None:
+        if engine:
+            with contextlib.suppress(Refusal):  # The container is already gone, unless its step was cut short.
+                await commands.run(engine, *verb, self._container_name)
 
     @property
     def _container_name(self) -> str:

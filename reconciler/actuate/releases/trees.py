@@ -97,6 +97,12 @@ def sync(written: list[str]) -> None:
             disk.sync(path)
 
 
+def contents(top: str) -> list[str]:
+    """Its directories and files, without its links."""
+    paths = (f"{parent}/{name}" for parent, _, names in os.walk(top) for name in ("", *names))
+    return [path for path in paths if not os.path.islink(path)]
+
+
 def inside(top: str, relative: str) -> str:
     """The real path, which no symlink on the way may have led out of `top`."""
     if _escapes(top, relative):

@@ -69,6 +69,7 @@ def _program(binding: Binding) -> Iterator[Finding]:
     for_state = {
         ("process_write_lease",): binding.process_write_lease,
         ("workload", "state_root"): binding.workload.state_root,
+        ("workload", "state_group"): binding.workload.state_group and not binding.workload.read_write_paths,
     }
     for place in (place for place, value in for_state.items() if value and not binding.run.stateful):
         yield place, "has no use on a stateless target", "set `run.stateful`, or remove it"
@@ -157,7 +158,7 @@ def _driver(binding: Binding, workload: Workload) -> Iterator[Finding]:
         yield ("rollout", "strategy"), "goes only with the host-actuator driver", "remove it"
     if driver == "host-actuator" and binding.placement.nodes != [workload.host]:
         yield ("workload", "host"), "must be the node under [placement]", "make them equal"
-    if workload.release_root and workload.release_root == workload.runtime_root:
+    if driver == "host-actuator" and workload.release_root and workload.release_root == workload.runtime_root:
         yield ("workload", "runtime_root"), "is also the `release_root`", "give each its own"
     if workload.network == "none" and binding.route:
         yield ("workload", "network"), "leaves a routed service unreachable", 'use "host-private"'

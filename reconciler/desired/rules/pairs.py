@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from reconciler.desired.binding import PRESENCE_IDENTITY, Binding, ExternalCapability, Runner
 from reconciler.desired.document import Finding, Key
 from reconciler.desired.recipe import Dependency, Recipe, Service
-from reconciler.desired.rules import bindings, recipes
+from reconciler.desired.rules import bindings, recipes, routes
 from reconciler.wire import contract, expected
 
 
@@ -28,6 +28,8 @@ def check(name: str, binding: Binding, recipe: Recipe) -> Iterator[Finding]:
         yield ("process_write_lease",), "has no use, as no state slot has a writer", "remove it"
     if workload.state_root and not recipe.state:
         yield ("workload", "state_root"), "has no use, as the recipe has no [state]", "remove it"
+    if workload.state_group and not (recipe.state or workload.read_write_paths):
+        yield ("workload", "state_group"), "has no use without [state] or `read_write_paths`", "remove it"
     if workload.carry and workload.carry.destination in {artifact.destination for artifact in recipe.artifacts}:
         yield ("workload", "carry", "destination"), "is also an artifact's", "rename it"
     if recipe.service:
@@ -71,6 +73,8 @@ def _runners(binding: Binding, recipe: Recipe) -> Iterator[Finding]:
         if steps and recipe.source_stamp_environment in supplied:
             yield (*key, "environment"), f"defines {recipe.source_stamp_environment}, the source stamp", "remove it"
         confined = runner.driver == "docker" or binding.workload.driver == "host-actuator"
+        if steps and not confined and recipe.source_stamp_environment[0].isdigit():
+            yield key, "the source stamp starts with a digit, which host-native cannot pass on", "rename it"
         if downloads and confined and runner.network_profile in (None, "none"):
             yield (*key, "network_profile"), "the recipe downloads inputs for it, which needs a network", "name one"
 
@@ -79,22 +83,21 @@ def _environment(binding: Binding, recipe: Recipe, service: Service) -> Iterator
     workload, remote = binding.workload, binding.workload.driver == "host-actuator"
     places: dict[str, Key] = {name: ("workload", "environment", name) for name in workload.environment}
     places |= {name: ("workload", "secret_files", name) for name in workload.secret_files}
-    if not remote:
-        places.pop(PRESENCE_IDENTITY, None)
+    places.pop(PRESENCE_IDENTITY, None)
     if binding.route and binding.route.member:
         places[recipes.MEMBER_BIND] = ("route", "member")
     if remote:
-        places[recipes.ACTIVATION_CREDENTIAL] = ("workload", "driver")
+        places |= dict.fromkeys((recipes.ACTIVATION_CREDENTIAL, PRESENCE_IDENTITY), ("workload", "driver"))
     listed = {*service.required_environment, *service.optional_environment}
     # The recipe's own rules tie the contract's variables to its route and its state.
-    automatic = {contract.BUNDLE, contract.CANDIDATE_BIND, contract.WRITE_LEASE}
+    automatic = {contract.BUNDLE, contract.CANDIDATE_BIND, contract.WRITE_LEASE, PRESENCE_IDENTITY}
     automatic |= {"HOST", "PORT"} if binding.route else set()
     automatic |= {contract.STATE_DIRECTORY} if recipe.state else set()
     for name in sorted(set(service.required_environment) - places.keys() - automatic):
         yield ("workload", "environment"), f"the recipe requires the variable {name}", "supply it, here or as a secret"
     for name in sorted(places.keys() - listed):
         yield places[name], f"supplies {name}, which the recipe does not list", "remove it, or list it there"
-    if PRESENCE_IDENTITY in service.optional_environment and not remote:
+    if PRESENCE_IDENTITY in listed and not remote:
         yield ("workload", "driver"), f"the recipe lists {PRESENCE_IDENTITY}", "only host-actuator passes that by name"
 
 
@@ -111,9 +114,7 @@ def _route(binding: Binding, service: Service) -> Iterator[Finding]:
         yield ("route",), "is missing, and the recipe requires one", "add [route] with a `stable_endpoint`"
     elif binding.route and not service.route_required:
         yield ("route",), "has no use, as the recipe does not say `route_required`", "remove it"
-    elif (
-        binding.route and binding.route.stable_endpoint.partition(":")[0].replace("https", "http") != service.transport
-    ):
+    elif binding.route and routes.transport(binding.route) != service.transport:
         yield ("route", "stable_endpoint"), f"the recipe's transport is {service.transport}", "use that scheme"
 
 

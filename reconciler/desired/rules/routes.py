@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from reconciler.desired import values
 from reconciler.desired.binding import Member, Route
 from reconciler.desired.document import Finding
+from reconciler.model.target import Transport
 
 DRIVERS = {
     "http": ("nginx-http", "nginx-stream-tcp"),
@@ -13,6 +14,11 @@ DRIVERS = {
     "udp": ("nginx-stream-udp",),
     "rudp": ("nginx-stream-udp",),
 }
+TRANSPORTS: dict[str, Transport] = {"http": "http", "https": "http", "tcp": "tcp", "udp": "udp", "rudp": "rudp"}
+
+
+def transport(route: Route) -> Transport:
+    return TRANSPORTS[values.split_endpoint(route.stable_endpoint)[0]]
 
 
 def driver(route: Route) -> str:
