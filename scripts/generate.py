@@ -3,10 +3,13 @@
 A part stands between `<!-- generated: NAME -->` and `<!-- end -->`. A test fails if one is stale.
 """
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
+from reconciler.desired import showing
 from reconciler.model import ledger, phases
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -51,7 +54,46 @@ def bounds() -> str:
     return table(("Budget", "Most in a sliding hour", "Backoff"), rows)
 
 
-PARTS = {"diagram": diagram, "phases": phase_table, "bounds": bounds}
+def keys(kind: str) -> str:
+    """A table for each of a format's tables, from its JSON Schema."""
+    root = showing.schema(kind)
+    return "\n\n".join(_key_tables(root, root, "", "Top level"))
+
+
+def _key_tables(root: dict[str, Any], model: dict[str, Any], path: str, title: str) -> Iterator[str]:
+    rows, inner = [], []
+    for key, field in model["properties"].items():
+        shape = field.get("anyOf", [field])[0]
+        named = next(iter(shape.get("patternProperties", {}).values()), None)
+        if reference := (shape.get("items") or named or shape).get("$ref"):
+            place = f"{path}{key}{'.NAME' if named else ''}"
+            heading = f"`[[{place}]]`" if "items" in shape else f"`[{place}]`"
+            heading += ", required" if key in model.get("required", ()) else ""
+            inner += _key_tables(root, root["$defs"][reference.rpartition("/")[2]], f"{place}.", heading)
+        else:
+            default = "" if field.get("default") in (None, [], {}) else f"`{json.dumps(field['default'])}`"
+            default = "required" if key in model.get("required", ()) else default
+            rows.append((f"`{key}`", _type(shape), default, field["description"]))
+    yield f"### {title}\n\n{table(('Key', 'Type', 'Default', 'Meaning'), rows)}"
+    yield from inner
+
+
+def _type(shape: dict[str, Any]) -> str:
+    if choices := shape.get("enum") or ("const" in shape and [shape["const"]]):
+        return ", ".join(f"`{choice}`" for choice in choices)
+    if "items" in shape:
+        return f"list of {_type(shape['items'])}"
+    return {"object": "table of string"}.get(shape["type"], shape["type"])
+
+
+PARTS = {
+    "diagram": diagram,
+    "phases": phase_table,
+    "bounds": bounds,
+    "binding-keys": lambda: keys("binding"),
+    "recipe-keys": lambda: keys("recipe"),
+    "settings-keys": lambda: keys("settings"),
+}
 
 
 def refreshed(page: str) -> str:
