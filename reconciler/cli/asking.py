@@ -11,20 +11,20 @@ from reconciler.model.facts import EVERYTHING, Request
 
 
 @base.command
-@click.argument("targets", nargs=-1)
+@click.argument("targets", nargs=-1, shell_complete=base.target_names)
 def up(targets: tuple[str, ...]) -> None:
     """Deploy TARGETS again, with their directories as they are now. With none, deploy all.
 
     `profile:NAME` stands for every binding that lists NAME in `profiles`. Providers go first.
     It also ends a `down` or a `rollback`.
     """
-    from reconciler.loop import session
+    from reconciler.operate import session
 
     _ask(*([(name, Request("up")) for name in stage] for stage in session.stages(base.current(), targets)))
 
 
 @base.command
-@click.argument("targets", nargs=-1)
+@click.argument("targets", nargs=-1, shell_complete=base.target_names)
 @click.option("--all", "everything", is_flag=True, help="Stop everything, with the loop, until the next `reconcile`.")
 def down(targets: tuple[str, ...], everything: bool) -> None:
     """Stop TARGETS and withdraw their routes, until `up` or a changed binding. State is kept."""
@@ -34,7 +34,7 @@ def down(targets: tuple[str, ...], everything: bool) -> None:
 
 
 @base.command
-@click.argument("target")
+@click.argument("target", shell_complete=base.target_names)
 @click.option("--accept-state", is_flag=True, help="The earlier release can read the state as it is now.")
 def rollback(target: str, accept_state: bool) -> None:
     """Return TARGET to its previous release, until `up` or a changed binding."""
@@ -42,21 +42,21 @@ def rollback(target: str, accept_state: bool) -> None:
 
 
 @base.command
-@click.argument("targets", nargs=-1, required=True)
+@click.argument("targets", nargs=-1, required=True, shell_complete=base.target_names)
 def restart(targets: tuple[str, ...]) -> None:
     """Launch the admitted release of TARGETS anew. A stateless one loses no request."""
     _ask([(name, Request("restart")) for name in targets])
 
 
 @base.command
-@click.argument("target")
+@click.argument("target", shell_complete=base.target_names)
 def expire(target: str) -> None:
     """End TARGET's current phase as its deadline would."""
     _ask([(target, Request("expire"))])
 
 
 @base.command
-@click.argument("target")
+@click.argument("target", shell_complete=base.target_names)
 @click.option("--restore", is_flag=True, help="Start the admitted release on the state as it is.")
 @click.option("--redeploy", is_flag=True, help="Deploy the current binding.")
 def resolve(target: str, restore: bool, redeploy: bool) -> None:
@@ -67,7 +67,7 @@ def resolve(target: str, restore: bool, redeploy: bool) -> None:
 
 
 @base.command
-@click.argument("target")
+@click.argument("target", shell_complete=base.target_names)
 @click.option("--lifecycle/--deployment", help="Which brake: the one on restarts, or on deploys (the default).")
 @click.option("--release/--engage", help="Release it, or engage it (the default).")
 @click.option("--reason", default="by an operator", help="Shown in `status` while it is engaged.")
@@ -79,7 +79,7 @@ def brake(target: str, lifecycle: bool, release: bool, reason: str) -> None:
 
 def _ask(*stages: Sequence[tuple[str, Request]]) -> None:
     """One stage after another, as long as they succeed."""
-    from reconciler.loop import session
+    from reconciler.operate import session
 
     results: list[dict[str, Any]] = []
     for requests in stages:

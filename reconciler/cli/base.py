@@ -5,12 +5,13 @@ import functools
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import click
 
 from reconciler import home
+from reconciler.cli import text
 from reconciler.errors import Refusal, describe
 from reconciler.loop.context import Context
 
@@ -35,8 +36,8 @@ def shared_options(command: Command) -> Command:
             context.meta[str(option.name)] = value
 
     for name, details in SHARED.items():
-        text = f"{details['help']} [env: {_variable(name)}]"
-        command = click.option(f"--{name}", metavar=details["metavar"], help=text, callback=keep, expose_value=False)(
+        said = f"{details['help']} [env: {_variable(name)}]"
+        command = click.option(f"--{name}", metavar=details["metavar"], help=said, callback=keep, expose_value=False)(
             command
         )
     return click.option("--json", is_flag=True, help="Print JSON.", callback=keep, expose_value=False)(command)
@@ -60,6 +61,26 @@ def emit(data: Any, render: Callable[[Any], None]) -> None:
         click.echo(json.dumps(data, indent=2))
     else:
         render(data)
+
+
+def stream(name: str, items: Iterable[Any], render: Callable[[Any], str], *, follow: bool) -> None:
+    """As JSON, one document; or, when following, one for each item."""
+    if wants_json() and not follow:
+        click.echo(json.dumps({name: list(items)}, indent=2))
+        return
+    with contextlib.suppress(KeyboardInterrupt):
+        for item in items:
+            text.echo(json.dumps(item) if wants_json() else render(item))
+
+
+def target_names(invocation: click.Context, _: click.Parameter, start: str) -> list[str]:
+    with (
+        contextlib.suppress(Refusal, OSError),
+        invocation.scope(),
+        contextlib.closing(current().open(writable=False)) as store,
+    ):
+        return [name for name in store.names() if name.startswith(start)]
+    return []
 
 
 @contextlib.contextmanager
@@ -116,7 +137,7 @@ def command(function: Command) -> click.Command:
 
 def _preview(context: Context, exit_code: bool) -> int:
     from reconciler.cli import plans
-    from reconciler.loop import preview
+    from reconciler.operate import preview
 
     plan = preview.preview(context)
     emit(plan, plans.render)
@@ -127,7 +148,7 @@ def _preview(context: Context, exit_code: bool) -> int:
 
 def _run(context: Context, once: bool) -> int:
     from reconciler.cli import progress
-    from reconciler.loop import session
+    from reconciler.operate import session
 
     if not once:
         with progress.unblocking(functools.partial(progress.log, as_json=wants_json())) as tell:
@@ -137,7 +158,7 @@ def _run(context: Context, once: bool) -> int:
 
     with progress.showing(quiet=wants_json()) as shown:
         status = session.run(context, shown.tell, once=True, tick=shown.tick)
-    emit(status, statuses.table)
+    emit(status, lambda _: text.echo(statuses.overview(status)))
     failed = any(
         each["state"] not in ("serving", "down") or (each["state"] == "serving" and each["error"])
         for each in status["targets"].values()

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from reconciler import wording
 from reconciler.cli import base, text
 
 
@@ -61,7 +62,7 @@ def _annotate(found: dict[str, Any]) -> None:
 def _summary(found: dict[str, Any]) -> str:
     breaking = sum(change["breaking"] for change in found["changes"])
     counts = [
-        text.count(len(found["rejected"]), "error"),
-        *([text.count(breaking, "breaking change")] if breaking else []),
+        wording.count(len(found["rejected"]), "error"),
+        *([wording.count(breaking, "breaking change")] if breaking else []),
     ]
-    return f"{text.count(found['checked'], 'file')} checked: {', '.join(counts)}"
+    return f"{wording.count(found['checked'], 'file')} checked: {', '.join(counts)}"

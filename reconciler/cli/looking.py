@@ -1,5 +1,10 @@
 """The commands that only look."""
 
+import contextlib
+import dataclasses
+import json
+import sys
+import time
 from typing import Any
 
 import click
@@ -9,24 +14,94 @@ from reconciler.errors import Refusal, unknown_target
 from reconciler.loop import control
 from reconciler.loop.context import Context
 
+WATCH_SECONDS = 0.5
+follow_option = click.option("-f", "--follow", is_flag=True, help="Keep printing what is added.")
+
 
 @base.command
-@click.argument("target", required=False)
-def status(target: str | None) -> None:
+@click.argument("target", required=False, shell_complete=base.target_names)
+@click.option("-w", "--watch", is_flag=True, help="Keep it up to date.")
+def status(target: str | None, watch: bool) -> None:
     """Show what is, and why. With TARGET, everything about that one."""
-    found = read_status(base.current())
-    if target is None:
-        base.emit(found, statuses.table)
-    elif target in found["targets"]:
-        one = found | {"targets": {target: found["targets"][target]}}
-        base.emit(one, lambda _: text.echo(statuses.detail(target, found["targets"][target], found)))
-    else:
-        raise Refusal(unknown_target(target, found["targets"]))
+    context = base.current()
+
+    def look() -> str:
+        found = _status(context, target)
+        if base.wants_json():
+            return json.dumps(found, indent=None if watch else 2)
+        return statuses.detail(target, found["targets"][target], found) if target else statuses.overview(found)
+
+    if not watch:
+        text.echo(look())
+        return
+    with contextlib.suppress(KeyboardInterrupt), text.screen(plain=base.wants_json()) as draw:
+        while True:
+            draw(look())
+            time.sleep(WATCH_SECONDS)
 
 
-def read_status(context: Context) -> dict[str, Any]:
-    if live := control.call(context.home, control.REPORT):
-        return live
-    from reconciler.loop import session
+@base.command
+@click.argument("target", required=False, shell_complete=base.target_names)
+@click.option("-n", "--lines", "last", default=50, type=click.IntRange(0), show_default=True, help="How many.")
+@follow_option
+def events(target: str | None, last: int, follow: bool) -> None:
+    """Show what was done, and why. About the last 1,000 events of each target are kept."""
+    from reconciler.operate import history
 
-    return session.status(context)
+    found = history.events(base.current(), target, last, follow=follow)
+    base.stream("events", map(dataclasses.asdict, found), text.stored_event, follow=follow)
+
+
+@base.command
+@click.argument("target", shell_complete=base.target_names)
+@click.option("-n", "--lines", "last", default=100, type=click.IntRange(0), show_default=True, help="Of each log.")
+@follow_option
+def logs(target: str, last: int, follow: bool) -> None:
+    """Show the output of TARGET's app and of its last build. The values of its variables are masked."""
+    from reconciler.operate import history
+
+    def render(line: dict[str, str]) -> str:
+        return f"{click.style(line['source'] + ' |', dim=True)} {line['text']}"
+
+    found = history.logs(base.current(), target, last, follow=follow)
+    base.stream("lines", map(dataclasses.asdict, found), render, follow=follow)
+
+
+@base.command
+@click.argument("target", shell_complete=base.target_names)
+def show(target: str) -> None:
+    """Print TARGET's binding with its defaults. The values of its variables are masked."""
+    import tomli_w
+
+    from reconciler.operate import session
+
+    base.emit(session.binding(base.current(), target), lambda binding: click.echo(tomli_w.dumps(binding), nl=False))
+
+
+@base.command
+def doctor() -> None:
+    """Check nginx, users, permissions, ports, limits and every binding, and give the fix for each finding."""
+    from reconciler.operate import doctor as checks
+
+    def render(found: dict[str, Any]) -> None:
+        width = max(len(each["subject"]) for each in found["findings"])
+        colours = {"ok": text.GOOD, "warning": text.BUSY, "error": text.BAD}
+        for each in found["findings"]:
+            level = click.style(each["level"].ljust(7), fg=colours[each["level"]])
+            text.echo(f"{level}  {each['subject'].ljust(width)}  {each['message']}")
+
+    found = checks.examine(base.current())
+    base.emit(found, render)
+    sys.exit(0 if found["ok"] else 1)
+
+
+def _status(context: Context, target: str | None) -> dict[str, Any]:
+    found = control.call(context.home, control.REPORT)
+    if found is None:
+        from reconciler.operate import session
+
+        found = session.status(context)
+    if target and target not in found["targets"]:
+        rejected = [text.problem(each) for each in found["rejected"] if each["file"].endswith(f"/{target}.toml")]
+        raise Refusal("\n".join(rejected) or unknown_target(target, found["targets"]))
+    return found | {"targets": {target: found["targets"][target]}} if target else found

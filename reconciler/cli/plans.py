@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from reconciler import wording
 from reconciler.cli import text
 
 SIGNS = {"+": text.GOOD, "-": text.BAD, "@": "cyan"}
@@ -22,10 +23,8 @@ def render(plan: dict[str, Any]) -> None:
         lines.append("")
     lines += [f"{click.style(note['target'], bold=True)}: {note['message']}" for note in plan["notes"]]
     lines += [text.problem(each) for each in plan["rejected"]]
-    summary = (
-        f"{text.count(len(plan['actions']), 'action')}, {text.count(plan['reloads'], 'reload')}. Nothing was changed."
-    )
-    text.echo("\n".join([*lines, summary if plan["actions"] or lines else "Nothing to do."]))
+    counts = f"{wording.count(len(plan['actions']), 'action')}, {wording.count(plan['reloads'], 'reload')}"
+    text.echo("\n".join([*lines, f"{counts}. Nothing was changed." if lines else "Nothing to do."]))
 
 
 def _coloured(unified: str) -> list[str]:

@@ -59,7 +59,7 @@ def showing(*, quiet: bool, only: set[str] | None = None) -> Iterator[Progress]:
     if quiet:
         yield Progress(lambda target, note: None)
     elif not sys.stdout.isatty():
-        yield Progress(log, _Waits(only).tick)
+        yield Progress(lambda target, note: log(target, _brief(note)), _Waits(only).tick)
     else:
         from rich.console import Group
         from rich.live import Live
@@ -79,7 +79,7 @@ def showing(*, quiet: bool, only: set[str] | None = None) -> Iterator[Progress]:
 
             def tell(target: str, note: Note) -> None:
                 live.console.print(
-                    Text.from_ansi(text.event(time.time(), target, note.kind, note.message)), soft_wrap=True
+                    Text.from_ansi(text.event(time.time(), target, note.kind, _brief(note).message)), soft_wrap=True
                 )
 
             yield Progress(tell, tick)
@@ -100,6 +100,11 @@ class _Waits:
             if time.monotonic() - self._since.setdefault(key, time.monotonic()) > self.PATIENCE:
                 self._since[key] = float("inf")
                 log(name, Note("waiting", line.removeprefix(f"{name}: ")))
+
+
+def _brief(note: Note) -> Note:
+    """The outcome that follows has the rest."""
+    return Note(note.kind, note.message.partition("\n")[0])
 
 
 def _waits(status: dict[str, Any], only: set[str] | None) -> dict[str, str]:

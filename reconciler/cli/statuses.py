@@ -5,14 +5,11 @@ from typing import Any
 
 import click
 
+from reconciler import wording
 from reconciler.cli import text
 
 COLOURS = {"serving": text.GOOD, "degraded": text.BAD, "operator-required": text.BAD, "down": "bright_black"}
 HEADINGS = ("TARGET", "STATE", "ENDPOINT", "PROOF", "PID", "UP", "RESTARTS", "RELOADS")
-
-
-def table(status: dict[str, Any]) -> None:
-    text.echo(overview(status))
 
 
 def overview(status: dict[str, Any]) -> str:
@@ -34,19 +31,18 @@ def overview(status: dict[str, Any]) -> str:
 def detail(name: str, target: dict[str, Any], status: dict[str, Any]) -> str:
     proof, certificate = target["proof"], target["certificate"]
     if target["proof_age_seconds"] is not None:
-        proof += f", {text.duration(target['proof_age_seconds'])} ago: {target['last_proof']}"
+        proof += f", {wording.duration(target['proof_age_seconds'])} ago: {target['last_proof']}"
     budgets = [f"{each['used']} of {each['of']} {budget}" for budget, each in target["budgets"].items() if each["used"]]
     process = f"pid {target['pid']}{' on ' + target['backend'] if target['backend'] else ''}"
     facts = {
         "binding": target["file"] and text.relative(target["file"]),
         "endpoint": target["endpoint"] and " ".join((target["endpoint"], *target["hosts"])),
         "release": target["release"],
-        "process": target["pid"] and f"{process}, up {text.duration(target['uptime_seconds'])}",
+        "process": target["pid"] and f"{process}, up {wording.duration(target['uptime_seconds'])}",
         "proof": proof,
         "certificate": certificate and (certificate["error"] or f"expires {certificate['expires'][:10]}"),
         "now": target["waiting_for"] and text.wait(target),
-        "retiring": target["retiring"]
-        and text.count(target["retiring"], "earlier launch").replace("launchs", "launches"),
+        "retiring": target["retiring"] and wording.count(target["retiring"], "earlier launch", "earlier launches"),
         "this hour": ", ".join(budgets) or "no restarts, no reloads",
         **{f"{brake} brake": f"engaged: {reason}" for brake, reason in target["brakes"].items()},
         "incident": "\n".join(f"{kind}: {advice}" for kind, advice in target["incidents"].items()),
@@ -71,11 +67,11 @@ def _row(name: str, target: dict[str, Any]) -> tuple[str, ...]:
         endpoint = f"{scheme}://{hosts[0]}:{port}{f' +{len(hosts) - 1}' if hosts[1:] else ''}"
     return (
         name,
-        f"{target['state']} ({target['phase']})" if target["phase"] else target["state"],
+        target["state"],
         endpoint,
-        (target["proof"] or "-") + ("" if age is None else f", {text.duration(age)}"),
+        (target["proof"] or "-") + ("" if age is None else f", {wording.duration(age)}"),
         str(target["pid"] or "-"),
-        "-" if target["uptime_seconds"] is None else text.duration(target["uptime_seconds"]),
+        "-" if target["uptime_seconds"] is None else wording.duration(target["uptime_seconds"]),
         str(target["restarts"]),
         str(target["reloads"]),
     )

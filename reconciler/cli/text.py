@@ -1,10 +1,16 @@
 """Small pieces of wording that several commands share."""
 
+import contextlib
 import datetime
+import functools
 import os
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
+
+from reconciler.wording import duration
 
 GOOD, BAD, BUSY = "green", "red", "yellow"
 KINDS = {
@@ -28,11 +34,21 @@ def indent(message: str) -> str:
     return message.replace("\n", "\n    ")
 
 
-def duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds // size:.0f} {unit}"
-    return f"{seconds:.0f} s"
+def stored_event(found: dict[str, Any]) -> str:
+    return event(found["time"], found["target"], found["kind"], found["message"])
+
+
+@contextlib.contextmanager
+def screen(*, plain: bool) -> Iterator[Callable[[str], None]]:
+    """Draws over the last picture on a terminal. Elsewhere it prints each picture that differs from the last."""
+    if plain or not sys.stdout.isatty():
+        yield functools.lru_cache(maxsize=1)(echo)
+        return
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(auto_refresh=False) as live:
+        yield lambda picture: live.update(Text.from_ansi(picture), refresh=True)
 
 
 def wait(target: dict[str, Any]) -> str:
@@ -49,7 +65,3 @@ def problem(found: dict[str, Any]) -> str:
 def relative(path: str) -> str:
     inside = os.path.relpath(path)
     return path if inside.startswith("..") else inside
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

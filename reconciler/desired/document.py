@@ -230,7 +230,7 @@ def _suggest(model: type[Table], key: Key) -> Key | None:
     name = str(key[-1]).lower()
     known = list(table.get("properties", ()))
     tables = {other: _resolve(root, inner).get("properties", ()) for other, inner in root["properties"].items()}
-    if near := difflib.get_close_matches(name, known, 1, 0.7) or [each for each in known if name in each]:
+    if near := difflib.get_close_matches(name, known, 1, 0.65) or [each for each in known if name in each]:
         return (*key[:-1], near[0])
     if name in tables:
         return (name,)

@@ -8,8 +8,11 @@ import pydantic
 import tomli_w
 
 from reconciler.desired.binding import Binding
+from reconciler.desired.document import Document
 from reconciler.desired.recipe import Recipe
+from reconciler.desired.rules import routes
 from reconciler.desired.settings import Settings
+from reconciler.model.phases import Phase
 from reconciler.model.target import Target
 
 MASK = "***"
@@ -46,3 +49,26 @@ def schema(kind: str | None) -> dict[str, Any]:
     }
     found = pydantic.TypeAdapter[Any](formats[kind]).json_schema()
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **found}
+
+
+def with_defaults(target: Target) -> dict[str, Any]:
+    """What the binding comes to. Keys that do not apply to it are left out."""
+    binding = Document(target.file, "").parse(Binding, json.loads(target.binding))
+    shown = binding.model_dump(by_alias=True, exclude_none=True, exclude={"placement"})
+    shown["deadlines"] = {phase.key: target.deadline(phase) for phase in Phase}
+    shown["runtime_identity"]["runtime_id"] = target.identity.runtime_id
+    shown["workload"]["descriptors"] = target.workload.descriptors
+    shown["workload"] |= {"user": target.workload.user} if target.workload.user else {}
+    if binding.run:
+        shown["run"]["health_contract"] = target.identity.health_contract
+    if binding.route and target.route:
+        front = target.route.front
+        firewall = "ufw" if front.firewall else "none"
+        shown["route"] |= {"driver": routes.driver(binding.route), "route_id": front.route_id, "firewall": firewall}
+    return masked(_tidied({"target": target.name} | shown))
+
+
+def _tidied(table: dict[str, Any]) -> dict[str, Any]:
+    inner = {key: _tidied(value) if isinstance(value, dict) else value for key, value in table.items()}
+    whole = {key: int(value) for key, value in inner.items() if isinstance(value, float) and value.is_integer()}
+    return {key: value for key, value in (inner | whole).items() if value not in ({}, [])}

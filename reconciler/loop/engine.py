@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from reconciler.actuate import logs
 from reconciler.actuate.performer import Performer
-from reconciler.actuate.projection import Projector
 from reconciler.desired import settings as host_settings
 from reconciler.desired.directory import Directory
 from reconciler.desired.document import Problem
@@ -18,6 +17,7 @@ from reconciler.errors import Refusal
 from reconciler.loop import control, report
 from reconciler.loop.context import Context
 from reconciler.loop.inbox import Inbox
+from reconciler.loop.outlets import Outlets
 from reconciler.loop.store import Store
 from reconciler.loop.watch import Watch
 from reconciler.loop.worker import Worker
@@ -52,8 +52,6 @@ class Engine:
         records = store.records()
         self.damaged = records.damaged
         self.workers = {name: Worker(self, record) for name, record in records.whole.items()}
-        published = self.settings.odin.projection
-        self._projector = Projector(published, self.damaged) if published else None
         self.inbox = Inbox(self)
         self.watch = Watch(self.directory.path, self.refresh)
         self._looker = Looker(self.home, self.settings, self.clock.time)
@@ -70,8 +68,10 @@ class Engine:
         """Until it is stopped or, with `once`, until nothing more happens by itself."""
         _raise_descriptor_limit()
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
+        self._outlets = Outlets(self.home, self.settings, self.damaged, lasting=not once)
         for worker in self.workers.values():
-            self._follow(worker.record)
+            self.performer.ports.follow(worker.record)
+            self._outlets.adopt(worker.record)
         for name, why in self.damaged.items():
             self._tell(name, Note("damaged", report.damage(name, why)))
         server = await asyncio.start_unix_server(self._serve, sock=control.listen(self.home))
@@ -91,8 +91,7 @@ class Engine:
             for timer in self._timers.values():
                 timer.cancel()
             await asyncio.gather(*(worker.close() for worker in self.workers.values()))
-            if self._projector:
-                await self._projector.close()
+            await self._outlets.close()
             self._storing.shutdown()
             self.exits.close()
             self.performer.ports.close()
@@ -109,8 +108,7 @@ class Engine:
         now = self.clock.time()
         for name in self._active:
             self.workers[name].scan(now)
-        if self._projector:
-            self._projector.repair()
+        self._outlets.scan()
         self._cap_logs()
         self._changed.set()
 
@@ -156,7 +154,8 @@ class Engine:
         for note in notes:
             self._tell(name, note)
         if record is not before:
-            self._follow(record)
+            self.performer.ports.follow(record)
+        self._outlets.follow(before, record, worker.proofs, notes, self.clock.time())
         until = record.waiting.until if record.waiting else None
         if name not in self.offers and record.waiting and until and until < self.clock.time() + OWED_SECONDS:
             self._owed[name] = record.waiting
@@ -176,12 +175,6 @@ class Engine:
 
     def rested(self) -> None:
         self._changed.set()
-
-    def _follow(self, record: Record) -> None:
-        """What is derived from the records of all targets together."""
-        self.performer.ports.follow(record)
-        if self._projector:
-            self._projector.follow(record)
 
     def _settled(self) -> bool:
         """A backoff that was already running at the start is sat out, if it is short."""
@@ -219,7 +212,7 @@ class Engine:
 
     def report(self) -> dict[str, Any]:
         views = {name: report.View(each.record, each.proofs, each.trouble) for name, each in self.workers.items()}
-        warnings = [each.trouble for each in (self.watch, self._projector) if each and each.trouble]
+        warnings = ([self.watch.trouble] if self.watch.trouble else []) + self._outlets.troubles
         return report.status(views, self.damaged, self.rejected, self.clock.time(), loop=True, warnings=warnings)
 
 

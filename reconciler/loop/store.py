@@ -18,6 +18,8 @@ from reconciler.observed import clock
 
 VERSION = 1
 KEPT_EVENTS = 1000
+WEBHOOK_CURSOR = "announced"
+"""The last event that the webhook accepted. Later incidents are not pruned."""
 REQUEST_LAPSE = 60.0
 SCHEMA = (
     "CREATE TABLE settings (key TEXT PRIMARY KEY, value NOT NULL)",
@@ -99,17 +101,20 @@ class Store:
             if any(note.kind in ("admitted", "failed", "degraded", "incident-closed") for note in notes):
                 self._db.execute(
                     """DELETE FROM events WHERE target = ?1 AND id <=
-                    (SELECT id FROM events WHERE target = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)""",
-                    (record.name, KEPT_EVENTS),
+                    (SELECT id FROM events WHERE target = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)
+                    AND NOT (kind LIKE 'incident-%'
+                        AND id > ifnull((SELECT value + 0 FROM settings WHERE key = ?3), id))""",
+                    (record.name, KEPT_EVENTS, WEBHOOK_CURSOR),
                 )
 
     def set_aside(self, name: str) -> None:
         with self._transaction():
             self._db.execute("INSERT INTO damaged SELECT * FROM records WHERE name = ?", (name,))
 
-    def events(self, *, target: str | None = None, after: int = 0, last: int = -1) -> list[Event]:
-        query = "SELECT * FROM events WHERE id > ?1 AND (?2 IS NULL OR target = ?2) ORDER BY id DESC LIMIT ?3"
-        return [Event(*row) for row in reversed(self._rows(query, after, target, last))]
+    def events(self, *, target: str | None = None, after: int = 0, kind: str = "%", last: int = -1) -> list[Event]:
+        query = """SELECT * FROM events WHERE id > ?1 AND (?2 IS NULL OR target = ?2) AND kind LIKE ?4
+            ORDER BY id DESC LIMIT ?3"""
+        return [Event(*row) for row in reversed(self._rows(query, after, target, last, kind))]
 
     def file(self, target: str, request: Request) -> int:
         with self._transaction():

@@ -18,7 +18,11 @@ class User:
     directory: str | None = None
 
     def __str__(self) -> str:
-        return f"the user {self.name}" if self.directory else f"uid {self.uid}"
+        return f"the user {self.name}" if self.directory else f"its own user ({self.name})"
+
+
+STRANGER = User("any app", 2**32 - 3, 2**32 - 3)
+"""Stands for a uid of a target's own, which owns nothing outside the home."""
 
 
 def account(name: str) -> pwd.struct_passwd:

@@ -73,7 +73,6 @@ def _environment(home: Home, plan: Plan, backend: Address | None) -> dict[str, s
     target = plan.target
     found = {"PATH": os.environ.get("PATH", os.defpath), "LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"}
     found |= {name: each.endpoint for each in plan.providers if (name := each.dependency.variable) and each.endpoint}
-    found |= target.environment
     if backend and target.route:
         scheme = f"{target.route.transport}://" if target.workload.candidate_bind == "url" else ""
         found |= {"HOST": backend.host, "PORT": str(backend.port), contract.CANDIDATE_BIND: f"{scheme}{backend}"}
@@ -81,4 +80,4 @@ def _environment(home: Home, plan: Plan, backend: Address | None) -> dict[str, s
         found[contract.STATE_DIRECTORY] = home.state(target)
     if target.stateful:
         found[contract.WRITE_LEASE] = home.lease(target.name, target.workload)
-    return found
+    return found | target.environment

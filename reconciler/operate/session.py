@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from reconciler.desired import ordering
+from reconciler.desired import lowering, ordering, showing
 from reconciler.desired.directory import Directory
-from reconciler.errors import Refusal
+from reconciler.desired.document import Rejected
+from reconciler.errors import Refusal, unknown_target
 from reconciler.loop import control, report
 from reconciler.loop.context import Context
 from reconciler.loop.engine import Engine, Tell
@@ -125,6 +126,17 @@ def status(context: Context) -> dict[str, Any]:
             rejected = directory.resolve(records.whole).rejected
         views = {name: report.View(record) for name, record in records.whole.items()}
         return report.status(views, records.damaged, rejected, store.clock().time(), loop=False)
+
+
+def binding(context: Context, name: str) -> dict[str, Any]:
+    with contextlib.closing(context.open(writable=False)) as store:
+        directory = Directory(context.directory(store), context.run_as)
+    directory.scan()
+    targets = directory.targets()
+    if target := targets.get(name):
+        return showing.with_defaults(sources.completed(target, context.home))
+    problems = [each.problems for file, each in directory.entries.items() if lowering.stem(file) == name]
+    raise Rejected(problems[0]) if name in targets else Refusal(unknown_target(name, targets))
 
 
 def _replies(store: Store, numbers: list[int]) -> list[Reply]:

@@ -1,0 +1,54 @@
+"""Prometheus metrics. All but the phase durations are read from the status at each scrape."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Histogram, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from reconciler.model.record import Record
+
+STATES = ("serving", "degraded", "deploying", "waiting", "down", "operator-required")
+BUCKETS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600, 1800)
+
+
+class Metrics(Collector):
+    def __init__(self, status: Callable[[], dict[str, Any]]) -> None:
+        self._status = status
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        self._phases = Histogram(
+            "reconcile_phase_duration_seconds",
+            "Time spent in each phase that had to be waited for",
+            ["phase"],
+            buckets=BUCKETS,
+            registry=self._registry,
+        )
+
+    def follow(self, before: Record, after: Record, now: float) -> None:
+        for old, new in ((before.deploy, after.deploy), (before.restart, after.restart)):
+            if old and not (new and (new.timer.phase, new.timer.entered) == (old.timer.phase, old.timer.entered)):
+                self._phases.labels(old.timer.phase).observe(now - old.timer.entered)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._status()
+        state = GaugeMetricFamily("reconcile_target_state", "1 for the state that it is in", labels=["target", "state"])
+        age = GaugeMetricFamily("reconcile_proof_age_seconds", "Since it was last challenged", labels=["target"])
+        reloads = CounterMetricFamily("reconcile_reloads", "Reloads of nginx that it caused", labels=["target"])
+        restarts = CounterMetricFamily("reconcile_restarts", "Restarts after its death", labels=["target"])
+        incidents = GaugeMetricFamily("reconcile_incidents", "Incidents that are open", labels=["target"])
+        for name, target in status["targets"].items():
+            for each in STATES:
+                state.add_metric([name, each], target["state"] == each)
+            if target["proof_age_seconds"] is not None:
+                age.add_metric([name], target["proof_age_seconds"])
+            reloads.add_metric([name], target["reloads"])
+            restarts.add_metric([name], target["restarts"])
+            incidents.add_metric([name], len(target["incidents"]))
+        rejected = len({problem["file"] for problem in status["rejected"]})
+        yield from (state, age, reloads, restarts, incidents)
+        yield GaugeMetricFamily("reconcile_rejected_files", "Bindings that are rejected", rejected)

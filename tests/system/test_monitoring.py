@@ -1,0 +1,104 @@
+import http.server
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import threading
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.host import ROOT, eventually, fetch
+
+QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+
+
+def configure(host, settings):
+    host.home.mkdir(exist_ok=True)
+    (host.home / "settings.toml").write_text(settings)
+
+
+@pytest.fixture
+def watched(host):
+    """A target that was deployed, killed, and then failed a deploy, with the listener on."""
+    configure(host, f"listen = {host.port('page')}")
+    host.start()
+    os.kill(host.deploy()["pid"], signal.SIGKILL)
+    host.wait(state="serving", restarts=1)
+    host.bind(version=2, run={"command": ["<b>bold</b>"]})
+    host.failure()
+    return host
+
+
+def test_metrics_report_proofs_restarts_reloads_phases_and_incidents(watched):
+    families = text_string_to_metric_families(fetch(watched.port("page"), "/metrics")[1])
+    samples = {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+    assert samples["reconcile_restarts_total", "web"] == samples["reconcile_target_state", "serving", "web"] == 1
+    assert samples["reconcile_reloads_total", "web"] == samples["reconcile_incidents", "web"] == 0
+    assert samples["reconcile_phase_duration_seconds_count", "Warming"] == 2
+    assert samples["reconcile_proof_age_seconds", "web"] >= 0
+    assert fetch(watched.port("page"), body=b"write")[0] == 501
+    assert fetch(watched.port("page"), host="rebound.example")[0] == 421
+    with pytest.raises(ConnectionRefusedError):
+        fetch(watched.port("page"), address="127.0.0.2")
+
+
+def test_a_browser_shows_the_timeline_with_users_text_as_text_and_no_outside_asset(watched):
+    if not shutil.which("chromium") and not os.environ.get("CI"):
+        pytest.skip("chromium is not installed")
+    flags = ["--headless", *QUIET.split(), "--disable-sync", f"--user-data-dir={watched.directory}/browser"]
+    command = ["chromium", *flags, *["--no-sandbox"] * ROOT, "--dump-dom", f"http://127.0.0.1:{watched.port('page')}/"]
+    page = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    lanes = {lane.partition('"')[0]: lane.count("<i ") for lane in page.split('class="lane ')[1:]}
+    assert lanes["proofs"] >= 2
+    assert (lanes["deploys"], lanes["restarts"], lanes["reloads"]) == (4, 2, 0)
+    assert "1 of 1 serving" in page and "&lt;b&gt;bold" in page and "<b>bold" not in page.partition("title=")[0]
+    assert " src=" not in page and 'href="http' not in page
+
+
+def test_a_taken_listener_port_holds_up_no_target(host):
+    configure(host, f'listen = "127.0.0.1:{host.port("page")}"')
+    with socket.create_server(("127.0.0.1", host.port("page"))):
+        host.start()
+        host.deploy()
+        assert "status page cannot listen" in host.run("status")
+    eventually(lambda: fetch(host.port("page"))[0] == 200)
+
+
+def test_the_webhook_hears_once_of_each_opening_and_closing_however_late(host):
+    accepted, accepting = [], threading.Event()
+
+    class Hook(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            notice = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            ready = accepting.is_set()
+            accepted.extend([notice] * ready)
+            self.send_response(204 if ready else 500)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hook) as hook:
+        threading.Thread(target=hook.serve_forever, daemon=True).start()
+        configure(host, f'webhook = "http://127.0.0.1:{hook.server_port}/secret-token"')
+        host.start()
+        host.deploy(run={"stateful": True})
+        host.bind(version=2, mode="adopt-and-limp", run={"stateful": True}, deadlines={"awaiting_ready_seconds": 2})
+        host.wait(state="operator-required")
+        (warning,) = eventually(lambda: host.status()["warnings"])
+        assert "HTTP 500" in warning and "secret-token" not in warning
+        host.run("resolve", "web", "--restore")
+        host.stop(signal.SIGKILL)
+        accepting.set()
+        host.start()
+        eventually(lambda: len(accepted) == 2)
+        host.stop()
+        host.run("--once", status=None)
+        hook.shutdown()
+    assert [(each["target"], each["incident"], each["event"]) for each in accepted] == [
+        ("web", "operator-required", "opened"),
+        ("web", "operator-required", "closed"),
+    ]
