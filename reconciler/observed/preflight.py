@@ -25,7 +25,7 @@ def check(asked: Preflight, home: Home, settings: Settings) -> None:
             f"Odin vouches for it, so {home.settings} needs [odin] with `topology`, `anchor` and `projection`"
         )
     if target.workload.driver == "systemd-transient":
-        systemd.require_able(target)
+        systemd.require_able(target, home.path)
     for variable, path in target.secret_files.items():
         if not (os.path.isfile(path) and os.access(path, os.R_OK)):
             raise Refusal(f"the secret {variable} has no readable file at {path}; create it, or correct `secret_files`")

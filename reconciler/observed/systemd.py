@@ -23,7 +23,7 @@ def version() -> int:
     return int(found[0]) if (found := re.search(r"\d+", said)) else 0
 
 
-def require_able(target: Target) -> None:
+def require_able(target: Target, home: str) -> None:
     sandbox = target.workload.sandbox
     if os.geteuid() or not running():
         raise Refusal('the systemd-transient driver needs root and a running systemd; use driver = "process"')
@@ -37,12 +37,32 @@ def require_able(target: Target) -> None:
     for key, controller in (("memory_mebibytes", "memory"), ("cpu_quota_percent", "cpu")):
         if getattr(sandbox, key) and not _has_controller(controller):
             raise Refusal(f"systemd has no {controller} controller here, so `{key}` would not be enforced; remove it")
-    for name in target.environment.keys() | target.secret_files.keys():
-        if name[0].isdigit():
-            raise Refusal(f"systemd would drop the variable {name}, as it starts with a digit; rename it")
+    _require_carried(target, home)
     for path in (*sandbox.read_only_paths, *sandbox.read_write_paths, *sandbox.devices):
         if not os.path.exists(path) or (path in sandbox.devices and " " in path):
             raise Refusal(f"systemd cannot give it {path}; create that, or take it out of the binding")
+
+
+def _require_carried(target: Target, home: str) -> None:
+    """Refuse text that systemd would lose or change.
+
+    257 takes these paths, then misreads them when it hands the unit to its executor. They are refused on
+    every version, so that upgrading systemd cannot keep an admitted release from restarting.
+    """
+    workload, sandbox = target.workload, target.workload.sandbox
+    if re.search(r"""[\s"':\\]""", home):
+        raise Refusal(f"systemd would misread the space, quote, colon or backslash in {home}; choose another --home")
+    roots = workload.release_root, workload.runtime_root, workload.state_root, workload.lease_path
+    for path in (*roots, *sandbox.read_only_paths, *sandbox.read_write_paths, *sandbox.devices):
+        if path and re.search(r"[\"']", path):
+            raise Refusal(f"systemd would misread the quote in {path}; rename that")
+    for name in target.environment.keys() | target.secret_files.keys():
+        if name[0].isdigit():
+            raise Refusal(f"systemd would drop the variable {name}, as it starts with a digit; rename it")
+    texts = {f"the variable {name}": value for name, value in target.environment.items()}
+    for what, text in (texts | {"the command": "".join(target.command)}).items():
+        if any(0xFDD0 <= point <= 0xFDEF or point & 0xFFFE == 0xFFFE for point in map(ord, text)):
+            raise Refusal(f"systemd cannot pass on {what}, as it holds a Unicode noncharacter; remove that")
 
 
 def _has_controller(name: str) -> bool:

@@ -1,22 +1,38 @@
 """One ufw rule for each listener. A mark remembers it, so that ufw runs only when a listener comes or goes."""
 
+import asyncio
+import glob
 import os
 
 from reconciler.actuate import commands, disk
 from reconciler.model.target import Front
 
+MARK = "firewall"
+# Routes in the host's nginx may share a listener, and so a rule, while each has a directory and a lock of its own.
+_turn = asyncio.Lock()
+
 
 async def allow(gateway: str, front: Front) -> None:
-    if front.firewall and not os.path.exists(f"{gateway}/firewall"):
-        await commands.run("ufw", *_rule(front), "comment", f"Idunn route {front.route_id}")
-        disk.write(f"{gateway}/firewall", b"")
+    if front.firewall and not os.path.exists(f"{gateway}/{MARK}"):
+        async with _turn:
+            if not _marks(gateway, front):
+                await commands.run("ufw", *_rule(front), "comment", f"Idunn route {front.route_id}")
+            disk.write(f"{gateway}/{MARK}", b"")
 
 
 async def remove(gateway: str, front: Front) -> None:
     """ufw takes the removal of a rule that is already gone for a success."""
-    if os.path.exists(f"{gateway}/firewall"):
-        await commands.run("ufw", "delete", *_rule(front))
-        disk.remove(f"{gateway}/firewall")
+    if os.path.exists(f"{gateway}/{MARK}"):
+        async with _turn:
+            if len(_marks(gateway, front)) == 1:
+                await commands.run("ufw", "delete", *_rule(front))
+            disk.remove(f"{gateway}/{MARK}")
+
+
+def _marks(gateway: str, front: Front) -> list[str]:
+    """Of every route on this listener."""
+    socket = f"{front.protocol}-{front.address.host}-{front.address.port}"
+    return glob.glob(f"*{socket}/{MARK}", root_dir=os.path.dirname(gateway))
 
 
 def _rule(front: Front) -> tuple[str, ...]:

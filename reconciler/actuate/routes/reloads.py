@@ -41,14 +41,14 @@ class Staged:
         self._wanted = fragment.encode() if fragment else b""
 
     def __enter__(self) -> None:
-        self._earlier = files.read(self._path) if os.path.isfile(self._path) else b""
+        self._earlier = content(self._path)
         self._was_marked = os.path.exists(self._mark)
         disk.directory(os.path.dirname(self._mark))
         disk.write(self._mark, b"")
         self._put(self._wanted)
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        if error:
+        if error and content(self._path) == self._wanted:  # What somebody else has written since is not ours to undo.
             self._put(self._earlier)
         if error is None or (isinstance(error, Rejected) and not self._was_marked):
             disk.remove(self._mark)
@@ -62,6 +62,27 @@ class Staged:
 
 class Rejected(Refusal):
     """nginx is known to have kept its old configuration."""
+
+
+def content(path: str) -> bytes:
+    return files.read(path) if os.path.isfile(path) else b""
+
+
+def complaints(log: str) -> Callable[[], str | None]:
+    """Tells why nginx has given up on a configuration, from what its error log gains from now on."""
+    offset = os.path.getsize(log) if os.path.isfile(log) else 0
+
+    def complaint() -> str | None:
+        if not os.path.isfile(log):
+            return None
+        with open(log, "rb") as file:
+            file.seek(offset)
+            lines = [line for line in file.read(1 << 20).decode(errors="replace").splitlines() if "[emerg]" in line]
+        # nginx goes on trying a failed bind for 2.5 s, and the reload may still take.
+        final = any("bind() to" not in line for line in lines)
+        return lines[0].partition("[emerg] ")[2].partition(": ")[2] if final else None
+
+    return complaint
 
 
 async def confirm(master: int, earlier: set[int], complaint: Callable[[], str | None]) -> None:

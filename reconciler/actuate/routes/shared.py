@@ -15,11 +15,12 @@ from reconciler.model.target import Front
 from reconciler.observed import nginx, processes, sockets
 
 GATHER_SECONDS = 0.05
+OWNED = "owned"
 # The new bytes are mounted over the live file where only `nginx -T` sees them.
 TEST = 'mount --bind -- "$0" "$1" && shift && exec "$@"'
 
 
-@dataclass
+@dataclass(eq=False)
 class _Change:
     front: Front
     fragment: str | None
@@ -41,18 +42,20 @@ class SharedNginx:
 
     async def replace(self, front: Front, fragment: str | None) -> None:
         """Whoever gets the unit's lock reloads for everyone who is waiting by then."""
-        path, name = self._home.fragment(front), front.host_nginx.reload_unit if front.host_nginx else ""
+        name = front.host_nginx.reload_unit if front.host_nginx else ""
         marked = os.path.exists(f"{self._home.gateway(front)}/{reloads.UNCONFIRMED}")
-        if fragment is None and not os.path.exists(path) and not marked:
+        if fragment is None and (self._foreign(front) or not (marked or reloads.content(self._home.fragment(front)))):
             return
         unit, change = self._units[name], _Change(front, fragment)
         unit.waiting.append(change)
-        async with unit.lock:
-            if not change.done:
-                await asyncio.sleep(GATHER_SECONDS)
-                await unit.pace.turn()
-                batch, unit.waiting = unit.waiting, []
-                await self._apply(name, batch)
+        try:
+            async with unit.lock:
+                if not change.done:
+                    await asyncio.sleep(GATHER_SECONDS)
+                    await unit.pace.turn()
+                    await self._apply(name, [each for each in unit.waiting if not each.done])
+        finally:
+            unit.waiting.remove(change)
         if change.error:
             raise change.error
 
@@ -61,12 +64,9 @@ class SharedNginx:
         try:
             master = await _master(name)
             with contextlib.ExitStack() as staged:
-                valid = [change for change in batch if await self._stage(change, master, staged)]
-                if valid:
-                    earlier = nginx.accepting(master)
-                    self._units[name].pace.mark()
-                    await commands.run("systemctl", "reload", "--", name)
-                    await reloads.confirm(master, earlier, lambda: None)
+                valid = [change for change in batch if await self._stage(change, name, master, staged)]
+                if valid and master:
+                    await self._reload(name, master)
         except (Refusal, OSError) as error:
             suspects = [change for change in batch if change.error is None]
             for change in suspects:
@@ -78,24 +78,43 @@ class SharedNginx:
         for change in batch:
             change.done = True
 
-    async def _stage(self, change: _Change, master: int, staged: contextlib.ExitStack) -> bool:
+    async def _stage(self, change: _Change, name: str, master: int | None, staged: contextlib.ExitStack) -> bool:
+        """A withdrawal needs no running nginx: the fragment may be what keeps it from starting."""
         front = change.front
         gateway, path = self._home.gateway(front), self._home.fragment(front)
         try:
             if change.fragment:
+                if master is None:
+                    raise Refusal(f"{name} runs no nginx; start it, or correct `reload_unit`")
                 _require_bindable(front, master)
                 await _test(master, path, change.fragment, f"{gateway}/candidate.conf")
+                if self._foreign(front):
+                    raise Refusal(f"{path} holds somebody else's configuration; move it away, or change `config_path`")
+                disk.write(f"{gateway}/{OWNED}", b"", durable=True)
             staged.enter_context(reloads.Staged(gateway, path, change.fragment))
         except (Refusal, OSError) as error:
             change.error = error
         return change.error is None
 
+    async def _reload(self, name: str, master: int) -> None:
+        # nginx makes its error log its standard error.
+        earlier, complaint = nginx.accepting(master), reloads.complaints(f"/proc/{master}/fd/2")
+        try:
+            await commands.run("systemctl", "reload", "--", name)
+        finally:
+            self._units[name].pace.mark()
+        await reloads.confirm(master, earlier, complaint)
 
-async def _master(unit: str) -> int:
+    def _foreign(self, front: Front) -> bool:
+        """A file that neither this route nor Idunn wrote is never replaced or removed."""
+        found = reloads.content(self._home.fragment(front))
+        owned = os.path.exists(f"{self._home.gateway(front)}/{OWNED}")
+        return bool(found) and not owned and not found.startswith(b"# Idunn Expected ")
+
+
+async def _master(unit: str) -> int | None:
     pid = int(await commands.run("systemctl", "show", "--property=MainPID", "--value", "--", unit))
-    if b"master process" not in processes.proc(pid, "cmdline"):
-        raise Refusal(f"{unit} runs no nginx; start it, or correct `reload_unit`")
-    return pid
+    return pid if b"master process" in processes.proc(pid, "cmdline") else None
 
 
 def _require_bindable(front: Front, master: int) -> None:
@@ -107,7 +126,7 @@ def _require_bindable(front: Front, master: int) -> None:
 
 async def _test(master: int, path: str, fragment: str, scratch: str) -> None:
     title = os.fsdecode(processes.proc(master, "cmdline")).strip("\0 ")
-    options = [word for pair in re.findall(r" (-[cp]) (\S+)", title) for word in pair]
+    options = [word for pair in re.findall(r" (-[cegp]) (.+?)(?= -[a-zA-Z](?: |$)|$)", title) for word in pair]
     program = os.readlink(f"/proc/{master}/exe").removesuffix(" (deleted)")
     disk.write(scratch, fragment.encode())
     if absent := not os.path.exists(path):
@@ -119,7 +138,7 @@ async def _test(master: int, path: str, fragment: str, scratch: str) -> None:
         raise Refusal(str(refusal).replace("unshare failed", "`nginx -t` refused the fragment")) from None
     finally:
         disk.remove(scratch)
-        if absent:
+        if absent and not reloads.content(path):
             disk.remove(path)
     if fragment not in loaded:
         raise Refusal(f"the host's nginx does not include {path}; add an `include`, or correct `config_path`")

@@ -1,7 +1,10 @@
 """The `systemd-transient` driver: one hardened unit for each launch."""
 
+import asyncio
 import contextlib
 import grp
+import os
+import pwd
 import re
 import signal
 from collections.abc import Callable, Iterator
@@ -42,8 +45,9 @@ ISOLATION = (
     "UMask=0007",
 )
 FIRST_DYNAMIC_UID = 61184
-# Without OpenFile=, a shell opens the unit's own copies of the keys.
-OPEN_KEYS = 'export LISTEN_PID=$$; exec "$@" 3<"${}" 4<"${}"'
+START_SECONDS = 30
+# Without OpenFile=, the keys arrive as standard input and output, and a shell moves them into place.
+MOVE_KEYS = 'export LISTEN_PID=$$; exec "$@" 3<&0 4<&1 </dev/null >&2'
 
 
 class SystemdDriver:
@@ -51,28 +55,15 @@ class SystemdDriver:
         self._home, self._exits = home, exits
 
     async def start(self, job: Job, record: Callable[[ProcessId], None]) -> ProcessId:
-        unit, version, argv = _unit(job.launch), systemd.version(), job.argv
-        environment = {"HOME": "/tmp", processes.MARKER: job.launch.id, **job.environment}
-        environment |= {variable: f"/run/credentials/{unit}/{variable}" for variable in job.private}
-        properties = [*ISOLATION, *self._identity(job), *self._mounts(job), *_limits(job)]
-        properties += [f"LoadCredential={variable}:{path}" for variable, path in job.private.items()]
-        # Before that version, a uid of its own with ProtectProc= hides other processes and keeps signals from them.
-        properties += ["PrivatePIDs=yes"] if version >= systemd.PRIVATE_PIDS else []
-        if job.descriptors and version >= systemd.OPEN_FILE:
-            for variable, name in zip(job.descriptors, contract.DESCRIPTOR_NAMES.split(":"), strict=True):
-                properties.append(f"OpenFile={_escaped(job.private[variable])}:{name}:read-only")
-        elif job.descriptors:
-            environment |= {"LISTEN_FDS": "2", "LISTEN_FDNAMES": contract.DESCRIPTOR_NAMES}
-            argv = ["/bin/sh", "-c", OPEN_KEYS.format(*job.descriptors), "sh", *argv]
-        # Any user can ask systemd for a unit's Environment=, so the values go through a file.
-        variables = f"{self._home.launch(job.target.name, job.launch)}/environment"
-        disk.create(
-            variables, "".join(f"{name}={_quoted(value)}\n" for name, value in environment.items()).encode(), 0o600
-        )
-        disk.write(job.log, b"", 0o600)
-        properties += [f"EnvironmentFile={variables}", f"StandardOutput=append:{job.log}", "StandardError=inherit"]
-        await commands.run(
-            "systemd-run",
+        unit, keys = _unit(job.launch), [job.private[variable] for variable in job.descriptors]
+        piped = bool(keys) and systemd.version() < systemd.OPEN_FILE
+        properties = [*ISOLATION, *await self._identity(job), *self._mounts(job), *_limits(job)]
+        properties += self._private(job, piped)
+        if not piped:
+            properties += [f"StandardOutput=append:{job.log}", "StandardError=inherit"]
+            named = zip(keys, contract.DESCRIPTOR_NAMES.split(":"), strict=False)
+            properties += [f"OpenFile={_escaped(path)}:{name}:read-only" for path, name in named]
+        arguments = [
             "--quiet",
             "--collect",
             f"--unit={unit}",
@@ -80,13 +71,16 @@ class SystemdDriver:
             f"--working-directory={job.directory}",
             *(f"--property={each}" for each in properties),
             "--",
-            argv[0],
-            *(word.replace("$", "$$") for word in argv[1:]),
-        )
+            *_command(job.argv, piped),
+        ]
+        disk.write(job.log, b"", 0o600)
+        try:
+            await (_run_piped(unit, arguments, keys, job.log) if piped else commands.run("systemd-run", *arguments))
+        except Refusal as refusal:
+            raise Refusal(f"{refusal}{await _last_words(job)}") from None
         process = processes.identify(int(await _show(unit, "MainPID")))
         if process is None:
-            tail = output.tail(job.log, output.secrets_of(job.target)).replace("\n", "\n  ")
-            raise Refusal(f"the app ended at once; its output ends with:\n  {tail}")
+            raise Refusal(f"the app ended at once{await _last_words(job)}")
         record(process)
         return process
 
@@ -103,30 +97,40 @@ class SystemdDriver:
         if process:
             self._exits.forget(process)
 
-    def _identity(self, job: Job) -> Iterator[str]:
-        """With `state_group`, as under Idunn: a new user for each launch, and state that the group owns."""
-        target, group = job.target, job.launch.workload.sandbox.group
-        user = User("its unit's", FIRST_DYNAMIC_UID, 0) if group and not target.workload.user else job.user
+    async def _identity(self, job: Job) -> list[str]:
+        """A new user for each launch, as under Idunn, unless the app writes files that no `state_group` owns."""
+        target, sandbox, user = job.target, job.launch.workload.sandbox, job.user
         if user is None:
             raise Refusal("the systemd-transient driver needs root")
-        user = replace(user, gid=_gid(group)) if group else user
+        fixed = target.workload.user or ((target.state or sandbox.read_write_paths) and not sandbox.group)
+        user = user if fixed else User("its unit's", FIRST_DYNAMIC_UID, user.gid)
+        user = replace(user, gid=_gid(sandbox.group)) if sandbox.group else user
         if target.state:
-            disk.directory(
-                self._home.state(target), 0o2770 if group else 0o700, uid=0 if group else user.uid, gid=user.gid
-            )
+            mode, owner = (0o2770, 0) if sandbox.group else (0o700, user.uid)
+            disk.directory(self._home.state(target), mode, uid=owner, gid=user.gid)
+            _require_writable(self._home.state(target), user)
         for path in self._home.needed_by(target, job.launch):
             if not path.startswith(f"{self._home.path}/"):
                 Users.require_reach(path, user)
-        if group:
-            yield f"Group={group}"
-        if user.uid != FIRST_DYNAMIC_UID:
-            yield f"User={target.workload.user or user.uid}"
+        if fixed:
+            await _register(user)
+        return [f"Group={user.gid}", *([f"User={user.uid}"] if fixed else [])]
+
+    def _private(self, job: Job, piped: bool) -> Iterator[str]:
+        """Any user can ask systemd for a unit's Environment=, so the values go through a file."""
+        environment = {"HOME": "/tmp", processes.MARKER: job.launch.id, **job.environment}
+        environment |= {variable: f"/run/credentials/{_unit(job.launch)}/{variable}" for variable in job.private}
+        environment |= {"LISTEN_FDS": "2", "LISTEN_FDNAMES": contract.DESCRIPTOR_NAMES} if piped else {}
+        path = f"{self._home.launch(job.target.name, job.launch)}/environment"
+        disk.create(path, "".join(f"{name}={_quoted(value)}\n" for name, value in environment.items()).encode(), 0o600)
+        yield "EnvironmentFile=" + re.sub(r"[*?[{]", r"\\\g<0>", path)  # It is read as a pattern.
+        yield from (f"LoadCredential={variable}:{source}" for variable, source in job.private.items())
 
     def _mounts(self, job: Job) -> Iterator[str]:
         """The home is replaced by an empty one, into which only this launch's own paths are mounted."""
         target, sandbox = job.target, job.launch.workload.sandbox
         writable = [*([self._home.state(target)] if target.state else []), *sandbox.read_write_paths]
-        yield f"TemporaryFileSystem={_listed(_escaped(self._home.path))}:ro"
+        yield f"TemporaryFileSystem={self._home.path}:ro"
         for path in dict.fromkeys((*self._home.needed_by(target, job.launch), *sandbox.read_only_paths, *writable)):
             yield f"{'BindPaths' if path in writable else 'BindReadOnlyPaths'}={_listed(path)}"
 
@@ -137,10 +141,69 @@ def _limits(job: Job) -> Iterator[str]:
         yield f"MemoryMax={sandbox.memory_mebibytes}M"
     if sandbox.cpu_quota_percent:
         yield f"CPUQuota={sandbox.cpu_quota_percent}%"
+    # Before that version, a uid of its own with ProtectProc= hides other processes and keeps signals from them.
+    if systemd.version() >= systemd.PRIVATE_PIDS:
+        yield "PrivatePIDs=yes"
     if not sandbox.network:
         yield "PrivateNetwork=yes"
     yield "DevicePolicy=closed" if sandbox.devices else "PrivateDevices=yes"
     yield from (f"DeviceAllow={device} rw" for device in sandbox.devices)
+
+
+def _command(argv: list[str], piped: bool) -> list[str]:
+    """systemd expands variables in every word. `$$` prevents that, but not in the program's own path."""
+    if piped or "$" in argv[0]:
+        argv = ["/bin/sh", "-c", MOVE_KEYS if piped else 'exec "$@"', "sh", *argv]
+    return [word.replace("$", "$$") for word in argv]
+
+
+async def _run_piped(unit: str, arguments: list[str], keys: list[str], log: str) -> None:
+    """Rust apps accept only keys that root owns, and so only descriptors that root opened.
+
+    `--pipe` hands three over. It then waits for the unit, which does not need it.
+    """
+    with open(keys[0], "rb") as first, open(keys[1], "rb") as second, open(log, "ab") as said:
+        client = await asyncio.create_subprocess_exec(
+            commands.find("systemd-run"), "--pipe", *arguments, stdin=first, stdout=second, stderr=said
+        )
+    try:
+        async with asyncio.timeout(START_SECONDS):
+            while client.returncode is None and await _show(unit, "ActiveState") != "active":
+                await asyncio.sleep(0.01)
+    except TimeoutError:
+        raise Refusal(f"systemd did not start {unit} within {START_SECONDS} s") from None
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            client.kill()
+        await client.wait()
+
+
+async def _last_words(job: Job) -> str:
+    """What goes wrong before the app runs, systemd tells only to its journal."""
+    secrets, journal = output.secrets_of(job.target), ""
+    with contextlib.suppress(Refusal):
+        await commands.run("journalctl", "--sync")
+        query = f"UNIT={_unit(job.launch)}", "--priority=err", "--lines=3", "--output=cat", "--quiet"
+        journal = await commands.run("journalctl", *query)
+    lines = [*output.tail(job.log, secrets).splitlines(), *output.clean(journal, secrets).splitlines()]
+    return "\n  ".join(["; its output ends with:", *lines]) if lines else ""
+
+
+async def _register(user: User) -> None:
+    """systemd runs a uid that is in no passwd file in one unit at a time, and a deploy needs two."""
+    try:
+        pwd.getpwuid(user.uid)
+    except KeyError:
+        await commands.run("systemd-sysusers", "--inline", f"u reconcile-{user.uid} {user.uid}")
+
+
+def _require_writable(state: str, user: User) -> None:
+    """A state directory that exists is never given to another owner."""
+    found = os.stat(state)
+    needed = 0o700 if found.st_uid == user.uid else 0o070 if found.st_gid == user.gid else 0o007
+    if found.st_mode & needed != needed and "system.posix_acl_access" not in os.listxattr(state):
+        owner = "`state_group`, with mode 2770" if user.uid == FIRST_DYNAMIC_UID else user
+        raise Refusal(f"the app could not write to {state}; give that and what it holds to {owner}")
 
 
 def _unit(launch: Launch) -> str:
@@ -167,7 +230,7 @@ def _gid(group: str) -> int:
 
 def _listed(word: str) -> str:
     """One item of a property that is a list."""
-    return '"' + re.sub(r'["\\]', r"\\\g<0>", word) + '"'
+    return '"' + word.replace("\\", "\\\\") + '"'
 
 
 def _quoted(value: str) -> str:
@@ -176,5 +239,5 @@ def _quoted(value: str) -> str:
 
 
 def _escaped(path: str) -> str:
-    """One field of a property whose fields are separated by colons."""
-    return re.sub(r"[:\\]", r"\\\g<0>", path)
+    """The first field of OpenFile=, which knows only C's escapes. A target's name may hold a colon."""
+    return path.replace(":", r"\x3a")

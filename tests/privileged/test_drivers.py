@@ -1,0 +1,103 @@
+"""The contract that both workload drivers keep."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from reconciler.wire import contract
+from tests.support.host import alive, eventually, processes_in
+
+
+@pytest.fixture(params=["process", "systemd-transient"])
+def workload(request):
+    return {"driver": request.param}
+
+
+def test_a_launch_gets_its_variables_its_secrets_and_a_log(host, workload):
+    (secret := host.directory / "token").write_bytes(b"open sesame\n")
+    secret.chmod(0o400)
+    host.environment["OPERATORS_OWN"] = "1"
+    target = host.probe(workload=workload | {"secret_files": {"TOKEN": str(secret)}})
+    found = host.inside("launched_with")
+    assert found[contract.CANDIDATE_BIND] == target["backend"] == f"{found['HOST']}:{found['PORT']}"
+    assert found["VERSION"] == "1" and not {"OPERATORS_OWN", contract.WRITE_LEASE} & found.keys()
+    assert host.inside("Path(os.environ['TOKEN']).read_text()") == "open sesame\n"
+    assert host.inside(f"open({str(secret)!r})") == "EACCES"
+    assert sorted(host.inside("os.listdir()")) == sorted(os.listdir(host.source))
+    assert host.inside("open('new', 'w')") in ("EACCES", "EROFS")
+    assert host.inside("os.read(0, 1).hex()") == ""
+    assert host.inside("os.getuid() > 60000, os.getgid()") == [True, int(os.readlink(host.home / "users/app-web"))]
+    (log,) = host.home.glob("targets/web/logs/[0-9]*.log")
+    assert log.read_text() == "said on stdout\nsaid on stderr\n"
+
+
+def test_keys_bundle_and_lease_are_in_the_custody_that_rust_apps_demand(host, workload):
+    host.probe(run={"stateful": True}, workload=workload)
+    found = host.inside("launched_with")
+    assert (found["LISTEN_FDS"], found["LISTEN_FDNAMES"]) == ("2", contract.DESCRIPTOR_NAMES)
+    assert (pid := host.inside("os.getpid()")) in (int(found["LISTEN_PID"]), 1)
+    assert pid == 1 or pid == host.target()["pid"]
+    for descriptor in (3, 4):
+        assert host.inside(f"custody({descriptor})") == [0, 0, 0o400]
+        assert host.inside(f"read_only({descriptor}), os.fstat({descriptor}).st_nlink") == [True, 1]
+    assert host.inside("len(os.read(3, 99))") == 32
+    bundle, lease = Path(found[contract.BUNDLE]), Path(found[contract.WRITE_LEASE])
+    files = [bundle / name for name in host.inside(f"os.listdir('{bundle}')")]
+    assert len(files) == 4
+    forbidden = dict.fromkeys((bundle, *files), 0o222)
+    forbidden |= dict.fromkeys((lease, f"{lease}.lock", *bundle.parents, *lease.parents), 0o022)
+    for path, bits in forbidden.items():
+        uid, _, mode = host.inside(f"custody('{path}')")
+        assert (uid, mode & bits) == (0, 0), path
+
+
+def test_state_outlives_a_redeploy_and_strays_do_not(host, workload):
+    first = host.probe(run={"stateful": True}, workload=workload)
+    note = "Path(os.environ['STATE_DIRECTORY'], 'note')"
+    host.inside(f"{note}.touch(0o600)")
+    assert host.inside(f"{note}.write_text('kept'), stray(), signer.holds_lease") == [4, None, True]
+    earlier = host.apps()
+    assert len(earlier) == 2 and first["pid"] in earlier
+    second = host.probe(version=2, run={"stateful": True}, workload=workload)
+    assert host.apps() == {second["pid"]} and not any(map(alive, earlier))
+    assert host.inside(f"{note}.read_text(), {note}.write_text('more'), signer.holds_lease") == ["kept", 4, True]
+
+
+def test_a_launch_is_adopted_by_the_next_reconciler_restarted_when_killed_and_gone_when_down(host, workload):
+    host.start()
+    pid = host.probe(workload=workload)["pid"]
+    host.inside("stray()")
+    earlier = host.apps()
+    host.stop(signal.SIGKILL)
+    assert host.get() == (200, "1")
+    host.start()
+    assert host.wait(state="serving")["pid"] == pid
+    os.kill(pid, signal.SIGKILL)
+    assert host.wait(state="serving", check=lambda target: target["pid"] != pid)["restarts"] == 1
+    assert host.get() == (200, "1")
+    eventually(lambda: not any(map(alive, earlier)))
+    host.run("down", "web")
+    eventually(lambda: not host.apps())
+
+
+def test_an_app_that_handles_sigterm_gets_to_finish(host, workload):
+    script = "trap 'echo >$STATE_DIRECTORY/finished; exit' TERM; sleep 300 & wait"
+    host.deploy(run={"command": ["sh", "-c", script], "stateful": True}, route=None, workload=workload)
+    host.run("down", "web")
+    eventually(lambda: not processes_in(host.home))
+    assert (host.home / "targets/web/state/finished").exists()
+
+
+def test_an_unmodified_app_is_admitted_by_its_socket(host, workload):
+    command = ["sh", "-c", "python -m http.server --bind {host} {port}; true"]
+    host.deploy(run={"command": command, "health_path": "/"}, workload=workload)
+    assert "probe.py" in host.get()[1]
+
+
+def test_an_app_that_dies_at_once_shows_its_output_and_leaves_the_incumbent(host, workload):
+    pid = host.deploy(workload=workload)["pid"]
+    host.bind(version=2, run={"command": ["sh", "-c", "echo no flux capacitor; exit 3"]}, workload=workload)
+    assert "no flux capacitor" in host.json("--once", status=1)["targets"]["web"]["error"]
+    assert (host.get(), host.apps()) == ((200, "1"), {pid})
