@@ -8,7 +8,7 @@ import click
 from reconciler import wording
 from reconciler.cli import text
 
-SIGNS = {"+": text.GOOD, "-": text.BAD, "@": "cyan"}
+SIGNS = {"+": text.GOOD, "-": text.BAD}
 
 
 def render(plan: dict[str, Any]) -> None:
@@ -18,7 +18,7 @@ def render(plan: dict[str, Any]) -> None:
         for action in actions:
             kind = click.style(action["kind"].ljust(13), fg=text.KINDS.get(action["kind"], "cyan"))
             lines.append(f"  {kind} {action['reason']}")
-            lines += [f"      {line}" for line in _coloured(action["diff"])]
+            lines += [f"      {line}".rstrip() for line in _coloured(action["diff"])]
             lines += [click.style(f"      disturbs {flows}", fg=text.BUSY) for flows in action["disturbs"]]
         lines.append("")
     lines += [f"{click.style(note['target'], bold=True)}: {note['message']}" for note in plan["notes"]]
@@ -32,6 +32,8 @@ def _coloured(unified: str) -> list[str]:
     for line in unified.splitlines():
         if line.startswith("+++ "):
             shown.append(click.style(text.relative(line[4:]) if "/" in line else line[4:], dim=True))
-        elif not line.startswith(("--- ", "@@ -0,0", "@@ -1 ", "@@ -1,")):
+        elif line.startswith("@@"):
+            shown += ["..."] if shown[1:] else []
+        elif not line.startswith("--- "):
             shown.append(click.style(line.rstrip(), fg=SIGNS.get(line[:1])))
     return shown

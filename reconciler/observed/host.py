@@ -49,7 +49,7 @@ def observe(home: Home, record: Record, wanted: Target | None, ending: Ending = 
     sharing: dict[str, list[Front]] = {}
     for front in (*record.fronts, *(front for each in record.rollouts for front in each.target.fronts)):
         sharing.setdefault(front.key, []).append(front)
-    for front in record.admitted.plan.target.fronts if record.admitted else ():
+    for front in (front for target in (*record.targets(), wanted) if target for front in target.fronts):
         sharing.setdefault(front.key, [front])
     sites = {key: _site(home, record.name, fronts, ending) for key, fronts in sharing.items()}
     newest = wanted or record.wanted

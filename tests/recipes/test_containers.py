@@ -34,9 +34,10 @@ class Podman:
             directory / "storage.conf",
             {"storage": {"driver": "vfs", "graphroot": f"{directory}/g", "runroot": f"{directory}/r"}},
         )
-        d.write(
-            directory / "containers.conf", {"containers": {"default_ulimits": ["nofile=1024:1024", "nproc=4096:4096"]}}
-        )
+        # Unlike crun, runc also works where cgroups v1 and v2 are both mounted.
+        engine = {"runtime": "runc"} if shutil.which("runc") else {}
+        limits = {"default_ulimits": ["nofile=1024:1024", "nproc=4096:4096"]}
+        d.write(directory / "containers.conf", {"containers": limits, "engine": engine})
         self.variables = {
             "CONTAINERS_STORAGE_CONF": f"{directory}/storage.conf",
             "CONTAINERS_CONF": f"{directory}/containers.conf",

@@ -69,3 +69,12 @@ def test_the_plan_says_when_a_deploy_would_fail(host):
     host.bind()
     with socket.create_server(("127.0.0.1", host.port())):
         assert "would fail in Sealing" in host.run("--dry-run", status=1)
+
+
+def test_a_target_that_joins_a_running_gateway_starts_none(host):
+    def route(name):
+        return {"stable_endpoint": f"http://127.0.0.1:{host.port()}", "hosts": [name]}
+
+    host.deploy(route=route("a"))
+    host.bind("api", route=route("b"))
+    assert kinds(predicts_the_real_run(host)) == ["seal", "start", "select"]
