@@ -24,7 +24,7 @@ def show(unit, name):
 
 
 def unit_of(pid):
-    return Path(f"/proc/{pid}/cgroup").read_text().strip().rpartition("/")[2]
+    return Path(f"/proc/{pid}/cgroup").read_text().strip().rpartition("/")[2].removeprefix("_")  # a cgroup's escape
 
 
 class Machine(Host):
