@@ -14,6 +14,7 @@ from reconciler.observed import files
 from reconciler.wire import codec, container
 
 LOCKED_SECONDS = 0.1
+LOCK_FLAGS = os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 class Projector:
@@ -42,20 +43,24 @@ class Projector:
 
     async def _publish(self) -> None:
         while self._stale:
-            self._stale, self.trouble = False, None
+            self._stale = False
             try:
                 await asyncio.to_thread(self._write, container.pack(itertools.chain(*self._parts.values())))
+                self.trouble = None
             except OSError as error:
-                self._stale, self.trouble = True, f"Odin's projection cannot be written: {describe(error)}"
-                if not isinstance(error, BlockingIOError):
+                locked = isinstance(error, BlockingIOError)
+                cause = f"another process holds {self._path}.lock" if locked else describe(error)
+                self._stale, self.trouble = True, f"Odin's projection cannot be written: {cause}"
+                if not locked:
                     return  # The next scan tries again.
                 await asyncio.sleep(LOCKED_SECONDS)
 
     def _write(self, data: bytes) -> None:
         disk.directory(os.path.dirname(self._path))
-        if not (os.path.isfile(self._path) and files.read(self._path) == data):
+        alike = os.path.isfile(self._path) and os.path.getsize(self._path) == len(data)
+        if not (alike and files.read(self._path) == data):
             # Private, so that no reader can stall the writer.
-            with open(os.open(f"{self._path}.lock", os.O_RDONLY | os.O_CREAT, 0o600), "rb") as lock:
+            with open(os.open(f"{self._path}.lock", LOCK_FLAGS, 0o600), "rb") as lock:
                 os.fchmod(lock.fileno(), 0o600)
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 disk.write(self._path, data, durable=True)

@@ -14,7 +14,7 @@ import h11
 from reconciler.errors import describe
 from reconciler.model.target import Address
 from reconciler.wire import challenge
-from reconciler.wire.rudp import RESEND_SECONDS, Link
+from reconciler.wire.rudp import LARGEST_DATAGRAM, RESEND_SECONDS, Link
 
 SECONDS = 3.0
 MOST_HEADER_BYTES = 32 * 1024
@@ -126,8 +126,8 @@ async def rudp(address: Address, message: bytes) -> bytes:
     answer, deadline, resent = None, loop.time() + SECONDS, loop.time()
     with socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET, socket.SOCK_DGRAM) as peer:
         peer.setblocking(False)
-        peer.connect((address.host, address.port))
         try:
+            peer.connect((address.host, address.port))
             while answer is None and link.closed is None and loop.time() < deadline:
                 if overdue := loop.time() >= resent + RESEND_SECONDS:
                     resent = loop.time()
@@ -135,10 +135,12 @@ async def rudp(address: Address, message: bytes) -> bytes:
                     peer.send(datagram)
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout_at(resent + RESEND_SECONDS):
-                        answer = link.receive(await loop.sock_recv(peer, 65536))
+                        answer = link.receive(await loop.sock_recv(peer, LARGEST_DATAGRAM))
                     await asyncio.sleep(0)  # A flood must not keep the loop to itself.
         except ConnectionRefusedError:
             raise NotListening(f"nothing listens on {address}") from None
+        except OSError as error:
+            raise Silent(f"no answer from {address}: {describe(error)}") from None
         finally:
             # Odin keeps few connections, and drops an idle one only after 30 s.
             with contextlib.suppress(OSError):

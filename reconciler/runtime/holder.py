@@ -18,12 +18,14 @@ class Holder:
     def __init__(self, path: str, authority: activation.Authority) -> None:
         self._path = path
         self._authority = authority
-        self._warming: collections.deque[str] = collections.deque(maxlen=REMEMBERED)
+        # Apart, so that heartbeats cannot push out the answer that a lease names, nor the other way round.
+        self._answers: collections.deque[str] = collections.deque(maxlen=REMEMBERED)
+        self._heartbeats: collections.deque[str] = collections.deque(maxlen=REMEMBERED)
         self._adopted: str | None = None
         self._last: tuple[bytes | str | None, str | None] = (None, None)
 
-    def signed_warming(self, digest: str) -> None:
-        self._warming.append(digest)
+    def signed_warming(self, digest: str, *, asked: bool) -> None:
+        (self._answers if asked else self._heartbeats).append(digest)
 
     def held(self) -> str | None:
         """The digest of the lease, if it is ours right now."""
@@ -47,7 +49,10 @@ class Holder:
             return self._decline(str(error))
         if granted is None or not granted.names(self._authority):
             return None  # The usual wait: the incumbent has it, or nobody does.
-        if granted.digest != self._adopted and granted.warming_presence_sha256 not in self._warming:
+        if granted.digest != self._adopted and granted.warming_presence_sha256 not in (
+            *self._answers,
+            *self._heartbeats,
+        ):
             return self._decline("it went to another process of this launch; a stateful app must be one process")
         self._adopted = granted.digest
         return granted.digest

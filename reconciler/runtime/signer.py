@@ -1,4 +1,4 @@
-"""The one owner of a process's health. Every answer to a challenge is signed here."""
+"""The one owner of a process's health. Every answer and every heartbeat is signed here."""
 
 import math
 import os
@@ -78,29 +78,45 @@ class Signer:
             self._adopted.wait(min(remaining, LEASE_POLL_SECONDS))
         return True
 
+    def endpoint_of(self, capability: str) -> str | None:
+        """The stable endpoint of the provider that was selected for one of the recipe's dependencies."""
+        dependencies = self._launch.authority.expected.dependencies if self._launch else ()
+        return next((each.provider_endpoint for each in dependencies if each.capability == capability), None)
+
     def answer(self, request: bytes) -> bytes:
         """The signed response to a challenge. Raises `WireError` for anything else."""
+        message_id = challenge.parse_request(request, self._launched().authority.expected.target)
+        return challenge.response(message_id, self._sign(challenge.detail(message_id), asked=True))
+
+    def heartbeat(self) -> presence.Presence:
+        """A presence that nobody asked for. It names no nonce, so it can never pass for an answer."""
+        return self._sign("heartbeat", asked=False)
+
+    def _launched(self) -> launch.Launch:
         if self._launch is None:
             raise codec.WireError("this app was not started by a reconciler, so it has nothing to prove")
-        message_id = challenge.parse_request(request, self._launch.authority.expected.target)
+        return self._launch
+
+    def _sign(self, detail: str, *, asked: bool) -> presence.Presence:
+        launched = self._launched()
         with self._signing:
             state, lease_digest = self._health()
             # Counting in the host's microseconds keeps the sequence rising across the workers of one launch.
             self._sequence = max(self._sequence + 1, time.monotonic_ns() // 1000)
             signed = presence.sign(
-                self._launch.authority,
-                provider_key=self._launch.provider_key,
-                launch_key=self._launch.launch_key,
+                launched.authority,
+                provider_key=launched.provider_key,
+                launch_key=launched.launch_key,
                 state=state,
-                detail=challenge.detail(message_id),
+                detail=detail,
                 capabilities=self._capabilities,
                 lease_digest=lease_digest,
                 sequence=self._sequence,
                 observed_ms=time.time_ns() // 1_000_000,
             )
             if self._holder and state == "warming":
-                self._holder.signed_warming(signed.digest)
-        return challenge.response(message_id, signed)
+                self._holder.signed_warming(signed.digest, asked=asked)
+        return signed
 
     def _health(self) -> tuple[presence.State, str | None]:
         """The state to sign, and the lease to name with it."""

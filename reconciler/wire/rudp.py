@@ -12,6 +12,7 @@ RELIABLE, ORDERED, FRAGMENT = 0x01, 0x02, 0x08
 PIECE_BYTES = 1200
 IN_FLIGHT = 32
 RESEND_SECONDS = 0.05
+LARGEST_DATAGRAM = 65536
 MOST_PACKETS = 2048
 PUBLISHER_ID = 0x0D1D0002
 
@@ -72,7 +73,7 @@ class Link:
         self._unacknowledged: dict[int, Packet] = {}
         self._sent: set[int] = set()
         self._received: set[int] = set()
-        self._replies: list[Packet] = []
+        self._replies: list[bytes] = []
         self._pieces: dict[tuple[int, int], dict[int, bytes]] = {}
         self._volume = 0
 
@@ -92,14 +93,14 @@ class Link:
             self._queue(Packet(Kind.DATA, self.connection, flags, fragment=fragment, channel="schema", payload=piece))
 
     def disconnect(self, reason: str) -> bytes:
-        return self._stamp(Packet(Kind.DISCONNECT, self.connection, payload=reason.encode()))
+        return self._stamp(Packet(Kind.DISCONNECT, self.connection, payload=reason.encode())).encode()
 
     def outgoing(self, *, resend: bool = False) -> list[bytes]:
         window = list(self._unacknowledged.values())[: IN_FLIGHT if self.established else 1]
         due = [packet for packet in window if resend or packet.sequence not in self._sent]
         self._sent.update(packet.sequence for packet in due)
         replies, self._replies = self._replies, []
-        return [*(reply.encode() for reply in replies), *map(self._stamp, due)]
+        return [*replies, *(self._stamp(packet).encode() for packet in due)]
 
     def receive(self, datagram: bytes) -> bytes | None:
         """The message that this datagram completes, if any. What is malformed or not for this link is dropped."""
@@ -111,15 +112,11 @@ class Link:
             return None
         self._unacknowledged = {key: sent for key, sent in self._unacknowledged.items() if not packet.acknowledges(key)}
         if packet.kind is Kind.PING:
-            self._replies.append(Packet(Kind.PONG, self.connection, payload=packet.payload))
+            self._replies.append(self._stamp(Packet(Kind.PONG, self.connection, payload=packet.payload)).encode())
         elif packet.kind is Kind.DISCONNECT:
             self.closed = packet.payload.decode(errors="replace")
-        if packet.flags & RELIABLE:
-            self._replies.append(Packet(Kind.ACK, self.connection, ack=packet.sequence))
-            if packet.sequence in self._received:
-                return None
-            self._received.add(packet.sequence)
-            codec.require(len(self._received) <= MOST_PACKETS, f"the peer sent more than {MOST_PACKETS} packets")
+        if packet.flags & RELIABLE and not self._acknowledge(packet.sequence):
+            return None
         return self._assemble(packet) if packet.kind is Kind.DATA and packet.channel == "schema" else None
 
     def _opens(self, packet: Packet) -> bool:
@@ -129,6 +126,16 @@ class Link:
             self.established = True
         self.established |= packet.kind is Kind.ACCEPT and packet.acknowledges(self._first)
         return self.established or packet.kind is Kind.DISCONNECT or (packet.kind is Kind.DATA and not packet.sequence)
+
+    def _acknowledge(self, sequence: int) -> bool:
+        """Whether the packet is new. One that lies further back than the mask reaches is named alone."""
+        new = sequence not in self._received
+        self._received.add(sequence)
+        codec.require(len(self._received) <= MOST_PACKETS, f"the peer sent more than {MOST_PACKETS} packets")
+        alone = Packet(Kind.ACK, self.connection, ack=sequence)
+        together = self._stamp(alone)
+        self._replies.append((together if together.acknowledges(sequence) else alone).encode())
+        return new
 
     def _assemble(self, packet: Packet) -> bytes | None:
         group, index, count = packet.fragment
@@ -147,7 +154,7 @@ class Link:
         self._unacknowledged[self._next] = replace(packet, flags=packet.flags | RELIABLE | ORDERED, sequence=self._next)
         self._next += 1
 
-    def _stamp(self, packet: Packet) -> bytes:
+    def _stamp(self, packet: Packet) -> Packet:
         ack = max(self._received, default=0)
         mask = sum(1 << bit for bit in range(32) if ack - bit - 1 in self._received)
-        return replace(packet, ack=ack, mask=mask).encode()
+        return replace(packet, ack=ack, mask=mask)

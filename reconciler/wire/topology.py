@@ -1,8 +1,10 @@
-"""What passes between the reconciler and Odin: the projected anchor, and Odin's signed correlation."""
+"""What goes to and from Odin: the projected anchor, a published presence, and Odin's correlation."""
 
 from typing import Annotated, Any
 
 from reconciler.wire import activation, codec, expected, keys, presence
+
+PUBLICATION = "cultnet.document_put_raw.v0"
 
 _UNSIGNED: dict[str, object] = {"signature": b""}
 
@@ -13,6 +15,30 @@ def incarnation_key(wanted: expected.Expected) -> str:
 
 def anchor_key(target: str) -> str:
     return f"root/{target}/runtime-presence"
+
+
+def publication(signed: presence.Presence) -> bytes:
+    """The message by which an app hands Odin a presence."""
+    document = {
+        "schemaId": signed.SCHEMA,
+        "recordKey": signed.target,
+        "storedAt": codec.format_time(signed.observed_at_unix_millis),
+        "payloadEncoding": "messagepack",
+        "payload": signed.encode(),
+        "sourceRuntimeId": signed.runtime_id,
+        "sourceRole": "runtime-presence-health-publisher",
+        "tags": ["cultnet.transport.rudp.v0", "runtime-presence"],
+    }
+    message_id = f"runtime-presence:{signed.target}:{signed.runtime_instance_id}:{signed.publisher_sequence}"
+    return codec.dumps({"schemaVersion": PUBLICATION, "messageId": message_id, "document": document})
+
+
+def published(message: dict[str, Any]) -> presence.Presence:
+    """The presence in a publication. Nothing about it is proved yet."""
+    match message.get("document"):
+        case {"schemaId": presence.Presence.SCHEMA, "payload": bytes(payload)}:
+            return presence.Presence.decode(payload)
+    raise codec.WireError("the publication holds no presence")
 
 
 class ProjectedAnchor(codec.Record):

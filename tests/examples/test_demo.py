@@ -11,6 +11,16 @@ import pytest
 from tests.support.host import processes_in
 
 DEMO = Path(__file__).parents[2] / "examples" / "streampixels" / "demo.py"
+RESTARTS = {
+    "steady": 0,
+    "redeploy": 0,
+    "kill": 1,
+    "handover": 0,
+    "odin-down": 2,
+    "odin-route": 0,
+    "failing": 0,
+    "total": 3,
+}
 
 
 @pytest.fixture
@@ -26,19 +36,22 @@ def demo(tmp_path):
 
 
 def test_the_demo_fails_requests_only_for_the_kill_and_leaves_nothing(demo, tmp_path):
-    said, _ = demo.communicate(timeout=180)
-    rows = re.findall(r"^(\w+) +(\d+) +(\d+) +(\d+) ", said, re.MULTILINE)
+    said, _ = demo.communicate(timeout=600)
+    rows = re.findall(r"^([\w-]+) +(\d+) +(\d+) +(\d+) +(\d+)$", said, re.MULTILINE)
 
     assert demo.returncode == 0, said
-    assert [step for step, *_ in rows] == ["deploy", "redeploy", "kill", "recover"]
-    for step, served, failed, reloads in rows:
-        assert (int(served) > 0, int(failed) > 0, int(reloads)) == (True, step == "kill", 0), said
+    assert [(step, int(restarts)) for step, *_, restarts in rows] == list(RESTARTS.items())
+    for step, requests, failed, reloads, _ in rows:
+        assert (int(requests) > 0, int(reloads)) == (True, 0), said
+        assert step in ("kill", "total") or failed == "0", said
+    assert "Acknowledged pixels lost: 0" in said
+    assert "deadline passed while waiting for a provider of odin.verse-rendezvous" in " ".join(said.split())
     assert not processes_in(tmp_path)
     assert not list(tmp_path.iterdir())
 
 
 def test_an_interrupted_demo_leaves_nothing(demo, tmp_path):
-    assert any(line.startswith("deploy") for line in demo.stdout)
+    assert any(line.startswith("redeploy") for line in demo.stdout)
     demo.send_signal(signal.SIGINT)
 
     assert demo.wait(120) == 130

@@ -1,0 +1,99 @@
+"""Optional: answers challenges on a `rudp` route, and hands the app the messages that it asks for."""
+
+import contextlib
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from reconciler.runtime.signer import Signer
+from reconciler.wire import challenge, codec, rudp
+
+MOST_PEERS = 64
+IDLE_SECONDS = 30.0
+RESENDING_SECONDS = 3.0
+"""A peer that has gone quiet is not sent to for longer than it would wait."""
+
+Handler = Callable[[dict[str, Any]], bytes | None]
+
+
+@dataclass
+class _Peer:
+    link: rudp.Link
+    opening: int
+    heard: float
+
+
+class Responder:
+    def __init__(self, signer: Signer, handlers: Mapping[str, Handler] | None = None) -> None:
+        """Binds the launch's port.
+
+        `handlers` are chosen by a message's `schemaVersion`. One returns its reply or None, or raises `WireError`
+        to refuse. It runs in the thread that answers challenges, so it must not block.
+        """
+        self._signer, self._handlers = signer, handlers or {}
+        self._peers: dict[tuple[Any, int], _Peer] = {}
+        self._stopping = threading.Event()
+        self._socket = socket.socket(socket.AF_INET6 if ":" in signer.host else socket.AF_INET, socket.SOCK_DGRAM)
+        self._socket.settimeout(rudp.RESEND_SECONDS)
+        self._socket.bind((signer.host, signer.port))
+
+    def serve_forever(self) -> None:
+        resend_at = 0.0
+        with self._socket:
+            while not self._stopping.is_set():
+                with contextlib.suppress(TimeoutError):
+                    self._receive(*self._socket.recvfrom(rudp.LARGEST_DATAGRAM))
+                if (now := time.monotonic()) >= resend_at:
+                    resend_at = now + rudp.RESEND_SECONDS
+                    self._resend(now)
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _receive(self, datagram: bytes, address: Any) -> None:
+        try:
+            packet = rudp.Packet.decode(datagram)
+        except codec.WireError:
+            return
+        key = address, packet.connection
+        peer = self._peers.pop(key, None)  # Put back last, so that the first is the longest silent.
+        if packet.kind is rudp.Kind.CONNECT and not (peer and peer.opening == packet.sequence):
+            peer = _Peer(rudp.Link(packet.connection, secrets.randbits(30) + 1), packet.sequence, 0)
+        if peer is None:
+            return
+        try:
+            message = peer.link.receive(datagram)
+        except codec.WireError as error:
+            self._send(address, [peer.link.disconnect(str(error))])
+            return
+        if message is not None and (reply := self._reply(message)):
+            peer.link.send(reply)
+        self._send(address, peer.link.outgoing())
+        if peer.link.closed is None:
+            self._peers[key], peer.heard = peer, time.monotonic()
+        if len(self._peers) > MOST_PEERS:
+            del self._peers[next(iter(self._peers))]
+
+    def _reply(self, message: bytes) -> bytes | None:
+        try:
+            match codec.loads(message, "the message"):
+                case {"schemaVersion": str(kind)} as fields if kind in self._handlers:
+                    return self._handlers[kind](fields)
+            return self._signer.answer(message)
+        except codec.WireError as error:
+            return challenge.refusal(str(error))
+
+    def _resend(self, now: float) -> None:
+        self._peers = {key: peer for key, peer in self._peers.items() if now - peer.heard < IDLE_SECONDS}
+        for (address, _), peer in self._peers.items():
+            if now - peer.heard < RESENDING_SECONDS:
+                self._send(address, peer.link.outgoing(resend=True))
+
+    def _send(self, address: Any, datagrams: list[bytes]) -> None:
+        with contextlib.suppress(OSError):  # The same as a loss.
+            for datagram in datagrams:
+                self._socket.sendto(datagram, address)
