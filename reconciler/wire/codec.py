@@ -18,8 +18,10 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import msgpack
 
-MAX_ITEMS = 65536
-"""Of any one array or map. The decoder allocates what a header claims before it sees the items."""
+MOST_VALUES = 65536
+"""In one message or record. A value of one byte may take seventy once it is decoded."""
+_SMALL = 2048
+_ARRAYS, _MAPS = {*range(0x90, 0xA0), 0xDC, 0xDD}, {*range(0x80, 0x90), 0xDE, 0xDF}
 
 
 class WireError(ValueError):
@@ -40,12 +42,30 @@ def dumps(value: object) -> bytes:
     return data
 
 
-def loads(data: bytes, what: str) -> Any:
+def loads(data: bytes, what: str, most_values: int = MOST_VALUES) -> Any:
     try:
-        return msgpack.unpackb(data, max_array_len=MAX_ITEMS, max_map_len=MAX_ITEMS)
-    except ValueError as error:
+        if len(data) <= _SMALL or _holds_at_most(data, most_values):
+            return msgpack.unpackb(data)
+    except (ValueError, msgpack.OutOfData) as error:
         reason = str(error) or type(error).__name__
         raise WireError(f"{what} is not one MessagePack value ({reason})") from None
+    raise WireError(f"{what} is not one MessagePack value of at most {most_values} items")
+
+
+def _holds_at_most(data: bytes, most_values: int) -> bool:
+    """Counts without building, as the decoder allocates what a header claims before it sees the items."""
+    reader = msgpack.Unpacker(max_buffer_size=len(data))
+    reader.feed(data)
+    claimed, seen = 1, 0
+    while seen < claimed <= most_values and reader.tell() < len(data):
+        seen, head = seen + 1, data[reader.tell()]
+        if head in _ARRAYS:
+            claimed += reader.read_array_header()
+        elif head in _MAPS:
+            claimed += 2 * reader.read_map_header()
+        else:
+            reader.skip()
+    return claimed <= most_values
 
 
 _BRIEF = reprlib.Repr()

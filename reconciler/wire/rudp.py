@@ -75,7 +75,7 @@ class Link:
         self._received: set[int] = set()
         self._replies: list[bytes] = []
         self._pieces: dict[tuple[int, int], dict[int, bytes]] = {}
-        self._volume = 0
+        self._volume = self._fragments = 0
 
     @property
     def settled(self) -> bool:
@@ -142,8 +142,9 @@ class Link:
         if not count:
             return packet.payload
         self._volume += len(packet.payload)
+        self._fragments += 1
         codec.require(self._volume <= challenge.MAX_BODY, "the message is larger than 1 MiB")
-        codec.require(len(self._pieces) <= MOST_PACKETS, f"the peer sent more than {MOST_PACKETS} packets")
+        codec.require(self._fragments <= MOST_PACKETS, f"the peer sent more than {MOST_PACKETS} packets")
         pieces = self._pieces.setdefault((group, count), {})
         pieces[index] = packet.payload
         if len(pieces) < count:
