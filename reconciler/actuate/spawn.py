@@ -18,6 +18,7 @@ from reconciler.observed.access import User
 # nothing records. It then replaces itself with the program. It never interprets a user's text: words
 # arrive as arguments, and variables inside numbered ones, which nothing that is still root will obey.
 TRAMPOLINE = """read -r _ && cd -- "$0" || exit
+ulimit -S -m {brand} 2>/dev/null
 export {carried}; unset OLDPWD {carriers}
 [ -z "$LISTEN_FDS" ] || export LISTEN_PID=$$
 exec "$@" </dev/null"""
@@ -39,7 +40,8 @@ def spawn(
     """Start `argv` in a session of its own, with `descriptors` open from 3 on. No wrapper stays behind."""
     passable = [(name, value) for name, value in environment.items() if name.isascii() and name.isidentifier()]
     carriers = {f"RECONCILE_{number}": f"{name}={value}" for number, (name, value) in enumerate(passable)}
-    script = TRAMPOLINE.format(carried=" ".join(f'"${each}"' for each in carriers), carriers=" ".join(carriers))
+    carried = " ".join(f'"${each}"' for each in carriers)
+    script = TRAMPOLINE.format(brand=processes.brand(marker), carried=carried, carriers=" ".join(carriers))
     command = [*_become(user, low_ports=low_ports), "/bin/sh", "-c", script, directory, *argv]
     with contextlib.ExitStack() as stack:
 

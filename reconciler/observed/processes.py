@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import math
 import os
 import signal
@@ -78,8 +79,13 @@ def descendants(pid: int) -> Iterator[int]:
         yield from descendants(child)
 
 
+def brand(marker: str) -> int:
+    """The launch's `ulimit -m`, in KiB. Linux ignores that limit, but a child inherits it whatever its environment."""
+    return 1 << 52 | int.from_bytes(hashlib.sha256(os.fsencode(marker)).digest()[:6])
+
+
 def members(leader: ProcessId, marker: str, directory: str) -> list[ProcessId]:
-    """Every live process of a launch: those that carry its marker, and those in its session.
+    """Every live process of a launch: those that carry its marker or brand, and those in its session.
 
     Once the leader is reaped its session id can be reused, so then only a member that still works
     in the launch's directory counts.
@@ -87,12 +93,13 @@ def members(leader: ProcessId, marker: str, directory: str) -> list[ProcessId]:
     if leader.boot != clock.boot_id():
         return []
     needle, anchored, found = f"{MARKER}={marker}\0".encode(), exists(leader), []
+    limit = b" %d " % (brand(marker) * 1024)
     for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
         each = stat(pid)
         if each is None or each.ended or each.start_ticks < leader.start_ticks:
             continue
         in_session = each.session == leader.pid and (anchored or _works_in(pid, directory))
-        if in_session or needle in proc(pid, "environ"):
+        if in_session or limit in proc(pid, "limits") or needle in proc(pid, "environ"):
             found.append(ProcessId(leader.boot, pid, each.start_ticks))
     return found
 
