@@ -1,6 +1,7 @@
 """What peers and measures share: programs, ports, and the client that waits for an answer."""
 
 import contextlib
+import datetime
 import functools
 import http.client
 import shutil
@@ -11,6 +12,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 APPS = Path(__file__).resolve().with_name("apps")
 TOOLS = APPS.parents[1] / ".tools"
@@ -59,6 +64,22 @@ def from_pypi(package: str, version: str, program: str) -> Path:
         _run(sys.executable, "-m", "venv", prefix)
         _run(str(prefix / "bin" / "pip"), "install", "--quiet", f"{package}=={version}")
     return prefix / "bin" / program
+
+
+def from_npm(package: str, version: str, program: str) -> Path:
+    prefix = TOOLS / f"{package}-{version}"
+    if not (prefix / "node_modules/.bin" / program).exists():
+        _run("npm", "install", "--silent", "--no-audit", "--no-fund", "--prefix", prefix, f"{package}@{version}")
+    return prefix / "node_modules/.bin" / program
+
+
+def certificate_and_key() -> bytes:
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name = x509.Name.from_rfc4514_string("CN=web.test")
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + datetime.timedelta(days=1))
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return builder.sign(key, hashes.SHA256()).public_bytes(pem) + private
 
 
 def free_port() -> int:

@@ -1,11 +1,13 @@
 """The layout of the home directory. Paths are strings because they are built on every pass."""
 
-import os
-from dataclasses import dataclass
+from __future__ import annotations
 
-from reconciler.model import fragments
-from reconciler.model.record import Launch
-from reconciler.model.target import Front, Target, Workload
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # A command that only asks the loop needs none of the model.
+    from reconciler.model.record import Launch
+    from reconciler.model.target import Front, Target, Workload
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Home:
 
     @property
     def challenge_guard(self) -> str:
-        return f"{self.path}/{fragments.CHALLENGE_GUARD}"
+        return f"{self.keys}/challenge.conf"
 
     @property
     def users(self) -> str:
@@ -85,10 +87,4 @@ class Home:
         """The directories that a launch has to reach."""
         paths = [self.release(target.name, launch.workload, launch.release), self.bundle(target.name, launch)]
         paths += [self.state(target)] if target.state else []
-        return paths + ([os.path.dirname(self.lease(target.name, launch.workload))] if target.stateful else [])
-
-
-def default_path() -> str:
-    if os.geteuid() == 0:
-        return "/var/lib/reconcile"
-    return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "reconcile")
+        return paths + ([self.lease(target.name, launch.workload).rpartition("/")[0]] if target.stateful else [])

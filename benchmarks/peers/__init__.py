@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from benchmarks import tools
+from reconciler.observed import processes
 
 BYSTANDER = "bystander"
 """Starts the name of a target that is there only for scale, and is never timed."""
@@ -13,12 +14,11 @@ BYSTANDER = "bystander"
 
 class Peer(abc.ABC):
     name: str
-    does: str
-    """What its time includes, since the peers do not all do the same work."""
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.children: list[subprocess.Popen[bytes]] = []
+        self.apps: list[subprocess.Popen[bytes]] = []
 
     @abc.abstractmethod
     def start(self, names: Sequence[str]) -> None:
@@ -27,6 +27,17 @@ class Peer(abc.ABC):
     @abc.abstractmethod
     def endpoint(self, name: str) -> tools.Endpoint: ...
 
+    def own_processes(self) -> list[int]:
+        """Those of the system itself, without the apps."""
+        return [self.children[-1].pid]
+
+    def backend(self, version: int) -> int:
+        """Start the C app for a peer that does not, and give its port."""
+        port = tools.free_port()
+        self.apps.append(subprocess.Popen(tools.tiny_app(), env={"PORT": str(port), "VERSION": str(version)}))
+        tools.await_answer(tools.Endpoint(port))
+        return port
+
     def spawn(self, *command: str | Path, environment: Mapping[str, str] | None = None) -> None:
         with (self.directory / "log").open("ab") as log:
             self.children.append(
@@ -34,9 +45,9 @@ class Peer(abc.ABC):
             )
 
     def close(self) -> None:
-        for child in self.children:
+        for child in (*self.children, *self.apps):
             child.terminate()
-        for child in self.children:
+        for child in (*self.children, *self.apps):
             child.wait()
 
 
@@ -62,3 +73,16 @@ class Router(Peer):
 
     def drop(self, draft: Path) -> None:
         draft.rename(self.watched / draft.name)
+        if self.children:
+            self.announce()
+
+    def announce(self) -> None:
+        """Tell a peer that does not watch its files."""
+
+    def populate(self, names: Sequence[str]) -> None:
+        for name in names:
+            self.drop(self.prepare(name, 0))
+
+    def workers(self) -> set[int]:
+        """nginx replaces these at every reload."""
+        return {pid for pid in self.own_processes() if b"worker process" in processes.proc(pid, "cmdline")}

@@ -9,16 +9,24 @@ from typing import Any
 import tomli_w
 
 from benchmarks import peers, tools
+from reconciler.home import Home
+from reconciler.loop import control
+from reconciler.observed import host, processes
 
 
 class Plain(peers.Router):
     name = "reconcile"
-    does = "launches the C app, checks its health and who owns its socket, then routes it"
 
     def start(self, names: Sequence[str]) -> None:
-        for name in names:
-            self.drop(self.prepare(name, 0))
-        self.spawn(*self._command())
+        self.populate(names)
+        self.spawn(*self.command())
+
+    def own_processes(self) -> list[int]:
+        masters = filter(None, (host.master_of(str(each)) for each in self.directory.glob("home/gateways/*")))
+        return [self.children[-1].pid, *(pid for master in masters for pid in processes.descendants(master.pid))]
+
+    def status(self) -> dict[str, Any]:
+        return control.call(Home(str(self.directory / "home")), control.REPORT) or {"targets": {}}
 
     def describe(self, name: str, version: int) -> str:
         run = self.program(name) | {"environment": {"VERSION": str(version)}}
@@ -31,9 +39,9 @@ class Plain(peers.Router):
     def close(self) -> None:
         super().close()
         if self.children:
-            subprocess.run([*self._command(), "down", "--all"], stdout=subprocess.DEVNULL, check=True)
+            subprocess.run([*self.command(), "down", "--all"], stdout=subprocess.DEVNULL, check=True)
 
-    def _command(self) -> list[str]:
+    def command(self) -> list[str]:
         # With uids of their own, the apps might be unable to read the checkout.
         user = ["--run-as", "root"] if os.geteuid() == 0 else []
         places = ["--home", str(self.directory / "home"), "--bindings", str(self.watched)]
@@ -41,8 +49,9 @@ class Plain(peers.Router):
 
 
 class Signed(Plain):
+    """Its app is in Python, so its times include an interpreter's start, which no peer's do."""
+
     name = "reconcile, signed"
-    does = "the same with a signed challenge, but of a Python app, whose start is included"
 
     def program(self, name: str) -> dict[str, Any]:
         if name.startswith(peers.BYSTANDER):

@@ -17,7 +17,6 @@ autorestart=true
 
 class Supervisord(peers.Peer):
     name = "supervisord"
-    does = f"{VERSION}; only launches the C app, which is asked directly"
 
     def start(self, names: Sequence[str]) -> None:
         program = tools.from_pypi("supervisor", VERSION, "supervisord")

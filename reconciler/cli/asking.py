@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from reconciler.cli import base, progress, text
-from reconciler.model.facts import EVERYTHING, Request
+from reconciler.cli import base, text
+
+if TYPE_CHECKING:
+    from reconciler.model.facts import Verb
 
 
 @base.command
@@ -20,7 +22,7 @@ def up(targets: tuple[str, ...]) -> None:
     """
     from reconciler.operate import session
 
-    _ask(*([(name, Request("up")) for name in stage] for stage in session.stages(base.current(), targets)))
+    _ask("up", *session.stages(base.current(), targets))
 
 
 @base.command
@@ -30,7 +32,7 @@ def down(targets: tuple[str, ...], everything: bool) -> None:
     """Stop TARGETS and withdraw their routes, until `up` or a changed binding. State is kept."""
     if everything == bool(targets):
         raise click.UsageError("Name the targets, or pass --all.")
-    _ask([(name, Request("down")) for name in targets] or [(EVERYTHING, Request("halt"))])
+    _ask("halt" if everything else "down", targets)
 
 
 @base.command
@@ -38,21 +40,21 @@ def down(targets: tuple[str, ...], everything: bool) -> None:
 @click.option("--accept-state", is_flag=True, help="The earlier release can read the state as it is now.")
 def rollback(target: str, accept_state: bool) -> None:
     """Return TARGET to its previous release, until `up` or a changed binding."""
-    _ask([(target, Request("rollback", accept_state=accept_state))])
+    _ask("rollback", [target], accept_state=accept_state)
 
 
 @base.command
 @click.argument("targets", nargs=-1, required=True, shell_complete=base.target_names)
 def restart(targets: tuple[str, ...]) -> None:
     """Launch the admitted release of TARGETS anew. A stateless one loses no request."""
-    _ask([(name, Request("restart")) for name in targets])
+    _ask("restart", targets)
 
 
 @base.command
 @click.argument("target", shell_complete=base.target_names)
 def expire(target: str) -> None:
     """End TARGET's current phase as its deadline would."""
-    _ask([(target, Request("expire"))])
+    _ask("expire", [target])
 
 
 @base.command
@@ -63,7 +65,7 @@ def resolve(target: str, restore: bool, redeploy: bool) -> None:
     """Leave `operator-required`. Either way, the failed candidate is stopped first."""
     if restore == redeploy:
         raise click.UsageError("Pass either --restore or --redeploy.")
-    _ask([(target, Request("restore" if restore else "redeploy"))])
+    _ask("restore" if restore else "redeploy", [target])
 
 
 @base.command
@@ -74,21 +76,23 @@ def resolve(target: str, restore: bool, redeploy: bool) -> None:
 def brake(target: str, lifecycle: bool, release: bool, reason: str) -> None:
     """Halt TARGET's deploys or restarts, or allow them again. What is serving stays."""
     why = None if release else " ".join(reason.split())[:200] or "by an operator"
-    _ask([(target, Request("brake", brake="lifecycle" if lifecycle else "deployment", reason=why))])
+    _ask("brake", [target], brake="lifecycle" if lifecycle else "deployment", reason=why)
 
 
-def _ask(*stages: Sequence[tuple[str, Request]]) -> None:
-    """One stage after another, as long as they succeed."""
+def _ask(verb: "Verb", *stages: Sequence[str], **options: Any) -> None:
+    """One stage of targets after another, as long as they succeed. An empty stage means everything."""
+    from reconciler.cli import progress
+    from reconciler.model.facts import EVERYTHING, Request
     from reconciler.operate import session
 
     results: list[dict[str, Any]] = []
-    for requests in stages:
-        names = {name for name, _ in requests}
-        with progress.showing(quiet=base.wants_json(), only=None if EVERYTHING in names else names) as shown:
-            replies = session.ask(base.current(), requests, shown.tell, shown.tick)
-        for (name, _), reply in zip(requests, replies, strict=True):
-            results.append({"target": name, "ok": reply.ok, "message": reply.message})
-        if not all(reply.ok for reply in replies):
+    for stage in stages:
+        with progress.showing(quiet=base.wants_json(), only=set(stage) or None) as shown:
+            replies = session.ask(
+                base.current(), stage or [EVERYTHING], Request(verb, **options), shown.tell, shown.tick
+            )
+        results += [{"target": name, "ok": reply.ok, "message": reply.message} for name, reply in replies.items()]
+        if not all(reply.ok for reply in replies.values()):
             break
     outcome = {"ok": all(result["ok"] for result in results), "results": results}
     base.emit(outcome, _render)

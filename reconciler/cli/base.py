@@ -10,9 +10,9 @@ from typing import Any
 
 import click
 
-from reconciler import home
 from reconciler.cli import text
 from reconciler.errors import Refusal, describe
+from reconciler.home import Home
 from reconciler.loop.context import Context
 
 Command = Callable[..., None]
@@ -47,9 +47,7 @@ def current(*, rebind: bool = False) -> Context:
     def given(name: str) -> str | None:
         return click.get_current_context().meta.get(name.replace("-", "_")) or os.environ.get(_variable(name)) or None
 
-    return Context(
-        home.Home(os.path.abspath(given("home") or home.default_path())), given("bindings"), given("run-as"), rebind
-    )
+    return Context(Home(os.path.abspath(given("home") or _default_home())), given("bindings"), given("run-as"), rebind)
 
 
 def wants_json() -> bool:
@@ -133,6 +131,12 @@ def reconcile(invocation: click.Context, once: bool, dry_run: bool, exit_code: b
 
 def command(function: Command) -> click.Command:
     return reconcile.command()(shared_options(function))
+
+
+def _default_home() -> str:
+    if os.geteuid() == 0:
+        return "/var/lib/reconcile"
+    return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "reconcile")
 
 
 def _preview(context: Context, exit_code: bool) -> int:

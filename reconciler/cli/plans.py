@@ -35,5 +35,5 @@ def _coloured(unified: str) -> list[str]:
         elif line.startswith("@@"):
             shown += ["..."] if shown[1:] else []
         elif not line.startswith("--- "):
-            shown.append(click.style(line.rstrip(), fg=SIGNS.get(line[:1])))
+            shown.append(click.style(line, fg=SIGNS[line[0]]) if line[0] in SIGNS else line)
     return shown

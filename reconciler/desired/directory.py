@@ -3,7 +3,7 @@
 import fcntl
 import os
 import signal
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from reconciler.desired import claims, lowering, ordering
@@ -27,10 +27,6 @@ class Resolution:
     desired: dict[str, Desired] = field(default_factory=dict)
     rejected: list[Problem] = field(default_factory=list)
 
-    @property
-    def stable_ports(self) -> set[int]:
-        return {front.address.port for each in self.desired.values() if each.target for front in each.target.fronts}
-
 
 class Directory:
     """Remembers each file's verdict, so that a scan parses only what changed."""
@@ -41,10 +37,12 @@ class Directory:
         self.entries: dict[str, Entry] = {}
         self.error: Problem | None = None
         self.unfinished: set[str] = set()
+        self._taken = claims.Claims()
+        self._accepted: dict[str, Target] = {}
 
-    def scan(self, names: Iterable[str] | None = None) -> bool:
-        """Look at all files, or only the named ones. Says whether anything changed."""
-        before = dict(self.entries), self.error
+    def scan(self, names: Iterable[str] | None = None) -> dict[str, Entry | None]:
+        """Look at all files, or only the named ones. Gives each that changed, with what it held before."""
+        error_before, changed = self.error, dict[str, Entry | None]()
         if names is None or self.error:
             try:
                 names, self.error = {*os.listdir(self.path), *map(os.path.basename, self.entries)}, None
@@ -55,8 +53,30 @@ class Directory:
         for name in names:
             if name.endswith(".toml") and not name.startswith("."):
                 self.unfinished.discard(name)
-                self._refresh(f"{self.path}/{name}")
-        return (self.entries, self.error) != before
+                before = self.entries.get(file := f"{self.path}/{name}")
+                self._refresh(file)
+                if self.entries.get(file) is not before and self.entries.get(file) != before:
+                    changed[file] = before
+        return changed if self.error == error_before else {self.path: None}
+
+    def amend(self, changed: Mapping[str, Entry | None], known: Container[str]) -> dict[str, Desired] | None:
+        """What `resolve` would change, if the files concern no other target. It takes no time for the rest."""
+        found = {}
+        for file, before in changed.items():
+            target = self.entries[file].target if file in self.entries else None
+            if target is None or not self._accepted or any(self._taken.conflicts(target)):
+                return None
+            earlier = self._accepted.get(target.name)
+            edited = before and earlier and before.target is earlier and earlier.dependencies == target.dependencies
+            # Only a stateful target can be a renamed one, and only one with needs can close a cycle.
+            entangled = target.stateful or target.source or target.dependencies
+            added = not (before or earlier or target.name in known or entangled)
+            if not (edited or added):
+                return None
+            self._accepted[target.name] = target
+            self._taken.add(target)
+            found[target.name] = Desired("present", target)
+        return found
 
     def is_unfinished(self, file: str) -> bool:
         return os.path.basename(file) in self.unfinished
@@ -92,7 +112,7 @@ class Directory:
     def _accept(
         self, records: Mapping[str, Record], orphans: list[Target], problems: dict[str, list[Problem]]
     ) -> dict[str, Target]:
-        taken = claims.Claims()
+        taken = self._taken = claims.Claims()
         for record in records.values():
             if holder := next(record.targets(), record.wanted):
                 taken.add(holder, record.fronts)
@@ -117,6 +137,7 @@ class Directory:
             for name in cycle[1:]:
                 member = accepted.pop(name)
                 problems[member.file] = self.entries[member.file].document.place([ordering.finding(member, cycle)])
+        self._accepted = accepted
         return accepted
 
     def _objections(

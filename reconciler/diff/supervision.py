@@ -12,6 +12,8 @@ from reconciler.model.ledger import Budget
 from reconciler.model.record import Degraded, Generation, Inquest, Rollout, Running, Stopped
 from reconciler.model.target import Target
 
+SLOTS = 15
+
 
 def notice_death(draft: Draft) -> None:
     record = draft.record
@@ -103,6 +105,6 @@ def _next_challenge(draft: Draft, target: Target, running: Running, proof: Proof
         repaired = max((*used[Budget.GATEWAY].times, *used[Budget.REPAIR].times), default=-math.inf)
         backoff = degraded.at + ledger.backoff(interval, degraded.failures)
         return repaired if repaired > proof.asked else backoff
-    # Each target has its own offset in the interval, so that targets admitted together drift apart.
-    offset = zlib.crc32(target.name.encode()) / 2**32 * interval
+    # Targets are spread over the interval, but in a few slots: a challenge on a cold cache costs twice as much.
+    offset = zlib.crc32(target.name.encode()) % SLOTS / SLOTS * interval
     return offset + (math.floor((proof.at - offset) / interval + 1e-6) + 1) * interval

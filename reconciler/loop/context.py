@@ -2,10 +2,13 @@
 
 import os
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.loop.store import Store
+
+if TYPE_CHECKING:
+    from reconciler.loop.store import Store
 
 
 @dataclass(frozen=True)
@@ -15,7 +18,9 @@ class Context:
     run_as: str | None = None
     rebind: bool = False
 
-    def open(self, *, writable: bool) -> Store:
+    def open(self, *, writable: bool) -> "Store":
+        from reconciler.loop.store import Store  # Slow to import, and `status` can do without it.
+
         if writable and not os.path.isdir(self.home.path):
             self.directory(Store(self.home, writable=False))
             # Under root, apps and gateways run as other users and must be able to pass through.
@@ -24,7 +29,7 @@ class Context:
             os.umask(mask)
         return Store(self.home, writable=writable)
 
-    def directory(self, store: Store, *, required: bool = True) -> str:
+    def directory(self, store: "Store", *, required: bool = True) -> str:
         """The bindings directory. Pointing a home at another would withdraw everything in it."""
         known = store.setting("bindings")
         given = os.path.abspath(self.bindings or known or "bindings")

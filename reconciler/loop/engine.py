@@ -23,7 +23,7 @@ from reconciler.loop.watch import Watch
 from reconciler.loop.worker import Worker
 from reconciler.model import actions
 from reconciler.model.actions import Action, Note, Reply
-from reconciler.model.facts import Offer, Result
+from reconciler.model.facts import Desired, Offer, Result
 from reconciler.model.record import Build, Record, Wait
 from reconciler.observed import clock, processes
 from reconciler.observed.looks import Looker
@@ -113,8 +113,11 @@ class Engine:
         self._changed.set()
 
     def refresh(self, names: set[str] | None) -> None:
-        if self.directory.scan(names):
-            self.resolve()
+        if changed := self.directory.scan(names):
+            if amended := self.directory.amend(changed, self.workers):
+                self._hand_out(amended)
+            else:
+                self.resolve()
         if self.directory.unfinished:
             self._later(SOON_SECONDS, self._reread)
 
@@ -126,8 +129,11 @@ class Engine:
             if problem not in known and not self.directory.is_unfinished(problem.file):
                 self._tell("", Note("rejected", str(problem)))
         self.rejected = resolution.rejected
-        self.performer.ports.stable = resolution.stable_ports
-        for name, desired in resolution.desired.items():
+        self._hand_out(resolution.desired)
+
+    def _hand_out(self, wishes: dict[str, Desired]) -> None:
+        for name, desired in wishes.items():
+            self.performer.ports.avoid(desired.target.fronts if desired.target else ())
             if name in self.damaged or (self.inbox.halting and name not in self.workers):
                 continue
             worker = self.workers.get(name) or self.workers.setdefault(name, Worker(self, Record(name)))

@@ -121,11 +121,13 @@ class Worker:
         desired = replace(self.desired, requests=tuple(self._requests))
         self._seen = self._observe()
         observed = replace(self._seen, proofs=dict(self.proofs), results=results, offers=self._around.offers)
-        running = set(self._background)
-        decision, todo, refused = self._decide(desired, observed, running)
+        decision, todo, refused = self._decide(desired, observed, set(self._background))
+        if all(isinstance(action, actions.Look) for action in todo):
+            await self._act(decision, todo)  # Looking needs no stored intent, so it need not wait for the disk.
+            todo = []
         if not self._unsaved and not await self._store(decision.record, [*decision.notes], [*decision.replies], before):
             # Decide again, now knowing that no intent can be recorded.
-            decision, todo, refused = self._decide(desired, observed, running)
+            decision, todo, refused = self._decide(desired, observed, {*self._background, *self._results})
         if self._unsaved:
             self._unsaved.notes = [*self._unsaved.notes, *decision.notes][-100:]
             self._unsaved.replies += decision.replies

@@ -4,10 +4,10 @@ An HTTP fragment names no backend. The *selector* does: a symlink `hosts/NAME` t
 `backends/IP:PORT`, which nginx resolves for every request. So a deploy is one rename.
 """
 
+from reconciler.home import Home
 from reconciler.model.target import ANY_HOST, Address, Front
 
 CHALLENGE_HEADER = "Reconcile-Challenge"
-CHALLENGE_GUARD = "keys/challenge.conf"
 REDIRECT = "https"
 NO_BACKEND = "unix:/nonexistent:"
 
@@ -47,19 +47,19 @@ PROXY = f"""\
 # proven backend, and to a file if it redirects. Testing before resolving keeps unknown names out of the log.
 TRY_NAME = """\
     set $reconcile_name {};
-    if (-d $document_root) {{ break; }}"""
+    if (-d hosts/$reconcile_name) {{ break; }}"""
 REDIRECTS = """\
     if (-f $document_root) { return 308 https://$host$reconcile_port$request_uri; }"""
 FIND_SELECTOR = f"""\
     server_name unnamed.invalid;
     root hosts/$reconcile_name;
-{TRY_NAME.format(ANY_HOST)}
 {TRY_NAME.format("$host")}
-{REDIRECTS}
-    if (-f names/$host) {{ return 503; }}
-    set $reconcile_name {ANY_HOST};
+{TRY_NAME.format(ANY_HOST)}
 {REDIRECTS}
     if (-f names/{ANY_HOST}) {{ return 503; }}
+    set $reconcile_name $host;
+{REDIRECTS}
+    if (-f names/$host) {{ return 503; }}
     return 404;"""
 
 # A large body is streamed, so that it holds a connection that a drain waits for. A small one is read
@@ -147,11 +147,11 @@ def _host_http(front: Front, home: str) -> str:
         head.append(f"    ssl_certificate {quote(front.certificate.chain)};")
         head.append(f"    ssl_certificate_key {quote(front.certificate.key)};")
     find = [
-        f"    root {quote(f'{home}/gateways/{front.key}/hosts/{ANY_HOST}')};",
+        f"    root {quote(f'{Home(home).gateway(front)}/hosts/{ANY_HOST}')};",
         "    open_file_cache off;",
         "    if (!-d $document_root) { return 503; }",
     ]
-    locations = LOCATIONS.format(upstream="$reconcile_backend", guard=quote(f"{home}/{CHALLENGE_GUARD}"), logs="")
+    locations = LOCATIONS.format(upstream="$reconcile_backend", guard=quote(Home(home).challenge_guard), logs="")
     return _server(*head, PROXY, *find, locations)
 
 

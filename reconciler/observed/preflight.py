@@ -1,6 +1,7 @@
 """Finds what would stop a deploy later, while the incumbent is still untouched."""
 
 import os
+import re
 
 from reconciler.desired.settings import Settings
 from reconciler.errors import Refusal
@@ -29,6 +30,8 @@ def check(asked: Preflight, home: Home, settings: Settings) -> None:
     for variable, path in target.secret_files.items():
         if not (os.path.isfile(path) and os.access(path, os.R_OK)):
             raise Refusal(f"the secret {variable} has no readable file at {path}; create it, or correct `secret_files`")
+    if target.fronts and (odd := re.search(r"[*?[]", home.path)):
+        raise Refusal(f"the home's path holds a {odd[0]}, which nginx reads as a pattern; choose another --home")
     for front in target.fronts:
         if front.certificate:
             certificates.load(front.certificate)

@@ -57,9 +57,8 @@ def held_by(pid: int) -> set[int]:
 
 def without_those_of(inodes: set[int], pids: Iterable[int]) -> set[int]:
     for pid in pids:
-        if not inodes:
+        if not (inodes := inodes - held_by(pid)):
             break
-        inodes = inodes - held_by(pid)
     return inodes
 
 

@@ -25,6 +25,9 @@ PROFILE = "profile:"
 POLL_SECONDS = 0.01
 WAKE_SECONDS = 0.5
 
+Tick = Callable[[dict[str, Any]], None]
+"""Is shown the status every so often."""
+
 
 def run(
     context: Context,
@@ -32,7 +35,7 @@ def run(
     *,
     once: bool,
     only: Collection[str] | None = None,
-    tick: Callable[[dict[str, Any]], None] | None = None,
+    tick: Tick | None = None,
 ) -> dict[str, Any]:
     """Be the loop, and give the status at its end."""
 
@@ -59,41 +62,29 @@ def run(
         return asyncio.run(main(store))
 
 
-def ask(
-    context: Context,
-    requests: Sequence[tuple[str, Request]],
-    tell: Tell,
-    tick: Callable[[dict[str, Any]], None] | None = None,
-) -> list[Reply]:
-    """File the requests and wait for their outcomes. If no loop runs, be one for as long as that takes."""
+def ask(context: Context, names: Sequence[str], request: Request, tell: Tell, tick: Tick | None) -> dict[str, Reply]:
+    """File the request for each target, and wait for the outcomes. If no loop runs, be one until then."""
     with contextlib.closing(context.open(writable=True)) as store:
         context.directory(store)
-        names = {name for name, _ in requests}
+        if EVERYTHING in names and request.verb != "halt":
+            raise Refusal(unknown_target(EVERYTHING, ()))
         seen = max((event.id for event in store.events(last=1)), default=0)
-        numbers = [store.file(name, request) for name, request in requests]
+        numbers = {name: store.file(name, request) for name in dict.fromkeys(names)}
+        woken, status = 0.0, None
         try:
-            woken = 0.0
-            while len(replies := _replies(store, numbers)) < len(numbers):
+            while len(replies := _replies(store, numbers)) < len(numbers) and status is None:
                 if time.monotonic() - woken > WAKE_SECONDS:
-                    woken = time.monotonic()
-                    if control.call(context.home, control.WAKE) is None:
-                        with contextlib.suppress(control.Occupied):
-                            only = None if EVERYTHING in names else names
-                            return _unfinished(
-                                store, requests, numbers, run(context, tell, once=True, only=only, tick=tick)
-                            )
-                    elif tick and (live := control.call(context.home, control.REPORT)):
-                        tick(live)
+                    woken, status = time.monotonic(), _rouse(context, names, tell, tick)
                 time.sleep(POLL_SECONDS)
-                for event in store.events(after=seen):
+                for event in store.events(after=seen) if status is None else ():
                     seen = event.id
-                    if names & {event.target, EVERYTHING}:
+                    if event.target in names or EVERYTHING in names:
                         tell(event.target, Note(event.kind, event.message))
-            return replies
         finally:
             # Withdraws whatever no loop has taken up. What has begun goes on.
             with contextlib.suppress(Refusal):
-                store.answer(*(Reply(number, False, "withdrawn") for number in numbers))
+                store.answer(*(Reply(number, False, "withdrawn") for number in numbers.values()))
+    return {name: replies.get(name) or _still_waiting(name, status or {}) for name in numbers}
 
 
 def stages(context: Context, selectors: Sequence[str]) -> list[list[str]]:
@@ -139,16 +130,21 @@ def binding(context: Context, name: str) -> dict[str, Any]:
     raise Rejected(problems[0]) if name in targets else Refusal(unknown_target(name, targets))
 
 
-def _replies(store: Store, numbers: list[int]) -> list[Reply]:
-    return [reply for reply in store.replies(min(numbers, default=0)) if reply.request in numbers]
+def _rouse(context: Context, names: Sequence[str], tell: Tell, tick: Tick | None) -> dict[str, Any] | None:
+    """Wake the loop. If there is none, run one until nothing more happens, and give its last status."""
+    if control.call(context.home, control.WAKE) is None:
+        with contextlib.suppress(control.Occupied):
+            return run(context, tell, once=True, only=None if EVERYTHING in names else names, tick=tick)
+    elif tick and (live := control.call(context.home, control.REPORT)):
+        tick(live)
+    return None
 
 
-def _unfinished(
-    store: Store, requests: Sequence[tuple[str, Request]], numbers: list[int], status: dict[str, Any]
-) -> list[Reply]:
-    """The command's own loop has ended. A request that is still open waits for something outside it."""
-    replies = {reply.request: reply for reply in _replies(store, numbers)}
-    for number, (name, _) in zip(numbers, requests, strict=True):
-        waiting = status["targets"].get(name, {}).get("waiting_for") or "the loop"
-        replies.setdefault(number, Reply(number, False, f"{name} is waiting for {waiting}; `reconcile` carries on"))
-    return [replies[number] for number in numbers]
+def _replies(store: Store, numbers: dict[str, int]) -> dict[str, Reply]:
+    answered = {reply.request: reply for reply in store.replies(min(numbers.values()))}
+    return {name: answered[number] for name, number in numbers.items() if number in answered}
+
+
+def _still_waiting(name: str, status: dict[str, Any]) -> Reply:
+    waiting = status["targets"].get(name, {}).get("waiting_for") or "a loop"
+    return Reply(0, False, f"{name} is waiting for {waiting}; run `reconcile` to carry on")

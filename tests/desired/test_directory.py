@@ -1,4 +1,5 @@
 import os
+import random
 
 import pytest
 
@@ -109,3 +110,22 @@ def test_renaming_a_stateful_binding_is_held_until_it_names_its_target(resolve):
     assert desired == {"db": "rejected"}
     assert 'set target = "db"' in rejected["store.toml"]
     assert resolve(store=binding(run="stateful = true", top='target = "db"')) == ({"db": "present"}, {})
+
+
+def test_the_short_cut_for_one_file_never_disagrees_with_the_whole_resolution(tmp_path):
+    dice, directory, records, short_cuts = random.Random(1), Directory(str(tmp_path)), {}, 0
+    for _ in range(600):
+        path = tmp_path / f"{dice.choice('abcdefgh')}.toml"
+        route = f'stable_endpoint = "http://127.0.0.1:{dice.randrange(80, 90)}"\nhosts = ["{dice.choice("xy")}"]'
+        run = dice.choice(["", "", "", "stateful = true", f'needs = ["{dice.choice("ab")}"]', "broken"])
+        top = f'target = "{dice.choice("ab")}"' if dice.random() < 0.1 else ""
+        path.unlink(missing_ok=True)
+        if dice.random() < 0.85:
+            path.write_text(binding(route, run, top))
+        amended = directory.amend(directory.scan(), records)
+        desired = directory.resolve(records).desired
+        short_cuts += bool(amended)
+        assert (amended or {}).items() <= desired.items()
+        records |= {name: Record(name, each.target) for name, each in desired.items() if each.target}
+        records = {name: record for name, record in records.items() if desired[name].presence != "absent"}
+    assert short_cuts > 50

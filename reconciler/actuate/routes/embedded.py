@@ -62,14 +62,13 @@ class Gateways:
             raise Refusal(f"the gateway on {front.address} has died")
         if host.fragment_in(path) == wanted.fragment and not os.path.exists(f"{directory}/{reloads.UNCONFIRMED}"):
             return  # Another target on this listener has just repaired it.
-        log = f"{directory}/error.log"
         await self._paces[front.key].turn()
         self._configure(wanted)
         with reloads.Staged(directory, path, wanted.fragment):
-            earlier, offset = nginx.accepting(master.pid), os.path.getsize(log) if os.path.exists(log) else 0
+            earlier, complaint = nginx.accepting(master.pid), reloads.complaints(f"{directory}/error.log")
             self._paces[front.key].mark()
             spawn.send(master, signal.SIGHUP)
-            await reloads.confirm(master.pid, earlier, lambda: _complaint(log, offset))
+            await reloads.confirm(master.pid, earlier, complaint)
 
     async def stop(self, front: Front) -> None:
         await self._dismiss(front, host.master_of(self._home.gateway(front)))
@@ -144,12 +143,3 @@ class Gateways:
 def _holds_socket(front: Front, tree: list[ProcessId]) -> bool:
     inodes = {each.inode for each in sockets.listeners(front.protocol, front.address.port)}
     return sockets.without_those_of(inodes, (each.pid for each in tree)) != inodes
-
-
-def _complaint(log: str, offset: int) -> str | None:
-    with open(log, "rb") as file:
-        file.seek(offset)
-        lines = [line for line in file.read(1 << 20).decode(errors="replace").splitlines() if "[emerg]" in line]
-    # nginx goes on trying a failed bind for 2.5 s, and the reload may still take.
-    final = any("bind() to" not in line for line in lines)
-    return lines[0].partition("[emerg] ")[2].partition(": ")[2] if final else None

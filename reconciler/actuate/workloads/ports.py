@@ -3,11 +3,11 @@
 import itertools
 import socket
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Iterable
 
 from reconciler.errors import Refusal
 from reconciler.model.record import Record
-from reconciler.model.target import Address, Route
+from reconciler.model.target import Address, Front, Route
 from reconciler.observed import sockets
 
 
@@ -20,7 +20,7 @@ class Ports:
 
     def __init__(self, default: range) -> None:
         self.default = default
-        self.stable: Container[int] = ()
+        self._stable: set[int] = set()
         self._locks: dict[int, socket.socket] = {}
         self._held: dict[str, set[int]] = defaultdict(set)
 
@@ -31,12 +31,16 @@ class Ports:
             return prefer
         # An app that does not set SO_REUSEADDR cannot bind where connections still linger.
         for lingering, port in itertools.product((False, True), span):
-            if port in self._locks or port in self.stable:
+            if port in self._locks or port in self._stable:
                 continue
             address = Address(route.private_host, port)
             if not sockets.bind_error(protocol, address, lingering=lingering) and self._hold(target, port):
                 return address
         raise Refusal(f"no private port is free in {span[0]}-{span[-1]} on {route.private_host}; widen the range")
+
+    def avoid(self, fronts: Iterable[Front]) -> None:
+        """A stable port inside the range may be unbound for now."""
+        self._stable.update(front.address.port for front in fronts)
 
     def follow(self, record: Record) -> None:
         backends = [launch.backend for launch in record.launches()]

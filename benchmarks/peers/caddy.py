@@ -1,0 +1,46 @@
+"""Caddy, told of each change by `caddy reload`, with no automatic HTTPS and no saved configuration."""
+
+import subprocess
+from collections.abc import Sequence
+
+from benchmarks import peers, tools
+
+VERSION = "2.11.2"
+MAIN = """\
+{{
+    admin 127.0.0.1:{admin}
+    auto_https off
+    persist_config off
+    default_bind 127.0.0.1
+}}
+import watched/*
+"""
+SITE = """\
+http://{host}:{port} {{
+    reverse_proxy 127.0.0.1:{backend} {{
+        health_uri /
+        health_interval 30s
+    }}
+}}
+"""
+
+
+class Caddy(peers.Router):
+    name = "Caddy"
+
+    def start(self, names: Sequence[str]) -> None:
+        self.program = tools.from_conda("caddy", VERSION, "caddy")
+        self.environment = {"HOME": str(self.directory)}
+        (self.directory / "Caddyfile").write_text(MAIN.format(admin=tools.free_port()))
+        self.populate(names)
+        self.spawn(self.program, "run", environment=self.environment)
+
+    def describe(self, name: str, version: int) -> str:
+        return SITE.format(host=self.endpoint(name).host, port=self.port, backend=self.backend(version))
+
+    def announce(self) -> None:
+        # Not waited for, so that the clock stops at the first new answer.
+        quiet = subprocess.DEVNULL
+        self.apps.append(
+            subprocess.Popen([self.program, "reload"], cwd=self.directory, env=self.environment, stderr=quiet)
+        )
