@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import os
+import select
 import shutil
 import signal
 import socket
@@ -102,8 +103,7 @@ class Stage:
         sys.exit(f"demo: {name} did not get to where it should. The reconciler said:\n{self.log.read_text()}")
 
     def workers(self, name: str) -> set[int]:
-        masters = (file.read_text() for file in self.home.glob(f"gateways/*-{self.ports[name]}/run/nginx.pid"))
-        return {pid for master in masters if master for pid in nginx.accepting(int(master))}
+        return {pid for master in self._masters(name) for pid in nginx.accepting(master)}
 
     def reloads(self) -> int:
         """Each reload replaces all the workers of one nginx, so their pids give the count."""
@@ -134,9 +134,18 @@ class Stage:
             self.loop.terminate()
             self.loop.wait()
         if (self.home / "targets").exists():
+            masters = [os.pidfd_open(pid) for name in TARGETS for pid in self._masters(name)]
             self.run("down", "--all")
+            for master in masters:  # A withdrawn gateway lingers for its open flows, and UDP's never close.
+                with contextlib.suppress(ProcessLookupError):
+                    signal.pidfd_send_signal(master, signal.SIGTERM)
+                select.select([master], [], [], PATIENCE_SECONDS)
         subprocess.run(["chmod", "-R", "u+w", self.directory], check=True)  # Releases are read-only.
         shutil.rmtree(self.directory)
+
+    def _masters(self, name: str) -> list[int]:
+        files = self.home.glob(f"gateways/*-{self.ports[name]}/run/nginx.pid")
+        return [int(pid) for file in files if (pid := file.read_text().strip()) and os.path.exists(f"/proc/{pid}")]
 
 
 class Painters:

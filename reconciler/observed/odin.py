@@ -1,5 +1,6 @@
 """Odin's signed word on a launch, read from its store. Whatever is wrong with it is only "no evidence"."""
 
+import os
 from dataclasses import replace
 
 from reconciler.desired.settings import Odin
@@ -25,7 +26,7 @@ class Topology:
         launched = authority.of(started)
         try:
             found = self._find(topology.incarnation_key(launched.expected))
-            anchor = identity.read_anchor(keys.ODIN, files.read(self._settings.anchor or ""))
+            anchor = identity.read_anchor(keys.ODIN, _read(self._settings.anchor))
             topology.authenticate(found, anchor.public_key, now_ms=now_ms)
             topology.require_about(found, launched, lease_digest=_lease_digest(asked.launch))
             mark = Mark(found.signer_identity_id, found.publisher_sequence, found.digest)
@@ -50,7 +51,7 @@ class Topology:
         codec.require(path and self._settings.anchor, "settings.toml names no [odin] `topology` and `anchor`")
         stamp = files.stamp(path or "")
         if stamp is None or stamp != self._stamp:
-            data, self._stamp = files.read(path or ""), stamp
+            data, self._stamp = _read(path), stamp
             try:
                 self._envelopes = {
                     each.key: each for each in container.unpack(data) if each.type == topology.Correlation.TYPE
@@ -62,6 +63,11 @@ class Topology:
         codec.require(key in self._envelopes, "it has no record of this incarnation")
         kind = topology.Correlation
         return kind.decode(container.sole_payload((self._envelopes[key],), kind.TYPE, kind.SCHEMA))
+
+
+def _read(path: str | None) -> bytes:
+    codec.require(not os.path.isdir(path or ""), f"{path} is a directory; [odin] must name the file in it")
+    return files.read(path or "")
 
 
 def _lease_digest(launch: Launch | None) -> str | None:
