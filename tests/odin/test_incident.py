@@ -1,6 +1,7 @@
 """Everything that went wrong for StreamPixels under Idunn, on real nginx and processes."""
 
 import contextlib
+import dataclasses
 import itertools
 import json
 import os
@@ -49,11 +50,13 @@ def test_web_is_told_nothing_of_odin(fleet):
 
 
 def test_a_false_record_about_web_changes_no_decision(fleet):
-    [true] = eventually(lambda: len(found := fleet.correlations("web")) == 1 and found)
+    true = eventually(lambda: [each for each in fleet.correlations("web") if each.runtime_instance_id])[0]
     key = identity.unlock(keys.ODIN, fleet.store.with_name("identity.cc").read_bytes(), None)
 
     def claim(state):
         seen = {"signed_presence_sha256": true.digest, "observed_presence_publisher_sequence": 1, "present": True}
+        vouched = {"observed_capacity": 1, "provider_evidence_sha256": true.digest, "ready": True}
+        seen["dependencies"] = tuple(dataclasses.replace(each, **vouched) for each in true.dependencies)
         false = restated(true, key, **seen, observed_presence_state=state, ready=state == "active", disagreements=())
         name = f"web@{true.expected_projection_sha256}"
         fleet.store.write_bytes(container.single(name, false, false.observed_at_unix_millis))
