@@ -79,11 +79,13 @@ def brief(value: object) -> str:
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
+_YEAR_10000 = 253_402_300_800_000
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)", re.ASCII)
 
 
 def format_time(ms: int) -> str:
     """RFC 3339 as Idunn writes it: a whole second has no fraction."""
+    require(ms < _YEAR_10000, f"{ms} ms is past the last RFC 3339 time")
     return (_EPOCH + ms * _MILLISECOND).isoformat(timespec="milliseconds" if ms % 1000 else "seconds")
 
 
