@@ -54,7 +54,7 @@ class Member:
         route = {"stable_endpoint": f"{'tcp' if self.kind == 'tcp' else 'http'}://127.0.0.1:{self.port}"}
         route |= {"hosts": [f"{self.name}.test"]} if self.listener != self.name else {}
         route = route if self.kind in ROUTED else None
-        self.host.bind(self.name, self.label, run=RUNS[self.kind], route=route, supervision={"challenge_seconds": 5})
+        self.host.bind(self.name, self.label, run=RUNS[self.kind], route=route, supervision={"challenge_seconds": 2})
 
     def ask(self, path="/", body=None, seconds=0.25):
         """The answer, or None if the request failed."""

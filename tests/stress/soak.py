@@ -18,6 +18,7 @@ import time
 from pathlib import Path
 
 from reconciler.actuate import logs
+from reconciler.model import ledger
 from reconciler.observed import processes
 from tests.stress import fleet
 from tests.stress.faults import Faults
@@ -26,7 +27,7 @@ from tests.support.host import Host, Load, alive, processes_in
 # The shell stays as pid 1, to collect what a killed loop leaves behind.
 UNSHARE = ["unshare", "--mount", "--net", "--pid", "--mount-proc", "--kill-child"]
 UNSHARE += ["sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"]
-SETTLE_SECONDS = 120
+SETTLE_SECONDS = ledger.LONGEST_WAIT + 120
 PATIENCE_SECONDS = 3
 """A backoff with no more than this to go is sat out."""
 
@@ -82,7 +83,7 @@ class Soak:
                 self.broken += strays
                 return False
             for member in left:
-                if found := remedy(self.host.target(member.name)):
+                if found := remedy(member, self.host.target(member.name)):
                     command, why = found
                     self.asked[f"`{command}` for {why}"] += 1
                     self.host.run(*command.split(), member.name, status=None)
@@ -143,7 +144,7 @@ def converged(member, status):
     return answer == member.label or (answer is not None and reloads["used"] == reloads["of"])
 
 
-def remedy(status):
+def remedy(member, status):
     """The command to run and why, if status says that the target waits for an operator or for a long backoff."""
     waiting = status.get("waiting_for") or ""
     if status.get("state") == "operator-required":
@@ -152,6 +153,9 @@ def remedy(status):
         return "restart" if waiting == "the next restart" else "up", waiting.partition(" (")[0]
     if not waiting and not status.get("phase") and "reconcile up" in (status.get("error") or ""):
         return "up", "a failed deploy"
+    stale = status.get("state") == "degraded" and (status["proof_age_seconds"] or 0) > 20
+    if stale and not waiting and member.ask() == member.label:
+        return "restart", "the next challenge of a target that answers again"
     return None
 
 
@@ -177,7 +181,7 @@ def main():
                 [*UNSHARE, sys.executable, "-m", __spec__.name, *sys.argv[1:], "--inside", directory]
             )
 
-    host = Host(options.inside)
+    host = Host(options.inside, prefix=["setsid"])  # Or the scheduler counts the loop and the traffic as one.
     host.home.mkdir()
     subprocess.run(
         ["mount", "-t", "tmpfs", "-o", f"size={32 + 3 * options.targets}m,mode=711", "-", host.home], check=True
