@@ -6,7 +6,6 @@ import itertools
 import json
 import math
 import os
-import select
 import shutil
 import signal
 import socket
@@ -134,12 +133,7 @@ class Stage:
             self.loop.terminate()
             self.loop.wait()
         if (self.home / "targets").exists():
-            masters = [os.pidfd_open(pid) for name in TARGETS for pid in self._masters(name)]
             self.run("down", "--all")
-            for master in masters:  # A withdrawn gateway lingers for its open flows, and UDP's never close.
-                with contextlib.suppress(ProcessLookupError):
-                    signal.pidfd_send_signal(master, signal.SIGTERM)
-                select.select([master], [], [], PATIENCE_SECONDS)
         subprocess.run(["chmod", "-R", "u+w", self.directory], check=True)  # Releases are read-only.
         shutil.rmtree(self.directory)
 

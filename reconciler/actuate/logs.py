@@ -24,17 +24,19 @@ def open_for(home: Home, name: str, launch: Launch) -> str:
     return home.log(name, launch)
 
 
-def cap(path: str) -> bool:
-    """Move the end of an oversized log to `path.1` and empty it. Says whether it was oversized."""
-    try:
-        if os.stat(path).st_size <= MOST_BYTES:
-            return False
-        with open(path, "r+b") as log:
-            log.seek(-KEPT_BYTES, os.SEEK_END)
-            end = log.read(KEPT_BYTES)
-            log.truncate(0)
-    except OSError:
-        return False
+def room(home: Home) -> int:
     with contextlib.suppress(OSError):
-        disk.write(f"{path}.1", end, 0o600)
-    return True
+        found = os.statvfs(home.path)
+        return found.f_bfree * found.f_frsize
+    return 0
+
+
+def cap(path: str) -> None:
+    """Move the end of an oversized log to `path.1`, and empty it."""
+    with contextlib.suppress(OSError):
+        if os.stat(path).st_size > MOST_BYTES:
+            with open(path, "r+b") as log:
+                log.seek(-KEPT_BYTES, os.SEEK_END)
+                end = log.read(KEPT_BYTES)
+                log.truncate(0)
+            disk.write(f"{path}.1", end, 0o600)

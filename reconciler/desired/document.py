@@ -71,7 +71,7 @@ class Document:
     def read(cls, file: str) -> "Document":
         try:
             # Not blocking, so that a FIFO is refused instead of waited for.
-            with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as source:
+            with open(file, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as source:
                 if not stat.S_ISREG(os.fstat(source.fileno()).st_mode):
                     raise _whole(file, "it is not a regular file", "replace it with one")
                 return cls.decode(file, source.read(MOST_BYTES + 1))

@@ -41,7 +41,7 @@ def select(draft: Draft, target: Target) -> tuple[Provider, ...] | str:
 
 
 def conflict(draft: Draft, target: Target) -> str | None:
-    for name, offered in sorted(draft.observed.offers.items()):
+    for name, offered in sorted(draft.observed.offers.items()) if target.conflicts else ():
         for capability in (each.capability for each in offered.capabilities if not offered.problem):
             if capability in target.conflicts:
                 return f"it conflicts with {capability}, which {name} provides: {target.conflicts[capability]}"

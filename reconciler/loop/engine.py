@@ -31,8 +31,11 @@ from reconciler.observed.looks import Looker
 T = TypeVar("T")
 SCAN_SECONDS = 5.0
 POLL_SECONDS = 0.5
+ROOM_SECONDS = 0.25
 SOON_SECONDS = 0.02
 OWED_SECONDS = 30.0
+MOST_PASSES = 8
+"""At once. A thousand in one turn of the event loop would make every challenge in flight time out."""
 
 Tell = Callable[[str, Note], None]
 
@@ -46,6 +49,8 @@ class Engine:
         with contextlib.suppress(Refusal):  # A full disk must not keep the loop from supervising.
             store.remember(bindings=self.directory.path, boot=clock.boot_id(), offset=repr(self.clock.offset))
         self.exits = processes.Exits()
+        self.turns = asyncio.Semaphore(MOST_PASSES)
+        self.newcomers = asyncio.Lock()
         self.performer = Performer(self.home, self.settings, context.run_as, self.exits)
         self.offers: dict[str, Offer] = {}
         self.rejected: list[Problem] = []
@@ -62,6 +67,7 @@ class Engine:
         self._storing = ThreadPoolExecutor(1)
         self._changed = asyncio.Event()
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
+        self._room = logs.room(self.home)
         self._stopping = False
 
     async def run(self, *, once: bool, ready: Callable[[], None] = lambda: None) -> None:
@@ -80,6 +86,7 @@ class Engine:
             self.directory.scan()
             await self.inbox.open(resume=self._only is None)
             self._later(SCAN_SECONDS, self.scan)
+            self._later(ROOM_SECONDS, self._watch_room)
             ready()
             while not (self._stopping or ((once or self.inbox.halting) and self._settled())):
                 self._changed.clear()
@@ -196,9 +203,15 @@ class Engine:
         paths += [self.home.build_log(record.name) for record in records if isinstance(record.deploy, Build)]
         gateways = {self.home.gateway(front) for record in records for front in record.fronts}
         paths += [f"{gateway}/{name}.log" for gateway in gateways for name in ("access", "error")]
-        # A flood is looked at far more often, until it ends.
-        if any([logs.cap(path) for path in paths]):  # noqa: C419
-            self._later(0.25, self._cap_logs)
+        for path in paths:
+            logs.cap(path)
+        self._room = logs.room(self.home)
+
+    def _watch_room(self) -> None:
+        """A flood of output could fill a disk between two scans. One cheap call notices it, whoever it comes from."""
+        self._later(ROOM_SECONDS, self._watch_room)
+        if self._room - logs.room(self.home) > logs.MOST_BYTES:
+            self._cap_logs()
 
     def _later(self, seconds: float, call: Callable[[], None]) -> None:
         if call in self._timers:

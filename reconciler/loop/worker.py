@@ -1,6 +1,7 @@
 """One target's passes: observe, decide, store, act."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,8 @@ class Surroundings(Protocol):
     home: Home
     clock: Clock
     exits: processes.Exits
+    turns: asyncio.Semaphore
+    newcomers: asyncio.Lock
 
     @property
     def offers(self) -> Mapping[str, Offer]: ...
@@ -102,8 +105,13 @@ class Worker:
     async def _run(self) -> None:
         try:
             while self._woken:
-                self._woken = False
-                await self._pass()
+                async with (
+                    self._around.newcomers if self._may_begin() else contextlib.nullcontext(),
+                    self._around.turns,
+                ):
+                    self._woken = False
+                    decision, todo = await self._pass()
+                await self._act(decision, todo)
                 self.trouble = f"its record cannot be stored: {self._unsaved.error}" if self._unsaved else None
         except Exception as error:
             # One target's fault must not reach the others. The next scan tries again.
@@ -114,7 +122,13 @@ class Worker:
             self._task = None
         self._around.rested()
 
-    async def _pass(self) -> None:
+    def _may_begin(self) -> bool:
+        """Such passes queue one at a time, so that under load what has begun ends before more begins."""
+        record, asked = self.record, self.desired.target
+        steady = self._seen and record.running and not self._requests and asked in (None, record.wanted)
+        return not (steady or record.deploy or record.restart or record.retiring)
+
+    async def _pass(self) -> tuple[Decision, list[Action]]:
         if self._unsaved:
             await self._store(self.record, [], [])
         before, results, self._results = self.record, self._results, {}
@@ -138,7 +152,7 @@ class Worker:
         self._schedule(decision.wake)
         self._results |= refused
         self._woken |= bool(refused)
-        await self._act(decision, todo)
+        return decision, todo
 
     def _observe(self) -> Observed:
         return host.observe(self._around.home, self.record, self.desired.target, self._ending)

@@ -21,7 +21,7 @@ def stamp(path: str) -> Stamp | None:
 
 def read(path: str) -> bytes:
     """Never blocks on a FIFO, and never reads without end."""
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         size = os.fstat(file.fileno()).st_size
         if size > MOST_BYTES:
             raise OSError(0, f"larger than {MOST_BYTES >> 20} MiB", path)

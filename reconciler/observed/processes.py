@@ -3,9 +3,13 @@
 import asyncio
 import contextlib
 import hashlib
+import functools
 import math
 import os
 import signal
+import threading
+import time
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -94,14 +98,40 @@ def members(leader: ProcessId, marker: str, directory: str) -> list[ProcessId]:
         return []
     needle, anchored, found = f"{MARKER}={marker}\0".encode(), exists(leader), []
     limit = b" %d " % (brand(marker) * 1024)
-    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
-        each = stat(pid)
+    census = _Census.take()
+    for pid, each in census.stats.items():
         if each is None or each.ended or each.start_ticks < leader.start_ticks:
             continue
         in_session = each.session == leader.pid and (anchored or _works_in(pid, directory))
-        if in_session or limit in proc(pid, "limits") or needle in proc(pid, "environ"):
+        if in_session or limit in census.read(pid, "limits") or needle in census.read(pid, "environ"):
             found.append(ProcessId(leader.boot, pid, each.start_ticks))
     return found
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+class _Census:
+    """One walk of /proc, shared by all who were waiting when it began. Or stopping n launches would take n² reads."""
+
+    _lock = threading.Lock()
+    _latest: "weakref.ref[_Census] | None" = None
+
+    def __init__(self) -> None:
+        self.began = time.monotonic()
+        self.stats = {pid: stat(pid) for pid in pids()}
+        self.read = functools.cache(proc)
+
+    @classmethod
+    def take(cls) -> "_Census":
+        asked = time.monotonic()
+        with cls._lock:
+            census = cls._latest() if cls._latest else None
+            if census is None or census.began <= asked:
+                census = cls()
+                cls._latest = weakref.ref(census)
+            return census
 
 
 def _works_in(pid: int, directory: str) -> bool:

@@ -54,7 +54,7 @@ class Prover:
                 if waited > PATIENCE:
                     return replace(proof, detail=proof.detail + _elsewhere(asked))
                 # Nothing signals that another process has bound a port, so knock, ever more slowly.
-                await asyncio.sleep(waited / 20)
+                await asyncio.sleep(min(max(waited, _age(asked)) / 20, PATIENCE / 4))
 
     async def _ask(self, asked: Challenge) -> tuple[Proof, bool]:
         began, started, route = self._time(), asked.launch.started, asked.target.route
@@ -170,6 +170,11 @@ def _host_name(route: Route) -> str | None:
 
 def _reachable(address: Address) -> Address:
     return Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address.host, address.host), address.port)
+
+
+def _age(asked: Challenge) -> float:
+    started = asked.launch.started
+    return (clock.wall_ms() - authority.of(started).activation.issued_at_unix_millis) / 1000 if started else 0
 
 
 def _elsewhere(asked: Challenge) -> str:

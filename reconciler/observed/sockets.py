@@ -93,7 +93,7 @@ def obstacle(protocol: str, address: Address) -> str | None:
 
 def _by_whom(protocol: str, address: Address) -> str:
     inodes = {each.inode for each in listeners(protocol, address.port)}
-    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+    for pid in processes.pids():
         if inodes & held_by(pid):
             return f" by {processes.proc(pid, 'comm').decode(errors='replace').strip()} (pid {pid})"
     return ""

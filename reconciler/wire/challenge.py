@@ -40,8 +40,8 @@ def detail(message_id: str) -> str:
     return f"route-observation:{message_id}"
 
 
-def response(message_id: str, signed: presence.Presence) -> bytes:
-    document = {
+def document(signed: presence.Presence) -> dict[str, object]:
+    return {
         "schemaId": _SCHEMA,
         "recordKey": signed.target,
         "storedAt": codec.format_time(signed.observed_at_unix_millis),
@@ -49,7 +49,10 @@ def response(message_id: str, signed: presence.Presence) -> bytes:
         "payload": signed.encode(),
         "sourceRuntimeId": signed.runtime_id,
     }
-    return codec.dumps({"schemaVersion": _RESPONSE, "messageId": message_id, "documents": [document]})
+
+
+def response(message_id: str, signed: presence.Presence) -> bytes:
+    return codec.dumps({"schemaVersion": _RESPONSE, "messageId": message_id, "documents": [document(signed)]})
 
 
 def refusal(reason: str) -> bytes:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from reconciler.wire import activation, codec, expected, keys, presence
+from reconciler.wire import activation, challenge, codec, expected, keys, presence
 
 PUBLICATION = "cultnet.document_put_raw.v0"
 
@@ -19,13 +19,7 @@ def anchor_key(target: str) -> str:
 
 def publication(signed: presence.Presence) -> bytes:
     """The message by which an app hands Odin a presence."""
-    document = {
-        "schemaId": signed.SCHEMA,
-        "recordKey": signed.target,
-        "storedAt": codec.format_time(signed.observed_at_unix_millis),
-        "payloadEncoding": "messagepack",
-        "payload": signed.encode(),
-        "sourceRuntimeId": signed.runtime_id,
+    document = challenge.document(signed) | {
         "sourceRole": "runtime-presence-health-publisher",
         "tags": ["cultnet.transport.rudp.v0", "runtime-presence"],
     }

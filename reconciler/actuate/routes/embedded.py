@@ -106,7 +106,8 @@ class Gateways:
             return
         directory = self._home.gateway(front)
         tree = await asyncio.to_thread(processes.members, master, directory, directory)
-        for number in (signal.SIGQUIT, signal.SIGKILL):
+        # A UDP flow never finishes, so there is nothing to wait for.
+        for number in (signal.SIGTERM if front.driver == "udp" else signal.SIGQUIT, signal.SIGKILL):
             for process in tree:
                 spawn.send(process, number)
             deadline = time.monotonic() + STOP_SECONDS
