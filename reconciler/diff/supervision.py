@@ -12,7 +12,7 @@ from reconciler.model.ledger import Budget
 from reconciler.model.record import Degraded, Generation, Inquest, Rollout, Running, Stopped
 from reconciler.model.target import Target
 
-SLOTS = 15
+SLOTS = 6
 
 
 def notice_death(draft: Draft) -> None:

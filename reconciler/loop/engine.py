@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import resource
 from collections.abc import Callable, Collection
@@ -18,7 +19,7 @@ from reconciler.loop import control, report
 from reconciler.loop.context import Context
 from reconciler.loop.inbox import Inbox
 from reconciler.loop.outlets import Outlets
-from reconciler.loop.store import Store
+from reconciler.loop.store import Store, is_passing
 from reconciler.loop.watch import Watch
 from reconciler.loop.worker import Worker
 from reconciler.model import actions
@@ -31,7 +32,7 @@ from reconciler.observed.looks import Looker
 T = TypeVar("T")
 SCAN_SECONDS = 5.0
 POLL_SECONDS = 0.5
-ROOM_SECONDS = 0.25
+ROOM_SECONDS = 0.5
 SOON_SECONDS = 0.02
 OWED_SECONDS = 30.0
 MOST_PASSES = 8
@@ -65,6 +66,7 @@ class Engine:
         self._dependents: set[str] = set()
         self._owed: dict[str, Wait] = {}
         self._storing = ThreadPoolExecutor(1)
+        self._store_lock = asyncio.Lock()
         self._changed = asyncio.Event()
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
         self._room = logs.room(self.home)
@@ -87,6 +89,7 @@ class Engine:
             await self.inbox.open(resume=self._only is None)
             self._later(SCAN_SECONDS, self.scan)
             self._later(ROOM_SECONDS, self._watch_room)
+            gc.freeze()  # What is loaded by now stays, and need not be searched for garbage again.
             ready()
             while not (self._stopping or ((once or self.inbox.halting) and self._settled())):
                 self._changed.clear()
@@ -150,8 +153,9 @@ class Engine:
                 worker.wake()
 
     async def stored(self, call: Callable[[], T]) -> T:
-        """The store is used from one thread, off the loop: a commit waits for the disk."""
-        return await asyncio.get_running_loop().run_in_executor(self._storing, call)
+        """Uses the store off the loop, as a commit waits for the disk."""
+        async with self._store_lock:
+            return await asyncio.get_running_loop().run_in_executor(self._storing, call)
 
     async def perform(self, target: str, action: Action) -> Result:
         if isinstance(action, actions.Look):
@@ -160,7 +164,13 @@ class Engine:
 
     async def save(self, record: Record, notes: list[Note], replies: list[Reply]) -> None:
         own = [reply for reply in replies if reply.request != self.inbox.halting]
-        await self.stored(lambda: self.store.save(record, self.clock.time(), notes, own))
+        if replies or not is_passing(record, notes):
+            await self.stored(lambda: self.store.save(record, self.clock.time(), notes, own))
+        else:
+            # This write waits for no disk, and takes less time than waking a thread.
+            async with self._store_lock:
+                self.store.save(record, self.clock.time(), notes, own, durable=False)
+            await asyncio.sleep(0)
 
     def decided(self, worker: Worker, before: Record, offer: Offer, notes: list[Note]) -> None:
         record, name = worker.record, worker.record.name

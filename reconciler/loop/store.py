@@ -65,7 +65,6 @@ class Store:
                 self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
             if writable:
                 self._db.execute("PRAGMA journal_mode = WAL")
-                self._db.execute("PRAGMA synchronous = FULL")
                 self._db.execute("PRAGMA cache_size = -512")
         if not version:
             self._create()
@@ -88,9 +87,11 @@ class Store:
     def names(self) -> list[str]:
         return [name for (name,) in self._rows("SELECT name FROM records")]
 
-    def save(self, record: Record, at: float, notes: Sequence[Note], replies: Iterable[Reply]) -> None:
+    def save(
+        self, record: Record, at: float, notes: Sequence[Note], replies: Sequence[Reply], *, durable: bool = True
+    ) -> None:
         """All or nothing, so that a request is used once and an incident is announced once."""
-        with self._transaction():
+        with self._transaction(durable=durable):
             self._db.execute(
                 "REPLACE INTO records VALUES (?, ?, ?, ?)", (record.name, VERSION, at, codec.dumps(record))
             )
@@ -181,8 +182,9 @@ class Store:
             return self._db.execute(query, values).fetchall()
 
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator[None]:
+    def _transaction(self, *, durable: bool = True) -> Iterator[None]:
         with self._errors(), self._db:
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
@@ -192,3 +194,10 @@ class Store:
             yield
         except sqlite3.Error as error:
             raise Refusal(f"{self._path}: {error}") from None
+
+
+def is_passing(record: Record, notes: Sequence[Note]) -> bool:
+    """A step inside a stateless transaction. It must survive a crash, but a power cut ends its launch anyway."""
+    stateless = not any(target.stateful for target in record.targets())
+    lasting = any(note.kind in ("prune", "request", "reload", "withdraw") or "incident" in note.kind for note in notes)
+    return bool(record.deploy or record.restart) and stateless and not lasting

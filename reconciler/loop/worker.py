@@ -65,7 +65,7 @@ class Worker:
         self._timer: asyncio.TimerHandle | None = None
         self._wake_at: float | None = None
         self._task: asyncio.Task[None] | None = None
-        self._woken = self._busy = self._closed = False
+        self._woken = self._busy = self._closed = self._steady = False
 
     @property
     def busy(self) -> bool:
@@ -76,8 +76,9 @@ class Worker:
         """Whether a pass or an action, routine or not, is under way at this moment."""
         return self._task is not None or bool(self._background)
 
-    def wake(self) -> None:
-        self._woken = True
+    def wake(self, *, routine: bool = False) -> None:
+        """A routine wake, for a challenge, says nothing about the host. The scan and pidfds do."""
+        self._woken, self._steady = True, self._steady and routine
         if self._task is None and not self._closed:
             self._task = asyncio.create_task(self._run())
 
@@ -117,7 +118,7 @@ class Worker:
             # One target's fault must not reach the others. The next scan tries again.
             if self.trouble is None:
                 log.exception("%s: the pass failed", self.record.name)
-            self.trouble, self._busy = f"its last pass failed: {describe(error)}", False
+            self.trouble, self._busy, self._steady = f"its last pass failed: {describe(error)}", False, False
         finally:
             self._task = None
         self._around.rested()
@@ -133,7 +134,8 @@ class Worker:
             await self._store(self.record, [], [])
         before, results, self._results = self.record, self._results, {}
         desired = replace(self.desired, requests=tuple(self._requests))
-        self._seen = self._observe()
+        self._seen = (self._steady and self._seen) or self._observe()
+        self._steady = True
         observed = replace(self._seen, proofs=dict(self.proofs), results=results, offers=self._around.offers)
         decision, todo, refused = self._decide(desired, observed, set(self._background))
         if all(isinstance(action, actions.Look) for action in todo):
@@ -146,6 +148,7 @@ class Worker:
             self._unsaved.notes = [*self._unsaved.notes, *decision.notes][-100:]
             self._unsaved.replies += decision.replies
         self.record, self._busy = decision.record, decision.busy
+        self._steady &= self.record is before and not (decision.busy or self.record.waiting)
         self._requests = self._requests[len(desired.requests) :]
         self.proofs = {each.id: self.proofs[each.id] for each in self.record.live_launches() if each.id in self.proofs}
         self._around.decided(self, before, decision.offer, [*decision.notes])
@@ -191,7 +194,9 @@ class Worker:
             self._timer.cancel()
         self._wake_at, self._timer = wake, None
         if wake is not None:
-            self._timer = asyncio.get_running_loop().call_later(wake - self._around.clock.time(), self.wake)
+            self._timer = asyncio.get_running_loop().call_later(
+                wake - self._around.clock.time(), lambda: self.wake(routine=True)
+            )
 
     async def _act(self, decision: Decision, todo: list[Action]) -> None:
         for key in self._background.keys() - {action.key for action in decision.actions}:
@@ -221,4 +226,4 @@ class Worker:
             self.proofs[action.launch.id] = proof if isinstance(proof, Proof) else unasked
         else:
             self._results[action.key] = result
-        self.wake()
+        self.wake(routine=isinstance(action, actions.Challenge))

@@ -4,6 +4,8 @@ An HTTP fragment names no backend. The *selector* does: a symlink `hosts/NAME` t
 `backends/IP:PORT`, which nginx resolves for every request. So a deploy is one rename.
 """
 
+import functools
+
 from reconciler.home import Home
 from reconciler.model.target import ANY_HOST, Address, Front
 
@@ -88,6 +90,7 @@ LOGS = """
         access_log access.log combined buffer=64k flush=2s;"""
 
 
+@functools.lru_cache(maxsize=2048)
 def render(front: Front, backend: Address | None, expected: str | None, home: str) -> str:
     if front.driver != "http":
         return _stream(front, backend, expected)

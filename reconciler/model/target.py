@@ -4,6 +4,7 @@ These values are stored inside plans, so they carry no validation. A rule that b
 applies to new bindings only, and an admitted release can always restart.
 """
 
+import functools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -69,7 +70,7 @@ class Front:
     def protocol(self) -> str:
         return "udp" if self.driver == "udp" else "tcp"
 
-    @property
+    @functools.cached_property
     def key(self) -> str:
         """Names the nginx configuration that serves this front. Fronts with one key share it."""
         socket = f"{self.protocol}-{self.address.host}-{self.address.port}"

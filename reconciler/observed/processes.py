@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import hashlib
 import functools
+import hashlib
 import math
 import os
 import signal

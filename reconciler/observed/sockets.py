@@ -16,6 +16,7 @@ from reconciler.observed import processes
 
 NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, DUMP_REQUEST, NLMSG_ERROR, NLMSG_DONE = 4, 20, 0x301, 2, 3
 ESTABLISHED, SYN_RECEIVED, UNCONNECTED, CLOSE_WAIT, LISTEN = (1 << state for state in (1, 3, 7, 8, 10))
+FAMILIES = (socket.AF_INET, socket.AF_INET6)
 HEADER = struct.Struct("=IHHII")
 
 
@@ -26,13 +27,17 @@ class Socket(NamedTuple):
 
 def listeners(protocol: str, port: int = 0) -> list[Socket]:
     """On one port, or on all."""
-    return list(_dump(protocol, LISTEN if protocol == "tcp" else UNCONNECTED, port))
+    return list(_dump(protocol, _listening(protocol), port))
 
 
 def reaching(protocol: str, address: Address) -> set[int]:
-    """The inodes of the sockets that traffic for `address` could reach."""
+    """The inodes of the sockets that traffic for `address` could reach. IPv4 traffic prefers an IPv4 socket."""
     hosts = (address.host, f"::ffff:{address.host}", "0.0.0.0", "::")
-    return {each.inode for each in listeners(protocol, address.port) if each.address.host in hosts}
+    for family in (socket.AF_INET6,) if ":" in address.host else FAMILIES:
+        found = _dump(protocol, _listening(protocol), address.port, (family,))
+        if inodes := {each.inode for each in found if each.address.host in hosts}:
+            return inodes
+    return set()
 
 
 def connected(address: Address) -> bool:
@@ -99,10 +104,15 @@ def _by_whom(protocol: str, address: Address) -> str:
     return ""
 
 
-def _dump(protocol: str, states: int, port: int) -> Iterator[Socket]:
+def _listening(protocol: str) -> int:
+    return LISTEN if protocol == "tcp" else UNCONNECTED
+
+
+def _dump(protocol: str, states: int, port: int, families: Iterable[int] = FAMILIES) -> Iterator[Socket]:
     number = socket.IPPROTO_TCP if protocol == "tcp" else socket.IPPROTO_UDP
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG) as link:
-        for family, size in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
+        for family in families:
+            size = 4 if family == socket.AF_INET else 16
             request = struct.pack("=BBxxI", family, number, states) + struct.pack(">H46x", port)
             link.send(HEADER.pack(HEADER.size + len(request), SOCK_DIAG_BY_FAMILY, DUMP_REQUEST, 0, 0) + request)
             for message in _messages(link):

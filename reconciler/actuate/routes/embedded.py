@@ -83,7 +83,8 @@ class Gateways:
         disk.remove(f"{directory}/{reloads.UNCONFIRMED}")
         log = f"{directory}/error.log"
         master = spawn.spawn(
-            [nginx.find(self._setting), "-p", f"{directory}/", "-e", "stderr", "-c", "nginx.conf"],
+            # Under a relative prefix, resolving a selector takes four system calls, however deep the home lies.
+            [nginx.find(self._setting), "-p", "./", "-e", "stderr", "-c", f"{directory}/nginx.conf"],
             directory=directory,
             environment={"PATH": os.environ.get("PATH", os.defpath)},
             marker=directory,
