@@ -1,5 +1,6 @@
 """Deploys one after another under keep-alive load: 1,000 for reconcile, 50 for each peer, whose old apps never stop."""
 
+import time
 from collections.abc import Iterator
 
 from benchmarks import measures, wrk
@@ -13,6 +14,7 @@ def measure(repetitions: int) -> Iterator[Figure]:
     failed, sent, reloaded = {}, {}, {}
     for kind, deploys in DEPLOYS.items():
         with measures.serving([kind], ["web"]) as (peer,):
+            time.sleep(measures.SETTLE_SECONDS)  # The first answer can come before the last worker has started.
             workers, reloads = peer.workers(), 0
             with wrk.load(peer.endpoint("web"), connections=16) as outcome:
                 for number in range(deploys):
