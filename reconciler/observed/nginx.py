@@ -30,6 +30,11 @@ def build(program: str) -> str:
     return subprocess.run([program, "-V"], capture_output=True, text=True, timeout=10, check=False).stderr
 
 
+def version(program: str) -> tuple[int, ...]:
+    found = re.search(r"/(\d+)\.(\d+)\.(\d+)", build(program))
+    return tuple(map(int, found.groups())) if found else ()
+
+
 def stream_module(program: str) -> str | None:
     """The file to load for TCP and UDP routes, or None if the module is built in."""
     if re.search(r"--with-stream(\s|$)", build(program)):

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import re
 import resource
 import shutil
 from collections.abc import Callable, Iterator
@@ -73,10 +72,9 @@ def _kernel() -> str:
 
 def _nginx(settings: Settings) -> str:
     program = nginx.find(settings.nginx)
-    version = re.search(r"/(\d+)\.(\d+)\.\d+", nginx.build(program))
-    if version is None or (int(version[1]), int(version[2])) < OLDEST_NGINX:
+    if nginx.version(program) < OLDEST_NGINX:
         raise Refusal(f"{program} is not nginx 1.22 or newer; install one, and set `nginx` in settings.toml")
-    return f"{version[0][1:]} at {program}"
+    return f"{'.'.join(map(str, nginx.version(program)))} at {program}"
 
 
 def _modules(settings: Settings) -> str:

@@ -62,7 +62,7 @@ def main(wanted: Membership, program: str, pooled: range, *, as_root: bool) -> s
         ports = pooled[:MOST_POOLS]
         pool = "    upstream p{0} {{ server 127.0.0.1:{0} max_fails=0; keepalive 32; keepalive_timeout 500ms; }}"
         body = HTTP.format(
-            tls=TLS if front.certificate else "",
+            tls=_tls(program) if front.certificate else "",
             pools="\n".join(map(pool.format, ports)),
             names="\n".join(map("        127.0.0.1:{0} p{0};".format, ports)),
         )
@@ -79,3 +79,9 @@ def main(wanted: Membership, program: str, pooled: range, *, as_root: bool) -> s
         connections=min(MOST_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0]),
         body=body,
     )
+
+
+def _tls(program: str) -> str:
+    """Parsing a key takes several times as long as the handshake. Newer nginx can keep it for a while."""
+    cache = "\n    ssl_certificate_cache max=1000 valid=2s;"
+    return TLS + cache if nginx.version(program) >= (1, 27, 4) else TLS
