@@ -2,14 +2,35 @@
 
 import contextlib
 import os
+from collections.abc import Iterable
 
 from reconciler.actuate import disk
 from reconciler.home import Home
-from reconciler.model.record import Launch
+from reconciler.model.record import Build, Launch, Record
 
 MOST_BYTES = 10 * 1024 * 1024
 KEPT_BYTES = 1024 * 1024
 KEPT_FILES = 10
+
+
+class Capper:
+    def __init__(self, home: Home) -> None:
+        self._home, self._room = home, _room(home)
+
+    def flooded(self) -> bool:
+        """A flood could fill a disk between two scans. One cheap call notices it, whoever it comes from."""
+        return self._room - _room(self._home) > MOST_BYTES
+
+    def cap(self, records: Iterable[Record]) -> None:
+        home, paths = self._home, set[str]()
+        for record in records:
+            paths.update(home.log(record.name, launch) for launch in record.launches())
+            paths.update(f"{home.gateway(front)}/{log}.log" for front in record.fronts for log in ("access", "error"))
+            if isinstance(record.deploy, Build):
+                paths.add(home.build_log(record.name))
+        for path in paths:
+            _cap(path)
+        self._room = _room(home)
 
 
 def open_for(home: Home, name: str, launch: Launch) -> str:
@@ -24,14 +45,14 @@ def open_for(home: Home, name: str, launch: Launch) -> str:
     return home.log(name, launch)
 
 
-def room(home: Home) -> int:
+def _room(home: Home) -> int:
     with contextlib.suppress(OSError):
         found = os.statvfs(home.path)
         return found.f_bfree * found.f_frsize
     return 0
 
 
-def cap(path: str) -> None:
+def _cap(path: str) -> None:
     """Move the end of an oversized log to `path.1`, and empty it."""
     with contextlib.suppress(OSError):
         if os.stat(path).st_size > MOST_BYTES:

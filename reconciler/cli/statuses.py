@@ -61,10 +61,8 @@ def detail(name: str, target: dict[str, Any], status: dict[str, Any]) -> str:
 
 
 def _row(name: str, target: dict[str, Any]) -> tuple[str, ...]:
-    endpoint, hosts, age = target["endpoint"] or "-", target["hosts"], target["proof_age_seconds"]
-    if hosts:
-        scheme, port = endpoint.partition(":")[0], endpoint.rpartition(":")[2]
-        endpoint = f"{scheme}://{hosts[0]}:{port}{f' +{len(hosts) - 1}' if hosts[1:] else ''}"
+    hosts, age = target["hosts"], target["proof_age_seconds"]
+    endpoint = (target["url"] or "-") + (f" +{len(hosts) - 1}" if hosts[1:] else "")
     return (
         name,
         target["state"],

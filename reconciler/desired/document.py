@@ -198,6 +198,8 @@ def _split(key: str) -> Key:
 def _syntax_fix(line: str) -> str:
     if re.search("[\u2018\u2019\u201c\u201d]", line):
         return 'replace the curly quotes with straight ones (")'
+    if "\r" in line.removesuffix("\r"):
+        return "save the file with LF or CRLF line ends, not CR alone"
     if odd := re.search("[\0\u00a0\u200b\ufeff]", line):
         return f"remove the invisible character U+{ord(odd[0]):04X}, and save the file as UTF-8"
     return "correct that line"

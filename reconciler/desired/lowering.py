@@ -23,7 +23,7 @@ def read(document: Document) -> tuple[schema.Binding, str]:
     """The binding, and the name of its target."""
     content = document.values()
     if not content:
-        document.require([((), "it is empty", "write the binding, or delete the file to withdraw its target")])
+        document.require([((), "it is empty", "write it, or delete it; deleting a binding withdraws its target")])
     if content.get("schema") == recipe.FORMAT:
         document.require([(("schema",), "this is a recipe, not a binding", "name it from a binding's [source]")])
     binding = document.parse(schema.Binding, content)

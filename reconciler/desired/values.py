@@ -23,7 +23,7 @@ ID = r"[a-z0-9_.:-]{1,96}"
 ABSOLUTE = r"(?!.*/\.\.(/|$))/.*"
 RELATIVE = r"(?!\.?(/|$))(?!(.*/)?\.\.(/|$)).+"
 PROGRAM = r"[^/\\\s]+"
-ID_FIX = "use 1 to 96 of a-z, 0-9 and - _ . :"
+ID_FIX = "use 1 to 96 of the ASCII characters a-z, 0-9 and - _ . :"
 
 
 @dataclass(frozen=True)

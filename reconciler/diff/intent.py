@@ -21,6 +21,13 @@ from reconciler.model.target import Target
 
 GRACE = 5.0
 """Editors and deploy tools often remove a file, or write half of it, just before they finish."""
+COMMANDS = {
+    "halt": "down --all",
+    "resume": "reconcile",
+    "restore": "resolve --restore",
+    "redeploy": "resolve --redeploy",
+}
+"""What the operator typed, where that is not the verb."""
 
 
 class Refused(Exception):
@@ -66,7 +73,7 @@ def take_request(draft: Draft) -> None:
     except Refused as refusal:
         draft.reply((request.id,), f"{draft.record.name}: {refusal}", ok=False)
     else:
-        draft.note("request", answer or f"`{request.verb}` was asked for")
+        draft.note("request", answer or f"`{COMMANDS.get(request.verb, request.verb)}` was asked for")
         if answer:
             draft.reply((request.id,), f"{draft.record.name}: {answer}", ok=True)
 

@@ -74,7 +74,7 @@ def commit(draft: Draft, rollout: Rollout, started: Started) -> None:
     )
     if rollout.kind not in ("continuity", "relaunch"):
         draft.update(failure=None, hold=None)
-    where = f" at {rollout.target.route.endpoint}" if rollout.target.route else ""
+    where = f" at {rollout.target.route.url}" if rollout.target.route else ""
     message = f"serving release {short(rollout.plan.release)}{where} (pid {started.process.pid})"
     draft.note("admitted", message)
     draft.reply(rollout.requests, f"{record.name} is {message}", ok=True)

@@ -69,7 +69,7 @@ class Engine:
         self._store_lock = asyncio.Lock()
         self._changed = asyncio.Event()
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
-        self._room = logs.room(self.home)
+        self._logs = logs.Capper(self.home)
         self._stopping = False
 
     async def run(self, *, once: bool, ready: Callable[[], None] = lambda: None) -> None:
@@ -208,19 +208,11 @@ class Engine:
         self.refresh(set(self.directory.unfinished))
 
     def _cap_logs(self) -> None:
-        records = [self.workers[name].record for name in self._active]
-        paths = [self.home.log(record.name, launch) for record in records for launch in record.launches()]
-        paths += [self.home.build_log(record.name) for record in records if isinstance(record.deploy, Build)]
-        gateways = {self.home.gateway(front) for record in records for front in record.fronts}
-        paths += [f"{gateway}/{name}.log" for gateway in gateways for name in ("access", "error")]
-        for path in paths:
-            logs.cap(path)
-        self._room = logs.room(self.home)
+        self._logs.cap(self.workers[name].record for name in self._active)
 
     def _watch_room(self) -> None:
-        """A flood of output could fill a disk between two scans. One cheap call notices it, whoever it comes from."""
         self._later(ROOM_SECONDS, self._watch_room)
-        if self._room - logs.room(self.home) > logs.MOST_BYTES:
+        if self._logs.flooded():
             self._cap_logs()
 
     def _later(self, seconds: float, call: Callable[[], None]) -> None:

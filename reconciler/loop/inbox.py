@@ -27,11 +27,11 @@ class Inbox:
     async def open(self, *, resume: bool) -> None:
         """The first requests reach their workers together with the bindings, so nothing starts only to be stopped."""
         store = self._engine.store
+        self.halting = next((number for number, target, _ in store.requests(0) if target == EVERYTHING), 0)
         for name, worker in self._engine.workers.items():
-            if resume and worker.record.stop == "halt":
+            if resume and not self.halting and worker.record.stop == "halt":
                 store.file(name, Request("resume"))
         filed = store.requests(0)
-        self.halting = next((number for number, target, _ in filed if target == EVERYTHING), 0)
         self._engine.resolve()
         await self._deliver(filed)
 

@@ -96,6 +96,7 @@ def _target(view: View, now: float, *, watched: bool) -> dict[str, Any]:
         "restarts": record.ledger[Budget.RESTART].total,
         "error": f"{record.name}: {error}" if error else None,
         "endpoint": target.route.endpoint if target and target.route else None,
+        "url": target.route.url if target and target.route else None,
         "hosts": [name for name in target.route.front.names if name != "_"] if target and target.route else [],
         "file": record.wanted.file if record.wanted else None,
         "release": record.admitted.plan.release.removeprefix("sha256-")[:12] if record.admitted else None,
@@ -125,12 +126,18 @@ def _error(view: View) -> str | None:
     life = record.admitted.life if record.admitted else None
     errors = [
         view.trouble,
-        record.failure.message if record.failure else record.hold.cause if record.hold else None,
+        _deploy_error(record),
         life.cause if isinstance(life, Stopped) and not life.free else None,
         f"its proof fails: {running.degraded.cause}" if running and running.degraded else None,
         *(f"`{key.partition(' ')[0]}` fails: {failure.message}" for key, failure in record.retries.items()),
     ]
     return "\n".join(filter(None, errors)) or None
+
+
+def _deploy_error(record: Record) -> str | None:
+    if record.failure and (record.hold or not record.withdrawn):
+        return record.failure.message
+    return record.hold.cause if record.hold else None
 
 
 def _certificate(target: Target | None) -> dict[str, str | None] | None:

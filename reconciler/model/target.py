@@ -93,6 +93,12 @@ class Route:
     private_host: str = "127.0.0.1"
     private_ports: tuple[int, int] | None = None
 
+    @property
+    def url(self) -> str:
+        """Where a client finds it."""
+        name, scheme = self.front.names[0], self.endpoint.partition(":")[0]
+        return self.endpoint if name == ANY_HOST else f"{scheme}://{name}:{self.front.address.port}"
+
 
 @dataclass(frozen=True)
 class Capability:

@@ -66,6 +66,8 @@ def find_program(program: str, directory: str, search: str, user: User | None) -
     """What the user would run for this name, in this working directory."""
     places = [""] if "/" in program else search.split(os.pathsep)
     found = [path for place in places if os.path.isfile(path := os.path.join(directory, place, program))]
+    if not found and " " in program:
+        raise Refusal(f"the command `{program}` was not found; make each of its words an item of the list")
     if not found:
         where = "in the release" if "/" in program and not program.startswith("/") else "on this host"
         raise Refusal(f"the command {program} was not found {where}; install it, or correct the command or PATH")

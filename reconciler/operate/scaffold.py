@@ -11,10 +11,11 @@ import tomli_w
 
 import reconciler
 from reconciler.desired import lowering
+from reconciler.desired.claims import Claims
 from reconciler.desired.directory import Directory
 from reconciler.desired.document import Document, Rejected
 from reconciler.errors import Refusal
-from reconciler.model.target import Address
+from reconciler.model.target import Address, Target
 from reconciler.observed import access, sockets
 
 FIRST_PORT = 8080
@@ -52,10 +53,13 @@ def init(bindings: str, wish: Wish, run_as: str | None) -> dict[str, Any]:
     binding = {"run": run | ({"stateful": True} if wish.stateful else {})}
     written[file] = tomli_w.dumps(binding | ({"route": {"stable_endpoint": endpoint}} if endpoint else {}))
     try:
-        lowering.load(Document(file, tomli_w.dumps({"target": wish.name}) + written[file]))
+        document = Document(file, tomli_w.dumps({"target": wish.name}) + written[file])
+        document.require(_claims(bindings).conflicts(lowering.load(document)))
     except Rejected as rejection:
         first = rejection.problems[0]
-        raise Refusal(f"{wish.name} cannot be a target's name" if first.key == "target" else first.message) from None
+        raise Refusal(
+            f"{wish.name} cannot be a target's name; {first.fix}" if first.key == "target" else first.message
+        ) from None
     if taken := [path for path in written if os.path.lexists(path)]:
         raise Refusal(f"{taken[0]} already exists; choose another name, as in `reconcile init api`")
     for path, text in written.items():
@@ -71,9 +75,20 @@ def _sample(signed: bool) -> str:
     return "".join(line for line in lines if signed or SIGNING not in line)
 
 
-def _free_port(bindings: str) -> int:
+def _targets(bindings: str) -> list[Target]:
     directory = Directory(bindings)
     directory.scan()
-    bound = {front.address.port for target in directory.targets().values() if target for front in target.fronts}
+    return [target for target in directory.targets().values() if target]
+
+
+def _claims(bindings: str) -> Claims:
+    claims = Claims()
+    for target in _targets(bindings):
+        claims.add(target)
+    return claims
+
+
+def _free_port(bindings: str) -> int:
+    bound = {front.address.port for target in _targets(bindings) for front in target.fronts}
     ports = (port for port in range(FIRST_PORT, 65536) if port not in bound)
     return next(port for port in ports if not sockets.bind_error("tcp", Address("127.0.0.1", port)))

@@ -88,6 +88,8 @@ def test_the_driver_follows_from_the_endpoint(endpoint, address, driver):
         (RUN + "env = {}", 3, "did you mean `environment`?"),
         (RUN + "[rout]\n", 3, "did you mean `route`?"),
         ('[run]\ncommand = "python3 app.py"', 2, "no shell"),
+        (CLEAN.replace('"app.py"', '"$PORT"'), 2, "write {host} and {port}"),
+        (CLEAN.replace("\n", "\r"), 1, "not CR alone"),
         ("[run]\ncommand = []", 2, "names no program"),
         ('[run]\ncommand = [\n  "a=b",\n  "[x]",\n]\nstateful = "yes"', 6, "run.stateful: must be true or false"),
         (RUN + "[run.environment]\nA = '''\nb = 1\n'''\nWORKERS = 4", 7, "WORKERS: must be a string"),

@@ -17,7 +17,7 @@ def test_the_binding_can_set_the_interval():
 
 
 def test_targets_that_were_admitted_together_are_challenged_apart():
-    world, names = World(), ("web", "db", "job", "mail", "api")
+    world, names = World(), [f"app{number}" for number in range(20)]
     for name in names:
         world.bind(name)
     afresh(world.run(1)).run(30)

@@ -47,6 +47,7 @@ def test_init_writes_a_sample_that_serves_and_never_overwrites(host):
     assert host.json("--once")["targets"]["web"]["proof"] == "route proof"
     assert "Hello" in host.get()[1]
     assert "already exists" in host.run("init", status=1)
+    assert "is claimed by both" in host.run("init", "twin", "--port", host.port(), status=1)
     assert "cannot be a target's name" in host.run("init", "../Bad Name", status=1)
 
 

@@ -185,6 +185,7 @@ def test_down_all_stops_the_loop_too_until_the_next_run(host):
     host.run("down", "--all")
     assert host.loop.wait(30) == 0
     host.loop = None
+    host.run("down", "--all")
     eventually(lambda: not host.apps() and not host.nginx("master"))
     targets = host.json("--once")["targets"]
     assert [(each["state"], each["restarts"]) for each in targets.values()] == [("serving", 0)] * 2

@@ -73,6 +73,10 @@ def _program(binding: Binding) -> Iterator[Finding]:
     }
     for place in (place for place, value in for_state.items() if value and not binding.run.stateful):
         yield place, "has no use on a stateless target", "set `run.stateful`, or remove it"
+    if "-c" not in binding.run.command and {"$HOST", "$PORT", "$HOST:$PORT", "0.0.0.0:$PORT"} & set(
+        binding.run.command
+    ):
+        yield ("run", "command"), "has a $ that no shell will expand", "write {host} and {port}"
     if not binding.route and any("{port}" in word or "{host}" in word for word in binding.run.command):
         yield ("run", "command"), "uses {host} or {port}, but a worker has no port", "add [route]"
 
