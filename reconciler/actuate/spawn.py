@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import functools
 import os
 import shutil
 import signal
@@ -11,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from reconciler.errors import Refusal
 from reconciler.model.record import ProcessId
-from reconciler.observed import processes
+from reconciler.observed import pidfd, processes
 from reconciler.observed.access import User
 
 # The shell waits until its pid is on disk, so that a crash of the reconciler leaves no process that
@@ -57,15 +58,7 @@ def spawn(
         if user:
             os.fchown(output, user.uid, -1)  # Or it could not open /dev/stdout.
         passed = [gate, output, output, *(hold(os.open(path, os.O_RDONLY)) for path in descriptors)]
-        pid = os.posix_spawn(
-            command[0],
-            command,
-            {**carriers, processes.MARKER: marker},
-            file_actions=[(os.POSIX_SPAWN_DUP2, source, number) for number, source in enumerate(passed)],
-            setsid=True,
-            setsigmask=(),
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT),
-        )
+        pid = _in_new_session(command, {**carriers, processes.MARKER: marker}, passed)
         try:
             process = processes.identify(pid)
             if process is None:
@@ -91,7 +84,7 @@ def send(process: ProcessId, number: int) -> None:
     descriptor = processes.open_pidfd(process)
     if descriptor is not None:
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(descriptor, number)
+            pidfd.send(descriptor, number)
         os.close(descriptor)
 
 
@@ -115,6 +108,19 @@ async def end(leader: ProcessId, marker: str, directory: str, grace: float, exit
         asked.update(left)
         await asyncio.sleep(0.005 if overdue >= 0 else 0.05)
     exits.forget(leader)
+
+
+def _in_new_session(command: list[str], environment: dict[str, str], descriptors: list[int]) -> int:
+    start = functools.partial(
+        os.posix_spawnp,
+        file_actions=[(os.POSIX_SPAWN_DUP2, source, number) for number, source in enumerate(descriptors)],
+        setsigmask=(),
+        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT),
+    )
+    try:
+        return start(command[0], command, environment, setsid=True)
+    except NotImplementedError:  # Portable builds of Python, such as conda's, lack it.
+        return start("setsid", ["setsid", *command], environment)
 
 
 def _group(process: ProcessId) -> int | None:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reconciler.model.record import ProcessId
-from reconciler.observed import clock
+from reconciler.observed import clock, pidfd
 
 MARKER = "RECONCILE_LAUNCH"
 """In the environment of every launch, so that what escapes its session can still be found."""
@@ -60,7 +60,7 @@ def alive(process: ProcessId) -> bool:
 
 def open_pidfd(process: ProcessId) -> int | None:
     try:
-        descriptor = os.pidfd_open(process.pid)
+        descriptor = pidfd.of(process.pid)
     except OSError:
         return None
     if exists(process):
@@ -182,7 +182,7 @@ class Exits:
         if descriptor is not None:
             asyncio.get_running_loop().remove_reader(descriptor)
             with contextlib.suppress(ChildProcessError):
-                os.waitid(os.P_PIDFD, descriptor, os.WEXITED | os.WNOHANG)
+                os.waitid(pidfd.WAIT_ON_PIDFD, descriptor, os.WEXITED | os.WNOHANG)
             os.close(descriptor)
 
     def close(self) -> None:
@@ -198,7 +198,7 @@ class Exits:
 
 def _ending(descriptor: int) -> str:
     try:
-        status = os.waitid(os.P_PIDFD, descriptor, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        status = os.waitid(pidfd.WAIT_ON_PIDFD, descriptor, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         status = None  # Only its parent learns how an adopted process ended.
     if status is None:

@@ -19,7 +19,7 @@ from reconciler.model import actions
 from reconciler.model.build import Repository
 from reconciler.model.record import Record
 from reconciler.model.target import Target
-from reconciler.observed import access, nginx, preflight, sockets, sources
+from reconciler.observed import access, nginx, pidfd, preflight, sockets, sources
 
 OLDEST_NGINX = (1, 22)
 NEEDED_MODULES = ("rewrite", "map", "proxy", "mirror", "upstream_keepalive")
@@ -62,7 +62,7 @@ def examine(context: Context) -> dict[str, Any]:
 
 def _kernel() -> str:
     try:
-        os.close(os.pidfd_open(os.getpid()))
+        os.close(pidfd.of(os.getpid()))
         os.stat(f"/proc/self/task/{os.getpid()}/children")
         sockets.listeners("tcp", 1)
     except OSError as error:

@@ -83,8 +83,9 @@ def test_a_launch_is_adopted_by_the_next_reconciler_restarted_when_killed_and_go
 
 
 def test_an_app_that_handles_sigterm_gets_to_finish(host, workload):
-    script = "trap 'echo >$STATE_DIRECTORY/finished; exit' TERM; sleep 300 & wait"
+    script = "trap 'echo >$STATE_DIRECTORY/finished; exit' TERM; sleep 300 & echo >$STATE_DIRECTORY/ready; wait"
     host.deploy(run={"command": ["sh", "-c", script], "stateful": True}, route=None, workload=workload)
+    eventually((host.home / "targets/web/state/ready").exists)
     host.run("down", "web")
     eventually(lambda: not processes_in(host.home))
     assert (host.home / "targets/web/state/finished").exists()
