@@ -37,6 +37,7 @@ class Soak:
         self.host, self.members = host, fleet.enlist(host, count)
         self.faults = Faults(host, self.members[1:], random.Random(seed))
         self.asked, self.most, self.broken = collections.Counter(), collections.Counter(), []
+        self.commands = {}
 
     def run(self, seconds):
         """The last two fifths leave the loop running, so that a leak in it would show."""
@@ -75,6 +76,7 @@ class Soak:
             targets = self.host.status()["targets"]
             self.check_ceilings(targets)
             left = [member for member in self.members if not converged(member, targets.get(member.name))]
+            left += [member for member in self.members if self.is_assisted(member) and member not in left]
             strays = [] if left else self.orphans(targets)
             if not (left or strays):
                 return True
@@ -83,11 +85,27 @@ class Soak:
                 self.broken += strays
                 return False
             for member in left:
-                if found := remedy(member, self.host.target(member.name)):
-                    command, why = found
-                    self.asked[f"`{command}` for {why}"] += 1
-                    self.host.run(*command.split(), member.name, status=None)
+                self.assist(member)
             time.sleep(0.2)
+
+    def is_assisted(self, member):
+        return member.name in self.commands and self.commands[member.name].poll() is None
+
+    def assist(self, member):
+        """The command is not waited for, as its outcome may lie behind a gateway's backoff of minutes."""
+        if self.is_assisted(member):
+            return
+        if found := remedy(member, self.host.target(member.name)):
+            command, why = found
+            self.asked[f"`{command}` for {why}"] += 1
+            argv, quiet = self.host.command(*command.split(), member.name), subprocess.DEVNULL
+            self.commands[member.name] = subprocess.Popen(argv, env=self.host.environment, stdout=quiet, stderr=quiet)
+
+    def close(self):
+        for command in self.commands.values():
+            command.kill()
+            command.wait()
+        self.host.close()
 
     def orphans(self, targets):
         """Each target is one process, each listener one master with its workers, and the loop has no zombie."""
@@ -194,7 +212,7 @@ def main():
         if options.log:
             options.log.write_text(host.log())
         print(*(f"BROKEN: {each}\n" for each in dict.fromkeys(soak.broken)), sep="", end="")
-        host.close()
+        soak.close()
     if not soak.broken:
         print("converged, with no orphan, second writer, passed ceiling, lost write or growth")
     return bool(soak.broken)
