@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from reconciler.wording import short
+
 if TYPE_CHECKING:  # A command that only asks the loop needs none of the model.
     from reconciler.model.record import Launch
     from reconciler.model.target import Front, Target, Workload
@@ -60,7 +62,7 @@ class Home:
     def release(self, name: str, workload: Workload, release: str) -> str:
         if workload.release_root:
             return f"{workload.release_root}/{release}"
-        return f"{self.target(name)}/releases/{release.removeprefix('sha256-')[:12]}"
+        return f"{self.target(name)}/releases/{short(release)}"
 
     def launches(self, name: str) -> str:
         return f"{self.target(name)}/launches"

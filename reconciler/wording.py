@@ -1,4 +1,4 @@
-"""Numbers, as every output words them."""
+"""Numbers and digests, as every output words them."""
 
 
 def duration(seconds: float) -> str:
@@ -10,3 +10,8 @@ def duration(seconds: float) -> str:
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def short(digest: str) -> str:
+    """How a release is named, to an operator and on disk."""
+    return digest.removeprefix("sha256-")[:12]

@@ -5,6 +5,8 @@ import os
 import shutil
 import stat
 
+from reconciler.observed.access import User
+
 
 def create(path: str, data: bytes, mode: int, *, uid: int = -1, gid: int = -1, durable: bool = False) -> None:
     """A new file that nobody is reading yet."""
@@ -48,6 +50,11 @@ def directory(path: str, mode: int = 0o755, *, uid: int = -1, gid: int = -1) -> 
     if (uid, gid) != (-1, -1):
         os.chown(path, uid, gid)
     os.chmod(path, mode)
+
+
+def owned_directory(path: str, user: User | None) -> None:
+    """One that only this user can enter. With none, that is the reconciler's own."""
+    directory(path, 0o700, uid=user.uid if user else -1, gid=user.gid if user else -1)
 
 
 def sync(path: str) -> None:

@@ -13,11 +13,11 @@ from reconciler.desired.settings import Settings
 from reconciler.home import Home
 from reconciler.model import actions
 from reconciler.model.facts import Result
-from reconciler.observed import processes
+from reconciler.observed.exits import Exits
 
 
 class Performer:
-    def __init__(self, home: Home, settings: Settings, run_as: str | None, exits: processes.Exits) -> None:
+    def __init__(self, home: Home, settings: Settings, run_as: str | None, exits: Exits) -> None:
         spawn.keep_descriptors_private()
         users = Users(home, run_as)
         self._home = home

@@ -12,8 +12,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from reconciler.errors import Refusal
 from reconciler.model.record import ProcessId
-from reconciler.observed import pidfd, processes
+from reconciler.observed import members, pidfd, processes
 from reconciler.observed.access import User
+from reconciler.observed.exits import Exits
 
 # The shell waits until its pid is on disk, so that a crash of the reconciler leaves no process that
 # nothing records. It then replaces itself with the program. It never interprets a user's text: words
@@ -42,7 +43,7 @@ def spawn(
     passable = [(name, value) for name, value in environment.items() if name.isascii() and name.isidentifier()]
     carriers = {f"RECONCILE_{number}": f"{name}={value}" for number, (name, value) in enumerate(passable)}
     carried = " ".join(f'"${each}"' for each in carriers)
-    script = TRAMPOLINE.format(brand=processes.brand(marker), carried=carried, carriers=" ".join(carriers))
+    script = TRAMPOLINE.format(brand=members.brand(marker), carried=carried, carriers=" ".join(carriers))
     command = [*_become(user, low_ports=low_ports), "/bin/sh", "-c", script, directory, *argv]
     with contextlib.ExitStack() as stack:
 
@@ -58,7 +59,7 @@ def spawn(
         if user:
             os.fchown(output, user.uid, -1)  # Or it could not open /dev/stdout.
         passed = [gate, output, output, *(hold(os.open(path, os.O_RDONLY)) for path in descriptors)]
-        pid = _in_new_session(command, {**carriers, processes.MARKER: marker}, passed)
+        pid = _in_new_session(command, {**carriers, members.MARKER: marker}, passed)
         try:
             process = processes.identify(pid)
             if process is None:
@@ -88,7 +89,7 @@ def send(process: ProcessId, number: int) -> None:
         os.close(descriptor)
 
 
-async def end(leader: ProcessId, marker: str, directory: str, grace: float, exits: processes.Exits) -> None:
+async def end(leader: ProcessId, marker: str, directory: str, grace: float, exits: Exits) -> None:
     """Ask the whole tree to exit, kill what is left after `grace`, and return when nothing is."""
     kill_at = time.monotonic() + grace
     if processes.exists(leader):
@@ -96,7 +97,7 @@ async def end(leader: ProcessId, marker: str, directory: str, grace: float, exit
             os.killpg(leader.pid, signal.SIGTERM if grace else signal.SIGKILL)
         await exits.wait(leader, grace or KILL_SECONDS)
     asked: set[ProcessId] = set()
-    while left := await asyncio.to_thread(processes.members, leader, marker, directory):
+    while left := await asyncio.to_thread(members.of, leader, marker, directory):
         overdue = time.monotonic() - kill_at
         if overdue > KILL_SECONDS:
             raise Refusal(f"pid {left[0].pid} does not die; it may be stuck in the kernel")

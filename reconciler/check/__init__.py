@@ -9,7 +9,7 @@ from typing import Any
 from reconciler.check import changes, files
 from reconciler.check.files import Survey
 from reconciler.desired import claims, lowering, ordering, recipes
-from reconciler.desired.document import Finding
+from reconciler.desired.findings import Finding
 from reconciler.desired.recipe import Artifact, Recipe
 from reconciler.desired.rules import pairs
 from reconciler.model.build import Tree
@@ -39,7 +39,7 @@ def check(paths: Sequence[str], base: str | None = None) -> dict[str, Any]:
     return {
         "ok": not problems and not any(change.breaking for change in found),
         "checked": len(survey.seen),
-        "rejected": [asdict(problem) | {"message": problem.message} for problem in problems],
+        "rejected": [problem.as_json() for problem in problems],
         "notes": survey.notes,
         "changes": [asdict(change) for change in found],
     }

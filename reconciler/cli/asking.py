@@ -20,9 +20,9 @@ def up(targets: tuple[str, ...]) -> None:
     `profile:NAME` stands for every binding that lists NAME in `profiles`. Providers go first.
     It also ends a `down` or a `rollback`.
     """
-    from reconciler.operate import session
+    from reconciler.operate import survey
 
-    _ask("up", *session.stages(base.current(), targets))
+    _ask("up", *survey.stages(base.current(), targets))
 
 
 @base.command

@@ -73,9 +73,9 @@ def show(target: str) -> None:
     """Print TARGET's binding with its defaults. The values of its variables are masked."""
     import tomli_w
 
-    from reconciler.operate import session
+    from reconciler.operate import survey
 
-    base.emit(session.binding(base.current(), target), lambda binding: click.echo(tomli_w.dumps(binding), nl=False))
+    base.emit(survey.binding(base.current(), target), lambda binding: click.echo(tomli_w.dumps(binding), nl=False))
 
 
 @base.command
@@ -98,9 +98,9 @@ def doctor() -> None:
 def _status(context: Context, target: str | None) -> dict[str, Any]:
     found = control.call(context.home, control.REPORT)
     if found is None:
-        from reconciler.operate import session
+        from reconciler.operate import survey
 
-        found = session.status(context)
+        found = survey.status(context)
     if target and target not in found["targets"]:
         rejected = [text.problem(each) for each in found["rejected"] if each["file"].endswith(f"/{target}.toml")]
         raise Refusal("\n".join(rejected) or unknown_target(target, found["targets"]))

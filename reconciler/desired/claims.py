@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from reconciler.desired import values
-from reconciler.desired.document import Finding, Key
+from reconciler.desired.findings import Finding, Key
 from reconciler.model import fragments
 from reconciler.model.target import ANY_HOST, Front, Sandbox, Target
 
@@ -41,12 +41,14 @@ class Span:
 class Claims:
     """What is taken, and by whom. Indexed, so that checking n bindings takes time in proportion to n."""
 
-    def __init__(self) -> None:
+    def __init__(self, targets: Iterable[Target] = ()) -> None:
         self._owners: dict[tuple[str, str], Target] = {}
         self._listeners: dict[int, dict[tuple[object, ...], dict[str, tuple[Front, str]]]] = defaultdict(dict)
         self._spans: dict[int, dict[Span, dict[str, Target]]] = defaultdict(dict)
         self._paths: dict[str, Target] = {}
         self._parents: dict[str, dict[str, Target]] = defaultdict(dict)
+        for target in targets:
+            self.add(target)
 
     def add(self, target: Target, fronts: Iterable[Front] | None = None) -> None:
         fronts = tuple(target.fronts if fronts is None else fronts)

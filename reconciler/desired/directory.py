@@ -7,7 +7,8 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from reconciler.desired import claims, lowering, ordering
-from reconciler.desired.document import Document, Finding, Problem, Rejected
+from reconciler.desired.document import Document, Problem, Rejected
+from reconciler.desired.findings import Finding
 from reconciler.model.facts import Desired
 from reconciler.model.record import Record
 from reconciler.model.target import Target

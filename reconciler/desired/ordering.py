@@ -4,7 +4,7 @@ import graphlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from reconciler.desired.document import Finding
+from reconciler.desired.findings import Finding
 from reconciler.model.target import Target
 
 Graph = Mapping[str, Collection[str]]

@@ -11,6 +11,7 @@ from reconciler.desired.rules import pairs
 from reconciler.desired.rules import recipes as rules
 from reconciler.model import build, phases
 from reconciler.model import target as model
+from reconciler.model.target import UNMODIFIED
 from reconciler.wire import codec, expected
 
 
@@ -34,7 +35,7 @@ def join(target: model.Target, binding: Binding, recipe: Recipe, revision: str, 
     service = recipe.service
     if service is None:
         return target
-    plain = target.readiness in ("plain", "connect")
+    plain = target.readiness in UNMODIFIED
     plan = _build(binding, recipe, service, revision, digest)
     words = (_argument(argument, binding) for argument in service.arguments)
     command = (f"./{plan.program}", *(map(lowering.with_placeholders, words) if plain else words))

@@ -14,7 +14,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, GetCoreSchemaHandler, GetJsonSchemaHandler, ValidationInfo
 from pydantic_core import CoreSchema
 
-from reconciler.desired.document import Invalid
+from reconciler.desired.findings import Invalid
 from reconciler.model.target import Address
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ and only that last round's needs count. So no rule has to anticipate another, an
 always belong to the record that is stored with them.
 """
 
-from reconciler.diff import cleanup, incidents, intent, lifecycle, odin, providers, routes, supervision
+from reconciler.diff import cleanup, incidents, intent, lifecycle, odin, providers, requests, routes, supervision
 from reconciler.diff.draft import Draft
 from reconciler.model.actions import Decision
 from reconciler.model.facts import Desired, Now, Observed
@@ -15,7 +15,7 @@ from reconciler.model.record import Record
 RULES = (
     odin.remember,
     intent.follow_binding,
-    intent.take_request,
+    requests.take,
     supervision.notice_death,
     intent.withdraw,
     intent.begin_deploy,
@@ -26,7 +26,7 @@ RULES = (
     supervision.watch,
     cleanup.retire,
     cleanup.prune,
-    intent.confirm_stop,
+    requests.confirm_stop,
     incidents.review,
 )
 MOST_ROUNDS = 200

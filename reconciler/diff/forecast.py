@@ -7,7 +7,7 @@ from reconciler import diff
 from reconciler.model import actions
 from reconciler.model.facts import Desired, LeaseFile, Now, Observed, Offer, Process, Proof, Result, Site, Verdict
 from reconciler.model.record import ProcessId, Record, Started
-from reconciler.model.target import Address
+from reconciler.model.target import SIGNING, Address
 
 NEW_PORT = 0
 MOST_PASSES = 500
@@ -121,7 +121,7 @@ def _started(action: actions.Start, future: Future) -> Started:
 
 def _proof(action: actions.Challenge, future: Future) -> Proof:
     now, launch = future.now.time, action.launch
-    leased = action.target.stateful and action.readiness in ("signed", "odin")
+    leased = action.target.stateful and action.readiness in SIGNING
     earlier = future.observed.proofs.get(launch.id)
     verdict: Verdict = "warming" if leased and not launch.lease else "ready"
     digest = f"{earlier.digest if earlier else ''}+"

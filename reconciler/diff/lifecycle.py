@@ -13,6 +13,7 @@ from reconciler.model import actions, ledger
 from reconciler.model.phases import Phase
 from reconciler.model.record import Build, Hold, Inquest, Plan, Record, Rollout
 from reconciler.model.target import Target
+from reconciler.wording import short
 
 
 def advance_restart(draft: Draft) -> None:
@@ -160,7 +161,7 @@ def _sealing(record: Record, build: Build) -> actions.Seal:
     target = build.target
     for plan in (record.admitted.plan, *record.history) if record.admitted and target.build else ():
         if (plan.target.build, plan.target.workload.release_root) == (target.build, target.workload.release_root):
-            reason = f"from release {transitions.short(plan.release)}, as its inputs are unchanged"
+            reason = f"from release {short(plan.release)}, as its inputs are unchanged"
             return actions.Seal(build.id, target, plan, reason=reason)
     reason = "the binding changed" if record.admitted else "nothing is admitted yet"
     return actions.Seal(build.id, target, reason="it was asked for" if build.requests else reason)

@@ -4,7 +4,7 @@ import math
 
 from reconciler.diff.draft import Draft
 from reconciler.model.facts import Offer
-from reconciler.model.target import Dependency, Provider, Target
+from reconciler.model.target import SIGNING, Dependency, Provider, Target
 
 CURRENT_INTERVALS = 2
 
@@ -24,7 +24,7 @@ def offer(draft: Draft) -> Offer:
         return Offer(None, math.inf, promised, endpoint, expected)
     if proof is None or proof.verdict != "ready":
         return Offer("has no current proof", capabilities=promised)
-    signed = target.readiness in ("signed", "odin")
+    signed = target.readiness in SIGNING
     until = proof.at + CURRENT_INTERVALS * target.challenge_seconds
     return Offer(None, until, proof.capabilities if signed else promised, endpoint, expected)
 

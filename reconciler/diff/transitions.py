@@ -1,10 +1,12 @@
 """How transactions begin and end, and how launches leave service."""
 
 import hashlib
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from reconciler.diff.draft import Draft
+from reconciler.model.facts import LeaseFile
 from reconciler.model.ledger import STREAK_RESET, Budget
 from reconciler.model.phases import Phase
 from reconciler.model.record import (
@@ -17,6 +19,7 @@ from reconciler.model.record import (
     Launch,
     Order,
     Plan,
+    Record,
     Retiring,
     Rollout,
     Running,
@@ -25,6 +28,7 @@ from reconciler.model.record import (
     Timer,
 )
 from reconciler.model.target import Target
+from reconciler.wording import short
 
 LONGEST_CAUSE = 2048
 
@@ -148,6 +152,18 @@ def retire(draft: Draft, launch: Launch, target: Target, *, drain: bool) -> None
     draft.update(retiring=(*draft.record.retiring, Retiring(launch, draft.now, until)))
 
 
+def salvage(name: str, cause: str, launches: Sequence[Launch], leases: Iterable[LeaseFile], now: float) -> Record:
+    """Stands in for an unreadable record. It stops these launches, and repeats no serial or epoch of theirs."""
+    return Record(
+        name,
+        hold=Hold(cause),
+        retiring=tuple(Retiring(launch, now, now) for launch in launches),
+        releases={launch.release: launch.workload for launch in launches},
+        serial=max((launch.serial for launch in launches), default=0),
+        lease_epoch=max((lease.epoch for lease in leases), default=0),
+    )
+
+
 def answer_awaiting(draft: Draft, what: Literal["stop", "restart"], message: str, *, ok: bool) -> None:
     awaiting = draft.record.awaiting
     draft.reply(tuple(request for request in awaiting if awaiting[request] == what), message, ok=ok)
@@ -164,10 +180,6 @@ def adopted(draft: Draft, rollout: Rollout) -> bool:
     """Whether the candidate was ever seen to name its lease, if only in an answer not yet acted on."""
     latest = draft.observed.proofs.get(rollout.launch.id)
     return rollout.adopted or (latest is not None and latest.adopted)
-
-
-def short(digest: str) -> str:
-    return digest.removeprefix("sha256-")[:12]
 
 
 def _abort_writer(draft: Draft, rollout: Rollout, fingerprint: str, failure: str) -> None:

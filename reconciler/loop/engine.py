@@ -5,9 +5,9 @@ import contextlib
 import gc
 import json
 import resource
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from reconciler.actuate import logs
 from reconciler.actuate.performer import Performer
@@ -18,18 +18,19 @@ from reconciler.errors import Refusal
 from reconciler.loop import control, report
 from reconciler.loop.context import Context
 from reconciler.loop.inbox import Inbox
+from reconciler.loop.journal import Scribe
 from reconciler.loop.outlets import Outlets
-from reconciler.loop.store import Store, is_passing
+from reconciler.loop.store import Store
 from reconciler.loop.watch import Watch
 from reconciler.loop.worker import Worker
 from reconciler.model import actions
-from reconciler.model.actions import Action, Note, Reply
+from reconciler.model.actions import Action, Decision, Note, Reply
 from reconciler.model.facts import Desired, Offer, Result
-from reconciler.model.record import Build, Record, Wait
-from reconciler.observed import clock, processes
+from reconciler.model.record import Record, Wait
+from reconciler.observed import clock
+from reconciler.observed.exits import Exits
 from reconciler.observed.looks import Looker
 
-T = TypeVar("T")
 SCAN_SECONDS = 5.0
 POLL_SECONDS = 0.5
 ROOM_SECONDS = 0.5
@@ -38,18 +39,19 @@ OWED_SECONDS = 30.0
 MOST_PASSES = 8
 """At once. A thousand in one turn of the event loop would make every challenge in flight time out."""
 
-Tell = Callable[[str, Note], None]
-
 
 class Engine:
-    def __init__(self, context: Context, store: Store, tell: Tell, *, only: Collection[str] | None = None) -> None:
+    def __init__(
+        self, context: Context, store: Store, tell: Callable[[str, Note], None], *, only: Collection[str] | None = None
+    ) -> None:
         """The caller holds the home's lock. With `only`, other targets are left as they are."""
         self.home, self.store, self.clock = context.home, store, store.clock()
         self.directory = Directory(context.directory(store), context.run_as)
         self.settings = host_settings.read(self.home.settings)
         with contextlib.suppress(Refusal):  # A full disk must not keep the loop from supervising.
             store.remember(bindings=self.directory.path, boot=clock.boot_id(), offset=repr(self.clock.offset))
-        self.exits = processes.Exits()
+        self.exits = Exits()
+        self.scribe = Scribe(store)
         self.turns = asyncio.Semaphore(MOST_PASSES)
         self.newcomers = asyncio.Lock()
         self.performer = Performer(self.home, self.settings, context.run_as, self.exits)
@@ -65,8 +67,6 @@ class Engine:
         self._active: set[str] = set()
         self._dependents: set[str] = set()
         self._owed: dict[str, Wait] = {}
-        self._storing = ThreadPoolExecutor(1)
-        self._store_lock = asyncio.Lock()
         self._changed = asyncio.Event()
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
         self._logs = logs.Capper(self.home)
@@ -102,7 +102,7 @@ class Engine:
                 timer.cancel()
             await asyncio.gather(*(worker.close() for worker in self.workers.values()))
             await self._outlets.close()
-            self._storing.shutdown()
+            self.scribe.close()
             self.exits.close()
             self.performer.ports.close()
 
@@ -152,28 +152,18 @@ class Engine:
                 self._active.add(name)
                 worker.wake()
 
-    async def stored(self, call: Callable[[], T]) -> T:
-        """Uses the store off the loop, as a commit waits for the disk."""
-        async with self._store_lock:
-            return await asyncio.get_running_loop().run_in_executor(self._storing, call)
-
     async def perform(self, target: str, action: Action) -> Result:
         if isinstance(action, actions.Look):
             return await self._looker.look(action)
         return await self.performer.perform(target, action)
 
-    async def save(self, record: Record, notes: list[Note], replies: list[Reply]) -> None:
+    async def save(self, record: Record, notes: Sequence[Note], replies: Sequence[Reply]) -> None:
+        """`down --all` is answered by the inbox, once every target has stopped."""
         own = [reply for reply in replies if reply.request != self.inbox.halting]
-        if replies or not is_passing(record, notes):
-            await self.stored(lambda: self.store.save(record, self.clock.time(), notes, own))
-        else:
-            # This write waits for no disk, and takes less time than waking a thread.
-            async with self._store_lock:
-                self.store.save(record, self.clock.time(), notes, own, durable=False)
-            await asyncio.sleep(0)
+        await self.scribe.save(record, self.clock.time(), notes, own)
 
-    def decided(self, worker: Worker, before: Record, offer: Offer, notes: list[Note]) -> None:
-        record, name = worker.record, worker.record.name
+    def decided(self, worker: Worker, before: Record, decision: Decision) -> None:
+        record, name, notes = worker.record, worker.record.name, decision.notes
         for note in notes:
             self._tell(name, note)
         if record is not before:
@@ -182,19 +172,23 @@ class Engine:
         until = record.waiting.until if record.waiting else None
         if name not in self.offers and record.waiting and until and until < self.clock.time() + OWED_SECONDS:
             self._owed[name] = record.waiting
-        if isinstance(record.deploy, Build) and record.deploy.step == "providers":
-            self._dependents.add(name)
+        self._follow_providers(record, decision.offer)
+        if (self.rejected or worker.desired.presence == "vanished") and _claims(before) != _claims(record):
+            self.resolve()
+
+    def _follow_providers(self, record: Record, offer: Offer) -> None:
+        """Wake those that wait for a provider whenever an offer changes."""
+        if record.awaits_providers:
+            self._dependents.add(record.name)
             if self._only is not None:
                 self._only = None  # Only their own workers can prove its providers.
                 self.resolve()
         else:
-            self._dependents.discard(name)
-        if self.offers.get(name) != offer:
-            self.offers[name] = offer
-            for dependent in self._dependents - {name}:
+            self._dependents.discard(record.name)
+        if self.offers.get(record.name) != offer:
+            self.offers[record.name] = offer
+            for dependent in self._dependents - {record.name}:
                 self.workers[dependent].wake()
-        if (self.rejected or worker.desired.presence == "vanished") and _claims(before) != _claims(record):
-            self.resolve()
 
     def rested(self) -> None:
         self._changed.set()

@@ -4,12 +4,12 @@ import asyncio
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from reconciler.diff import transitions
 from reconciler.errors import unknown_target
 from reconciler.loop import report
 from reconciler.loop.worker import Worker
 from reconciler.model.actions import Reply
 from reconciler.model.facts import EVERYTHING, Request
-from reconciler.model.record import Hold, Record, Retiring
 from reconciler.observed import host
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Inbox:
 
     async def collect(self) -> None:
         async with self._lock:
-            await self._deliver(await self._engine.stored(lambda: self._engine.store.requests(self._last)))
+            await self._deliver(await self._engine.scribe.call(lambda store: store.requests(self._last)))
 
     async def close(self) -> None:
         if not self.halting:
@@ -73,20 +73,14 @@ class Inbox:
             await self._answer(*answers)
 
     async def _salvage(self, name: str, request: Request) -> None:
-        """Keep the unreadable record aside, and begin a new one that stops whatever the disk says was started."""
+        """Keep the unreadable record aside, and begin a new one from what the disk says was started."""
         engine, now = self._engine, self._engine.clock.time()
-        await engine.stored(lambda: engine.store.set_aside(name))
+        await engine.scribe.call(lambda store: store.set_aside(name))
         launches = engine.performer.workloads.receipts(name)
-        leases = [host.lease_in(engine.home.lease(name, launch.workload)) for launch in launches]
-        record = Record(
-            name,
-            hold=Hold(engine.damaged.pop(name)),
-            retiring=tuple(Retiring(launch, now, now) for launch in launches),
-            releases={launch.release: launch.workload for launch in launches},
-            serial=max((launch.serial for launch in launches), default=0),
-            lease_epoch=max((lease.epoch for lease in leases if lease), default=0),
+        leases = filter(None, (host.lease_in(engine.home.lease(name, launch.workload)) for launch in launches))
+        engine.workers[name] = Worker(
+            engine, transitions.salvage(name, engine.damaged.pop(name), launches, leases, now)
         )
-        engine.workers[name] = Worker(engine, record)
         engine.resolve()
         engine.workers[name].request(request)
 
@@ -97,4 +91,4 @@ class Inbox:
         return f"{name}: its binding is rejected: {rejected}" if rejected else unknown_target(name, known)
 
     async def _answer(self, *replies: Reply) -> None:
-        await self._engine.stored(lambda: self._engine.store.answer(*replies))
+        await self._engine.scribe.call(lambda store: store.answer(*replies))

@@ -1,16 +1,17 @@
 """What `status` says, as plain data. The loop builds it from memory, and a command without one from the store."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from reconciler.errors import Refusal
 from reconciler.model import ledger
 from reconciler.model.facts import Proof
 from reconciler.model.ledger import Budget
-from reconciler.model.record import Build, Record, Stopped
+from reconciler.model.record import Record, Stopped
 from reconciler.model.target import Target
 from reconciler.observed import certificates, processes
+from reconciler.wording import short
 
 if TYPE_CHECKING:
     from reconciler.desired.document import Problem
@@ -40,14 +41,10 @@ def status(
         targets[name] = blank | {"state": "operator-required", "error": damage(name, why)}
     return {
         "targets": dict(sorted(targets.items())),
-        "rejected": problems(rejected),
+        "rejected": [problem.as_json() for problem in rejected],
         "loop": loop,
         "warnings": list(warnings),
     }
-
-
-def problems(found: Iterable["Problem"]) -> list[dict[str, Any]]:
-    return [asdict(problem) | {"message": problem.message} for problem in found]
 
 
 def shown(record: Record) -> bool:
@@ -68,9 +65,7 @@ def state(record: Record) -> str:
         return "operator-required"
     if record.withdrawn:
         return "down"
-    stalled = deploy and (
-        deploy.timer.paused_at is not None or (isinstance(deploy, Build) and deploy.step == "providers")
-    )
+    stalled = record.awaits_providers or (deploy and deploy.timer.paused_at is not None)
     if record.restart or (deploy and not stalled):
         return "deploying"
     if running and not deploy:
@@ -99,7 +94,7 @@ def _target(view: View, now: float, *, watched: bool) -> dict[str, Any]:
         "url": target.route.url if target and target.route else None,
         "hosts": [name for name in target.route.front.names if name != "_"] if target and target.route else [],
         "file": record.wanted.file if record.wanted else None,
-        "release": record.admitted.plan.release.removeprefix("sha256-")[:12] if record.admitted else None,
+        "release": short(record.admitted.plan.release) if record.admitted else None,
         "uptime_seconds": _span(running.since, now) if running and not dead else None,
         "proof": PROOFS[target.readiness] if target else None,
         "proof_age_seconds": _span(proof.at, now) if proof else None,

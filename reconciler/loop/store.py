@@ -117,6 +117,9 @@ class Store:
             ORDER BY id DESC LIMIT ?3"""
         return [Event(*row) for row in reversed(self._rows(query, after, target, last, kind))]
 
+    def last_event(self) -> int:
+        return self._rows("SELECT max(id) FROM events")[0][0] or 0
+
     def file(self, target: str, request: Request) -> int:
         with self._transaction():
             self._db.execute("DELETE FROM requests WHERE id < (SELECT max(id) FROM requests) - 10000")
@@ -194,10 +197,3 @@ class Store:
             yield
         except sqlite3.Error as error:
             raise Refusal(f"{self._path}: {error}") from None
-
-
-def is_passing(record: Record, notes: Sequence[Note]) -> bool:
-    """A step inside a stateless transaction. It must survive a crash, but a power cut ends its launch anyway."""
-    stateless = not any(target.stateful for target in record.targets())
-    lasting = any(note.kind in ("prune", "request", "reload", "withdraw") or "incident" in note.kind for note in notes)
-    return bool(record.deploy or record.restart) and stateless and not lasting

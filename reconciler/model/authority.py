@@ -1,7 +1,7 @@
 """Between a stored launch and the wire records that name it."""
 
-import functools
 import re
+import weakref
 
 from reconciler.model.build import Repository
 from reconciler.model.record import Launch, Plan, Started
@@ -9,6 +9,9 @@ from reconciler.model.target import Address, Provider, Target
 from reconciler.wire import activation, expected, lease
 
 LOCAL_REPOSITORY = "reconcile.invalid/local/tree"
+
+# For as long as a record names the launch, so that memory does not grow with each deploy.
+_decoded: weakref.WeakKeyDictionary[Started, activation.Authority] = weakref.WeakKeyDictionary()
 
 
 def expect(plan: Plan, backend: Address | None, signer_id: str) -> expected.Expected:
@@ -54,13 +57,15 @@ def expect(plan: Plan, backend: Address | None, signer_id: str) -> expected.Expe
     )
 
 
-@functools.lru_cache(maxsize=2048)
 def of(started: Started) -> activation.Authority:
-    return activation.Authority(
-        expected.Expected.decode(bytes.fromhex(started.expected)),
-        activation.Activation.decode(bytes.fromhex(started.activation)),
-        bytes.fromhex(started.provider_key),
-    )
+    found = _decoded.get(started)
+    if found is None:
+        found = _decoded[started] = activation.Authority(
+            expected.Expected.decode(bytes.fromhex(started.expected)),
+            activation.Activation.decode(bytes.fromhex(started.activation)),
+            bytes.fromhex(started.provider_key),
+        )
+    return found
 
 
 def lease_of(launch: Launch) -> lease.Lease | None:

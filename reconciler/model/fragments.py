@@ -10,6 +10,7 @@ from reconciler.home import Home
 from reconciler.model.target import ANY_HOST, Address, Front
 
 CHALLENGE_HEADER = "Reconcile-Challenge"
+IDUNNS_HEADING = "# Idunn Expected "
 REDIRECT = "https"
 NO_BACKEND = "unix:/nonexistent:"
 
@@ -90,7 +91,6 @@ LOGS = """
         access_log access.log combined buffer=64k flush=2s;"""
 
 
-@functools.lru_cache(maxsize=2048)
 def render(front: Front, backend: Address | None, expected: str | None, home: str) -> str:
     if front.driver != "http":
         return _stream(front, backend, expected)
@@ -121,13 +121,14 @@ def _stream(front: Front, backend: Address | None, expected: str | None) -> str:
     """Idunn's bytes."""
     name = upstream_name(front.route_id)
     return (
-        f"# Idunn Expected {expected}\n"
+        f"{IDUNNS_HEADING}{expected}\n"
         f"upstream {name} {{\n    server {backend};\n}}\n"
         f"server {{\n    listen {front.address}{' udp reuseport' if front.driver == 'udp' else ''};\n"
         f"    proxy_pass {name};\n}}\n"
     )
 
 
+@functools.lru_cache(maxsize=2048)
 def _embedded_http(front: Front) -> str:
     """Depends on no target, so that all who share the listener agree on it. Paths are the gateway's own."""
     head = [f"    listen {front.address}{' ssl' if front.certificate else ''} backlog=4096;"]
@@ -142,6 +143,7 @@ def _embedded_http(front: Front) -> str:
     return _server(*head, PROXY, FIND_SELECTOR, locations)
 
 
+@functools.lru_cache(maxsize=2048)
 def _host_http(front: Front, home: str) -> str:
     head = [f"    listen {front.address}{' ssl' if front.certificate else ''};"]
     if front.names != (ANY_HOST,):

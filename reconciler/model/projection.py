@@ -2,6 +2,7 @@
 
 from reconciler.model import authority
 from reconciler.model.record import Record
+from reconciler.model.target import UNMODIFIED
 from reconciler.wire import codec, container, topology
 
 
@@ -12,7 +13,7 @@ def envelopes(record: Record) -> tuple[container.Envelope, ...]:
     def put(key: str, value: codec.Record, stored_ms: int) -> None:
         found[value.TYPE, key] = container.wrap(key, value, stored_ms)
 
-    if record.withdrawn or all(target.readiness in ("plain", "connect") for target in record.targets()):
+    if record.withdrawn or all(target.readiness in UNMODIFIED for target in record.targets()):
         return ()
     live = {launch.started: launch for launch in record.live_launches() if launch.started}
     for started in (*([record.admitted.started] if record.admitted else ()), *live):

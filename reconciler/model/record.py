@@ -7,7 +7,7 @@ from typing import Literal
 from reconciler.model import phases
 from reconciler.model.ledger import Ledger
 from reconciler.model.phases import Phase
-from reconciler.model.target import Address, Front, Provider, Readiness, Target, Workload
+from reconciler.model.target import SIGNING, Address, Front, Provider, Readiness, Target, Workload
 
 DeployKind = Literal["deploy", "redeploy", "rollback", "relaunch"]
 Brake = Literal["deployment", "lifecycle"]
@@ -168,7 +168,7 @@ class Rollout:
 
     @property
     def leased(self) -> bool:
-        return self.target.stateful and self.readiness in ("signed", "odin")
+        return self.target.stateful and self.readiness in SIGNING
 
     @property
     def order(self) -> tuple[Phase, ...]:
@@ -286,6 +286,10 @@ class Record:
     @property
     def rollouts(self) -> tuple[Rollout, ...]:
         return tuple(each for each in (self.restart, self.deploy) if isinstance(each, Rollout))
+
+    @property
+    def awaits_providers(self) -> bool:
+        return isinstance(self.deploy, Build) and self.deploy.step == "providers"
 
     @property
     def withdrawn(self) -> bool:

@@ -22,6 +22,8 @@ ANY_HOST = "_"
 HOST, PORT, STATE = "\0host\0", "\0port\0", "\0state\0"
 
 Readiness = Literal["signed", "odin", "plain", "connect", "worker"]
+SIGNING: tuple[Readiness, ...] = ("signed", "odin")
+UNMODIFIED: tuple[Readiness, ...] = ("plain", "connect")
 Driver = Literal["http", "tcp", "udp"]
 Transport = Literal["http", "tcp", "udp", "rudp"]
 
@@ -70,11 +72,14 @@ class Front:
     def protocol(self) -> str:
         return "udp" if self.driver == "udp" else "tcp"
 
+    @property
+    def socket(self) -> str:
+        return f"{self.protocol}-{self.address.host}-{self.address.port}"
+
     @functools.cached_property
     def key(self) -> str:
         """Names the nginx configuration that serves this front. Fronts with one key share it."""
-        socket = f"{self.protocol}-{self.address.host}-{self.address.port}"
-        return f"host-{self.route_id}-{socket}" if self.host_nginx else socket
+        return f"host-{self.route_id}-{self.socket}" if self.host_nginx else self.socket
 
     @property
     def shareable(self) -> bool:

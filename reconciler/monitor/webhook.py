@@ -21,9 +21,7 @@ class Webhook:
         self.trouble: str | None = None
         self._url, self._store = url, Store(home, writable=True)
         # A webhook that is new hears of what happens from now on.
-        self._cursor = int(
-            self._store.setting(WEBHOOK_CURSOR) or max((e.id for e in self._store.events(last=1)), default=0)
-        )
+        self._cursor = int(self._store.setting(WEBHOOK_CURSOR) or self._store.last_event())
         self._woken, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()

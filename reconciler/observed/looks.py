@@ -1,12 +1,14 @@
 """The observations that take time, and that `diff` therefore asks for by name."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 
 from reconciler.desired.settings import Settings
 from reconciler.home import Home
 from reconciler.model import actions
-from reconciler.model.facts import Result
+from reconciler.model.facts import Proof, Result
+from reconciler.model.record import Started
 from reconciler.observed import clock, odin, preflight, prover, state
 
 
@@ -15,12 +17,13 @@ class Looker:
         self._home, self._settings = home, settings
         self._time = time
         self._topology = odin.Topology(settings.odin)
+        self._reading_topology = threading.Lock()
         self._prover = prover.Prover(home, time)
 
     async def look(self, action: actions.Look) -> Result:
         match action:
             case actions.Challenge(launch, via="odin") if launch.started:
-                return Result(value=self._topology.proof(action, launch.started, self._time(), clock.wall_ms()))
+                return Result(value=await asyncio.to_thread(self._ask_odin, action, launch.started))
             case actions.Challenge():
                 return Result(value=await self._prover.prove(action))
             case actions.Fingerprint():
@@ -32,3 +35,8 @@ class Looker:
             case _:
                 raise TypeError(f"nobody performs {action.kind}")
         return Result()
+
+    def _ask_odin(self, asked: actions.Challenge, started: Started) -> Proof:
+        """In a thread, as its store may be megabytes."""
+        with self._reading_topology:
+            return self._topology.proof(asked, started, self._time(), clock.wall_ms())

@@ -8,7 +8,7 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.actions import Preflight
 from reconciler.model.target import Front
-from reconciler.observed import access, certificates, files, host, nginx, processes, sockets, systemd
+from reconciler.observed import access, certificates, host, members, nginx, processes, sockets, systemd
 
 
 def check(asked: Preflight, home: Home, settings: Settings) -> None:
@@ -51,7 +51,7 @@ def _ours(front: Front, held: tuple[Front, ...], home: Home) -> bool:
         return True
     master = host.master_of(home.gateway(front))
     return master is not None and (
-        processes.alive(master) or bool(processes.members(master, home.gateway(front), home.gateway(front)))
+        processes.alive(master) or bool(members.of(master, home.gateway(front), home.gateway(front)))
     )
 
 
@@ -62,5 +62,5 @@ def _check_fragment_path(front: Front, held: tuple[Front, ...], home: Home) -> N
     if not os.path.isdir(os.path.dirname(path)):
         raise Refusal(f"there is no directory for {path}; create it, or correct `config_path`")
     known = any(home.fragment(other) == path for other in held)
-    if not known and files.stamp(path) and (found := files.read(path)) and not found.startswith(b"# Idunn Expected "):
-        raise Refusal(f"{path} holds somebody else's configuration; move it away, or change `config_path`")
+    if not known:
+        nginx.require_replaceable(path)

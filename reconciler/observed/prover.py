@@ -14,8 +14,8 @@ from reconciler.model import authority, fragments
 from reconciler.model.actions import Challenge
 from reconciler.model.facts import Proof, Verdict
 from reconciler.model.record import Started
-from reconciler.model.target import ANY_HOST, Address, Capability, Route
-from reconciler.observed import clock, exchange, processes, sockets
+from reconciler.model.target import ANY_HOST, SIGNING, Address, Capability, Route
+from reconciler.observed import clock, exchange, members, processes, sockets
 from reconciler.wire import challenge, codec
 
 MOST_AT_ONCE = 256
@@ -65,7 +65,7 @@ class Prover:
         if not (started and started.backend and route):
             return answer("refused", "it has no port to be challenged on"), True
         question = _Question(asked, started, route, started.backend, answer)
-        signed = asked.readiness in ("signed", "odin")
+        signed = asked.readiness in SIGNING
         try:
             return await (self._signed(question) if signed else self._plain(question)), True
         except exchange.Silent as silence:
@@ -131,7 +131,7 @@ class Prover:
         if not (inodes := sockets.without_those_of(inodes, processes.descendants(leader.pid))):
             return False
         release = self._home.release(asked.target.name, asked.launch.workload, asked.launch.release)
-        strays = await asyncio.to_thread(processes.members, leader, asked.launch.id, release)
+        strays = await asyncio.to_thread(members.of, leader, asked.launch.id, release)
         inodes = sockets.without_those_of(inodes, (each.pid for each in strays))
         # A worker that has just been replaced may have taken its own socket with it.
         return bool(inodes & sockets.reaching(question.route.front.protocol, question.backend))

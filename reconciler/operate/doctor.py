@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from reconciler.desired import settings as host_settings
-from reconciler.desired.directory import Directory
 from reconciler.desired.settings import Settings
 from reconciler.errors import Refusal, describe
 from reconciler.loop import control, report
@@ -20,6 +19,7 @@ from reconciler.model.build import Repository
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import access, nginx, pidfd, preflight, sockets, sources
+from reconciler.operate.survey import Survey
 
 OLDEST_NGINX = (1, 22)
 NEEDED_MODULES = ("rewrite", "map", "proxy", "mirror", "upstream_keepalive")
@@ -145,29 +145,23 @@ def _loop(context: Context) -> str:
 
 
 def _bindings(context: Context, settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
-    def failing(message: str) -> Callable[[], str]:
-        def look() -> str:
-            raise Refusal(message)
-
-        return look
-
     try:
-        with contextlib.closing(context.open(writable=False)) as store:
-            records, directory = store.records(), Directory(context.directory(store), context.run_as)
+        survey = Survey(context)
     except (Refusal, OSError) as error:
-        yield "bindings", failing(describe(error))
+        yield "bindings", functools.partial(_refuse, describe(error))
         return
-    directory.scan()
-    resolution = directory.resolve(records.whole)
-    yield from (("bindings", failing(str(problem))) for problem in resolution.rejected)
-    yield from ((name, failing(report.damage(name, why))) for name, why in records.damaged.items())
-    for name, desired in sorted(resolution.desired.items()):
+    for problem in survey.resolution.rejected:
+        yield "bindings", functools.partial(_refuse, str(problem))
+    for name, why in survey.records.damaged.items():
+        yield name, functools.partial(_refuse, report.damage(name, why))
+    for name, desired in sorted(survey.resolution.desired.items()):
         if desired.target:
-            record = records.whole.get(name) or Record(name)
-            yield (
-                name,
-                functools.partial(_target, sources.completed(desired.target, context.home), record, context, settings),
-            )
+            target, record = sources.completed(desired.target, context.home), survey.records.whole.get(name)
+            yield name, functools.partial(_target, target, record or Record(name), context, settings)
+
+
+def _refuse(message: str) -> str:
+    raise Refusal(message)
 
 
 def _target(target: Target, record: Record, context: Context, settings: Settings) -> str:

@@ -23,8 +23,9 @@ def events(context: Context, target: str | None, last: int, *, follow: bool) -> 
     while True:
         # Opened anew each time, as a store that no loop has open is read as a snapshot.
         with contextlib.closing(context.open(writable=False)) as store:
+            newest = store.last_event()
             found = store.events(target=target, after=seen, last=last)
-            seen, last = max([seen, *(event.id for event in found or store.events(last=1 if last == 0 else 0))]), -1
+        seen, last = max([newest, *(event.id for event in found)]), -1
         yield from found
         if not follow:
             return

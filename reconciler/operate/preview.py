@@ -1,6 +1,5 @@
 """The dry run: reads the home and the bindings, changes nothing, and describes the forecast."""
 
-import contextlib
 import difflib
 import re
 from collections.abc import Iterator, Mapping
@@ -9,7 +8,6 @@ from typing import Any
 
 from reconciler.desired import recipes, showing
 from reconciler.desired import settings as host_settings
-from reconciler.desired.directory import Directory
 from reconciler.diff import forecast
 from reconciler.errors import Refusal, describe
 from reconciler.home import Home
@@ -21,16 +19,13 @@ from reconciler.model.facts import Desired, Request, Result
 from reconciler.model.record import Record
 from reconciler.model.target import ANY_HOST, Front, Target
 from reconciler.observed import host, preflight, sources
+from reconciler.operate.survey import Survey
 
 
 def preview(context: Context) -> dict[str, Any]:
-    home = context.home
-    with contextlib.closing(context.open(writable=False)) as store:
-        records, now = store.records(), store.clock().now()
-        directory = Directory(context.directory(store), context.run_as)
+    home, survey = context.home, Survey(context)
+    records, resolution, now = survey.records, survey.resolution, survey.clock.now()
     settings = host_settings.read(home.settings)
-    directory.scan()
-    resolution = directory.resolve(records.whole)
     futures = {}
     for name, desired in sorted(resolution.desired.items()):
         if name not in records.damaged:
@@ -61,7 +56,7 @@ def preview(context: Context) -> dict[str, Any]:
         "reloads": sum(action["reloads"] for action in described),
         "notes": notes,
         "failing": sorted(name for name, future in futures.items() if _failures(future)),
-        "rejected": report.problems(resolution.rejected),
+        "rejected": [problem.as_json() for problem in resolution.rejected],
     }
 
 

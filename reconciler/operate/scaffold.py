@@ -19,7 +19,7 @@ from reconciler.model.target import Address, Target
 from reconciler.observed import access, sockets
 
 FIRST_PORT = 8080
-SIGNING = "  # signs the reconciler's challenge"
+SIGNING_MARK = "  # signs the reconciler's challenge"
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,13 @@ def init(bindings: str, wish: Wish, run_as: str | None) -> dict[str, Any]:
         run["health_path"] = wish.health_path or "/"
     elif not (signed or wish.worker):
         run["health"] = "connect"
-    endpoint = None if wish.worker else f"http://127.0.0.1:{wish.port or _free_port(bindings)}"
+    others = _targets(bindings)
+    endpoint = None if wish.worker else f"http://127.0.0.1:{wish.port or _free_port(others)}"
     binding = {"run": run | ({"stateful": True} if wish.stateful else {})}
     written[file] = tomli_w.dumps(binding | ({"route": {"stable_endpoint": endpoint}} if endpoint else {}))
     try:
         document = Document(file, tomli_w.dumps({"target": wish.name}) + written[file])
-        document.require(_claims(bindings).conflicts(lowering.load(document)))
+        document.require(Claims(others).conflicts(lowering.load(document)))
     except Rejected as rejection:
         first = rejection.problems[0]
         raise Refusal(
@@ -72,7 +73,7 @@ def init(bindings: str, wish: Wish, run_as: str | None) -> dict[str, Any]:
 
 def _sample(signed: bool) -> str:
     lines = importlib.resources.files(__package__).joinpath("sample.txt").read_text().splitlines(keepends=True)
-    return "".join(line for line in lines if signed or SIGNING not in line)
+    return "".join(line for line in lines if signed or SIGNING_MARK not in line)
 
 
 def _targets(bindings: str) -> list[Target]:
@@ -81,14 +82,7 @@ def _targets(bindings: str) -> list[Target]:
     return [target for target in directory.targets().values() if target]
 
 
-def _claims(bindings: str) -> Claims:
-    claims = Claims()
-    for target in _targets(bindings):
-        claims.add(target)
-    return claims
-
-
-def _free_port(bindings: str) -> int:
-    bound = {front.address.port for target in _targets(bindings) for front in target.fronts}
+def _free_port(others: list[Target]) -> int:
+    bound = {front.address.port for target in others for front in target.fronts}
     ports = (port for port in range(FIRST_PORT, 65536) if port not in bound)
     return next(port for port in ports if not sockets.bind_error("tcp", Address("127.0.0.1", port)))

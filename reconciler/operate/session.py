@@ -1,4 +1,4 @@
-"""The ways in which a command meets the loop: by being it, by asking it, or by reading what it left."""
+"""The two ways in which a command meets the loop: by asking it, or by being it."""
 
 import asyncio
 import contextlib
@@ -8,23 +8,18 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from reconciler.desired import lowering, ordering, showing
-from reconciler.desired.directory import Directory
-from reconciler.desired.document import Rejected
 from reconciler.errors import Refusal, unknown_target
-from reconciler.loop import control, report
+from reconciler.loop import control
 from reconciler.loop.context import Context
-from reconciler.loop.engine import Engine, Tell
 from reconciler.loop.notify import Notifier
 from reconciler.loop.store import Store
 from reconciler.model.actions import Note, Reply
 from reconciler.model.facts import EVERYTHING, Request
-from reconciler.observed import sources
 
-PROFILE = "profile:"
 POLL_SECONDS = 0.01
 WAKE_SECONDS = 0.5
 
+Tell = Callable[[str, Note], None]
 Tick = Callable[[dict[str, Any]], None]
 """Is shown the status every so often."""
 
@@ -38,6 +33,8 @@ def run(
     tick: Tick | None = None,
 ) -> dict[str, Any]:
     """Be the loop, and give the status at its end."""
+
+    from reconciler.loop.engine import Engine  # Slow to import, and asking a loop that runs can do without it.
 
     notifier = Notifier()
 
@@ -68,7 +65,7 @@ def ask(context: Context, names: Sequence[str], request: Request, tell: Tell, ti
         context.directory(store)
         if EVERYTHING in names and request.verb != "halt":
             raise Refusal(unknown_target(EVERYTHING, ()))
-        seen = max((event.id for event in store.events(last=1)), default=0)
+        seen = store.last_event()
         numbers = {name: store.file(name, request) for name in dict.fromkeys(names)}
         woken, status = 0.0, None
         try:
@@ -85,49 +82,6 @@ def ask(context: Context, names: Sequence[str], request: Request, tell: Tell, ti
             with contextlib.suppress(Refusal):
                 store.answer(*(Reply(number, False, "withdrawn") for number in numbers.values()))
     return {name: replies.get(name) or _still_waiting(name, status or {}) for name in numbers}
-
-
-def stages(context: Context, selectors: Sequence[str]) -> list[list[str]]:
-    """The targets that names and `profile:NAME`s select, or all, grouped so that providers come first."""
-    if len(selectors) == 1 and not selectors[0].startswith(PROFILE):
-        return [list(selectors)]
-    with contextlib.closing(context.open(writable=False)) as store:
-        directory = Directory(context.directory(store), context.run_as)
-    directory.scan()
-    known = directory.targets()
-    chosen = set() if selectors else set(known)
-    for selector in selectors:
-        members = {
-            name for name, each in known.items() if each and selector in (PROFILE + one for one in each.profiles)
-        }
-        if selector.startswith(PROFILE) and not members and selector not in known:
-            raise Refusal(f"no binding lists {selector.removeprefix(PROFILE)} in its `profiles`")
-        chosen |= members or {selector}
-    targets = (sources.completed(target, context.home) for name in chosen if (target := known.get(name)))
-    return ordering.stages(dict.fromkeys(chosen, ()) | ordering.needs(targets))
-
-
-def status(context: Context) -> dict[str, Any]:
-    """Without a loop: the store, checked against the processes and the bindings."""
-    with contextlib.closing(context.open(writable=False)) as store:
-        records, directory = store.records(), Directory(context.directory(store, required=False), context.run_as)
-        rejected = []
-        if store.setting("bindings") or context.bindings:
-            directory.scan()
-            rejected = directory.resolve(records.whole).rejected
-        views = {name: report.View(record) for name, record in records.whole.items()}
-        return report.status(views, records.damaged, rejected, store.clock().time(), loop=False)
-
-
-def binding(context: Context, name: str) -> dict[str, Any]:
-    with contextlib.closing(context.open(writable=False)) as store:
-        directory = Directory(context.directory(store), context.run_as)
-    directory.scan()
-    targets = directory.targets()
-    if target := targets.get(name):
-        return showing.with_defaults(sources.completed(target, context.home))
-    problems = [each.problems for file, each in directory.entries.items() if lowering.stem(file) == name]
-    raise Rejected(problems[0]) if name in targets else Refusal(unknown_target(name, targets))
 
 
 def _rouse(context: Context, names: Sequence[str], tell: Tell, tick: Tick | None) -> dict[str, Any] | None:

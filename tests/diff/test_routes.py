@@ -97,6 +97,16 @@ def test_a_dead_gateway_is_restarted_under_the_restart_bounds():
     assert says(world.performed("start-gateway")[0].reason, "no gateway runs on 127.0.0.1:1318")
 
 
+@pytest.mark.parametrize("verb", ["restart", "up"])
+def test_an_operator_need_not_wait_for_a_gateway_s_backoff(verb):
+    world = serving()
+    for _ in range(100):
+        drift(world, running=False).run(1)
+    world.kill()
+    assert says(world.run(1).record().waiting.what, "gateway restarts")
+    assert answer(world, verb).ok and gateway(world).running
+
+
 @pytest.mark.parametrize(
     ("route", "reloads"), [("tls", 0), ("redirected", 0), ("hosted", 0), ("tcp", 1), ("udp", 1), ("shared", 1)]
 )

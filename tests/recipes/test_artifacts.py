@@ -14,7 +14,7 @@ import respx
 from reconciler.actuate.releases import artifacts, downloads, steps
 from reconciler.errors import Refusal
 from reconciler.model.build import Artifact, BuildPlan, Input, Runner, Step
-from reconciler.observed import processes
+from reconciler.observed.exits import Exits
 
 URL, DATA = "https://files.invalid/data", b"pinned bytes"
 PINNED = Input(URL, hashlib.sha256(DATA).hexdigest(), "one", "in/data")
@@ -99,7 +99,7 @@ def test_an_input_reaches_only_its_own_runner_before_the_first_step(tmp_path):
     )
 
     async def build():
-        return await steps.Workshop(str(tmp_path), str(tmp_path / "log"), None, processes.Exits()).build(plan, set())
+        return await steps.Workshop(str(tmp_path), str(tmp_path / "log"), None, Exits()).build(plan, set())
 
     places = asyncio.run(build())
     assert [sorted(os.listdir(places[name])) for name in (None, "one", "two")] == [[], ["copy", "in"], ["b"]]

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from reconciler.desired import claims, lowering, recipes, showing
-from reconciler.desired.document import Document, Rejected, dotted
+from reconciler.desired.document import Document, Rejected
+from reconciler.desired.findings import dotted
 from reconciler.model import build
 from reconciler.model import target as model
 from reconciler.model.phases import Phase

@@ -12,7 +12,7 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.actions import Membership
 from reconciler.model.target import Address, Front
-from reconciler.observed.processes import Exits
+from reconciler.observed.exits import Exits
 from tests.support.host import eventually, plain
 
 SIGNED_ECHO = """

@@ -139,7 +139,7 @@ def test_a_day_of_observation_writes_nothing_and_runs_no_nginx(host, monkeypatch
         )
         while skipped[0] < 86400:
             engine.scan()
-            while worker.active:
+            while worker.busy or worker.errands.under_way:
                 await asyncio.sleep(0)
             proofs.update(worker.proofs.values())
             skipped[0] += 10

@@ -21,15 +21,16 @@ from reconciler.home import Home
 from reconciler.model import actions
 from reconciler.model.build import BuildPlan, Repository, Tree
 from reconciler.model.target import Target
-from reconciler.observed import files, output, processes, sources
+from reconciler.observed import files, output, sources
 from reconciler.observed.access import User
+from reconciler.observed.exits import Exits
 
 MOST_COPIES = 8
 MOST_FETCHES = 4
 
 
 class Releases:
-    def __init__(self, home: Home, users: Users, exits: processes.Exits, *, builds: int, engine: str | None) -> None:
+    def __init__(self, home: Home, users: Users, exits: Exits, *, builds: int, engine: str | None) -> None:
         self._home, self._users, self._exits, self._engine = home, users, exits, engine
         # Apart, so that no build keeps a plain copy waiting.
         self._copies, self._fetches = asyncio.Semaphore(MOST_COPIES), asyncio.Semaphore(MOST_FETCHES)

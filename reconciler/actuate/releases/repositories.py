@@ -66,7 +66,7 @@ def _open(home: Home, name: str, repository: Repository, user: User | None, stop
     clone, config = sources.clone_of(home, name, repository), f"{home.builds(name)}/gitconfig"
     # A local origin may belong to anybody. Only a file's setting reaches the git that serves it.
     disk.write(config, b"[safe]\n\tdirectory = *\n")
-    disk.directory(clone, 0o700, uid=user.uid if user else -1, gid=user.gid if user else -1)
+    disk.owned_directory(clone, user)
     owner = os.stat(clone)
     git = Git(clone, User("git", owner.st_uid, owner.st_gid) if owner.st_uid != os.geteuid() else None, config, stop)
     if not os.listdir(clone):

@@ -14,8 +14,9 @@ from reconciler.errors import Abandoned, Refusal
 from reconciler.model import codec
 from reconciler.model.build import BuildPlan, Step
 from reconciler.model.record import ProcessId
-from reconciler.observed import access, files, output, processes
+from reconciler.observed import access, files, output
 from reconciler.observed.access import User
+from reconciler.observed.exits import SUCCESS, Exits
 
 NICENESS = 10
 
@@ -33,7 +34,7 @@ class Workshop:
     work: str
     log: str
     user: User | None
-    exits: processes.Exits
+    exits: Exits
     engine_setting: str | None = None
 
     async def build(self, plan: BuildPlan, secrets: set[str]) -> dict[str | None, str]:
@@ -49,7 +50,7 @@ class Workshop:
         for step in plan.steps:
             stamped = replace(step, environment={**step.environment, plan.stamp_variable: plan.revision})
             ending = await self._run(plan, stamped, places[step.runner], engine)
-            if ending != processes.SUCCESS:
+            if ending != SUCCESS:
                 lines = output.tail(self.log, secrets).splitlines()
                 raise Refusal("\n  ".join([f"the step {step.id} {ending}; the build's output ends with:", *lines]))
         return places
@@ -80,15 +81,16 @@ class Workshop:
 
     async def _furnish(self, plan: BuildPlan, runner: str, workspace: str) -> None:
         user, cache = self._user_of(plan, runner), plan.runners[runner].cache
-        uid, gid = (user.uid, user.gid) if user and not os.geteuid() else (-1, -1)
+        owner = None if os.geteuid() else user
         await trees.in_thread(lambda stop: _copy_writable(f"{self.work}/source", workspace, stop))
         for pinned in (each for each in plan.inputs if each.runner == runner):
             from reconciler.actuate.releases import downloads  # Few hosts need an HTTP client in memory.
 
             await downloads.fetch(pinned, workspace)
-        await asyncio.to_thread(_hand_over, workspace, uid, gid)
+        if owner:
+            await asyncio.to_thread(_hand_over, workspace, owner)
         for private in (f"{workspace}.home", *([cache] if cache else [])):
-            disk.directory(private, 0o700, uid=uid, gid=gid)
+            disk.owned_directory(private, owner)
 
     async def _run(self, plan: BuildPlan, step: Step, workspace: str, engine: str) -> str | None:
         runner, user = plan.runners[step.runner], self._user_of(plan, step.runner)
@@ -130,9 +132,9 @@ def _copy_writable(source: str, workspace: str, stop: threading.Event) -> None:
         os.chmod(parent, 0o700 if parent == workspace else 0o755)
 
 
-def _hand_over(workspace: str, uid: int, gid: int) -> None:
+def _hand_over(workspace: str, owner: User) -> None:
     """From the bottom up, so that the build's user cannot enter until all is its own."""
-    for parent, directories, names in os.walk(workspace, topdown=False) if uid != -1 else ():
+    for parent, directories, names in os.walk(workspace, topdown=False):
         for name in (*directories, *names):
-            os.lchown(f"{parent}/{name}", uid, gid)
-    os.chown(workspace, uid, gid)
+            os.lchown(f"{parent}/{name}", owner.uid, owner.gid)
+    os.chown(workspace, owner.uid, owner.gid)

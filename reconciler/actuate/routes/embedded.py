@@ -17,15 +17,16 @@ from reconciler.home import Home
 from reconciler.model.actions import Membership
 from reconciler.model.record import ProcessId
 from reconciler.model.target import Front
-from reconciler.observed import files, host, nginx, output, processes, sockets
+from reconciler.observed import files, host, members, nginx, output, processes, sockets
 from reconciler.observed.access import User
+from reconciler.observed.exits import Exits
 
 START_SECONDS = 10.0
 STOP_SECONDS = 1.0
 
 
 class Gateways:
-    def __init__(self, home: Home, users: Users, exits: processes.Exits, program: str | None, pooled: range) -> None:
+    def __init__(self, home: Home, users: Users, exits: Exits, program: str | None, pooled: range) -> None:
         self._home, self._users, self._exits, self._setting, self._pooled = home, users, exits, program, pooled
         self._paces: dict[str, reloads.Pace] = defaultdict(reloads.Pace)
         self._failed: dict[str, tuple[float, str]] = {}
@@ -106,7 +107,7 @@ class Gateways:
         if master is None:
             return
         directory = self._home.gateway(front)
-        tree = await asyncio.to_thread(processes.members, master, directory, directory)
+        tree = await asyncio.to_thread(members.of, master, directory, directory)
         # A UDP flow never finishes, so there is nothing to wait for.
         for number in (signal.SIGTERM if front.driver == "udp" else signal.SIGQUIT, signal.SIGKILL):
             for process in tree:

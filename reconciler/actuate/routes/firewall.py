@@ -31,8 +31,7 @@ async def remove(gateway: str, front: Front) -> None:
 
 def _marks(gateway: str, front: Front) -> list[str]:
     """Of every route on this listener."""
-    socket = f"{front.protocol}-{front.address.host}-{front.address.port}"
-    return glob.glob(f"*{socket}/{MARK}", root_dir=os.path.dirname(gateway))
+    return glob.glob(f"*{front.socket}/{MARK}", root_dir=os.path.dirname(gateway))
 
 
 def _rule(front: Front) -> tuple[str, ...]:

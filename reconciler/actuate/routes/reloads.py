@@ -9,7 +9,7 @@ from types import TracebackType
 
 from reconciler.actuate import disk
 from reconciler.errors import Refusal
-from reconciler.observed import files, nginx
+from reconciler.observed import nginx
 
 GAP = 1.0
 CONFIRM_SECONDS = 5.0
@@ -41,14 +41,15 @@ class Staged:
         self._wanted = fragment.encode() if fragment else b""
 
     def __enter__(self) -> None:
-        self._earlier = content(self._path)
+        self._earlier = nginx.fragment_bytes(self._path)
         self._was_marked = os.path.exists(self._mark)
         disk.directory(os.path.dirname(self._mark))
         disk.write(self._mark, b"")
         self._put(self._wanted)
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        if error and content(self._path) == self._wanted:  # What somebody else has written since is not ours to undo.
+        # What somebody else has written since is not ours to undo.
+        if error and nginx.fragment_bytes(self._path) == self._wanted:
             self._put(self._earlier)
         if error is None or (isinstance(error, Rejected) and not self._was_marked):
             disk.remove(self._mark)
@@ -62,10 +63,6 @@ class Staged:
 
 class Rejected(Refusal):
     """nginx is known to have kept its old configuration."""
-
-
-def content(path: str) -> bytes:
-    return files.read(path) if os.path.isfile(path) else b""
 
 
 def complaints(log: str) -> Callable[[], str | None]:

@@ -43,8 +43,7 @@ class SharedNginx:
     async def replace(self, front: Front, fragment: str | None) -> None:
         """Whoever gets the unit's lock reloads for everyone who is waiting by then."""
         name = front.host_nginx.reload_unit if front.host_nginx else ""
-        marked = os.path.exists(f"{self._home.gateway(front)}/{reloads.UNCONFIRMED}")
-        if fragment is None and (self._foreign(front) or not (marked or reloads.content(self._home.fragment(front)))):
+        if fragment is None and not self._has_anything(front):
             return
         unit, change = self._units[name], _Change(front, fragment)
         unit.waiting.append(change)
@@ -88,8 +87,8 @@ class SharedNginx:
                     raise Refusal(f"{name} runs no nginx; start it, or correct `reload_unit`")
                 _require_bindable(front, master)
                 await _test(master, path, change.fragment, f"{gateway}/candidate.conf")
-                if self._foreign(front):
-                    raise Refusal(f"{path} holds somebody else's configuration; move it away, or change `config_path`")
+                if not self._owns(front):
+                    nginx.require_replaceable(path)
                 disk.write(f"{gateway}/{OWNED}", b"", durable=True)
             staged.enter_context(reloads.Staged(gateway, path, change.fragment))
         except (Refusal, OSError) as error:
@@ -105,11 +104,13 @@ class SharedNginx:
             self._units[name].pace.mark()
         await reloads.confirm(master, earlier, complaint)
 
-    def _foreign(self, front: Front) -> bool:
-        """A file that neither this route nor Idunn wrote is never replaced or removed."""
-        found = reloads.content(self._home.fragment(front))
-        owned = os.path.exists(f"{self._home.gateway(front)}/{OWNED}")
-        return bool(found) and not owned and not found.startswith(b"# Idunn Expected ")
+    def _has_anything(self, front: Front) -> bool:
+        """To withdraw. A file that neither this route nor Idunn wrote is never removed."""
+        path, marked = self._home.fragment(front), os.path.exists(f"{self._home.gateway(front)}/{reloads.UNCONFIRMED}")
+        return (marked or bool(nginx.fragment_bytes(path))) and (self._owns(front) or nginx.is_replaceable(path))
+
+    def _owns(self, front: Front) -> bool:
+        return os.path.exists(f"{self._home.gateway(front)}/{OWNED}")
 
 
 async def _master(unit: str) -> int | None:
@@ -138,7 +139,7 @@ async def _test(master: int, path: str, fragment: str, scratch: str) -> None:
         raise Refusal(str(refusal).replace("unshare failed", "`nginx -t` refused the fragment")) from None
     finally:
         disk.remove(scratch)
-        if absent and not reloads.content(path):
+        if absent and not nginx.fragment_bytes(path):
             disk.remove(path)
     if fragment not in loaded:
         raise Refusal(f"the host's nginx does not include {path}; add an `include`, or correct `config_path`")

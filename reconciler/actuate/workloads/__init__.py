@@ -18,12 +18,13 @@ from reconciler.model import actions, codec
 from reconciler.model.record import Launch, Plan, ProcessId, Started
 from reconciler.model.target import HOST, PORT, STATE, Address
 from reconciler.observed import access, files, processes
+from reconciler.observed.exits import Exits
 
 RECEIPT = "launch.json"
 
 
 class Workloads:
-    def __init__(self, home: Home, keys: Keys, users: Users, ports: Ports, exits: processes.Exits) -> None:
+    def __init__(self, home: Home, keys: Keys, users: Users, ports: Ports, exits: Exits) -> None:
         self._home, self._keys, self._users, self._ports = home, keys, users, ports
         self._drivers: dict[str, Driver] = {
             "process": ProcessDriver(home, exits),
@@ -32,10 +33,12 @@ class Workloads:
 
     async def start(self, action: actions.Start) -> Started:
         target, launch = action.plan.target, action.launch
-        if earlier := self._receipt(target.name, launch).started:
-            return earlier
         if os.path.exists(self._home.launch(target.name, launch)):
-            await self._end(target.name, launch, 0)  # A crash cut an earlier try short.
+            # A crash cut an earlier try short, perhaps after its receipt but before its program could run.
+            earlier = self._receipt(target.name, launch)
+            if earlier.started and processes.alive(earlier.started.process):
+                return earlier.started
+            await self._end(target.name, earlier, 0)
         backend = self._ports.claim(target.name, target.route, action.prefer) if target.route else None
         return await self._start(action.plan, launch, backend)
 

@@ -9,7 +9,7 @@ from reconciler.actuate.keys import Keys
 from reconciler.home import Home
 from reconciler.model import authority
 from reconciler.model.record import Launch, Plan, ProcessId, Started
-from reconciler.model.target import Address
+from reconciler.model.target import UNMODIFIED, Address
 from reconciler.observed import clock, files
 from reconciler.wire import activation, container, contract, keys
 
@@ -54,7 +54,7 @@ def issue(home: Home, ring: Keys, plan: Plan, launch: Launch, backend: Address |
 
     contents = {variable: files.read(path) for variable, path in target.secret_files.items()}
     keys_by_variable = {contract.ACTIVATION_KEY_FILE: seed, contract.PRESENCE_IDENTITY_FILE: provider.file}
-    if target.workload.descriptors or target.readiness not in ("plain", "connect"):
+    if target.workload.descriptors or target.readiness not in UNMODIFIED:
         contents |= keys_by_variable
     for variable, data in contents.items():
         # Under root this is also what Rust apps demand of the files behind their descriptors.

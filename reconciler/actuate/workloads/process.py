@@ -8,26 +8,26 @@ from reconciler.actuate.users import Users
 from reconciler.actuate.workloads.driver import Job
 from reconciler.home import Home
 from reconciler.model.record import Launch, ProcessId
-from reconciler.observed import files, processes
+from reconciler.observed import files
+from reconciler.observed.exits import Exits
 from reconciler.wire import contract
 
 
 class ProcessDriver:
-    def __init__(self, home: Home, exits: processes.Exits) -> None:
+    def __init__(self, home: Home, exits: Exits) -> None:
         self._home, self._exits = home, exits
 
     async def start(self, job: Job, record: Callable[[ProcessId], None]) -> ProcessId:
         target, user = job.target, job.user
-        uid, gid = (user.uid, user.gid) if user else (-1, -1)
         if target.state:
-            disk.directory(self._home.state(target), 0o700, uid=uid, gid=gid)
+            disk.owned_directory(self._home.state(target), user)
         for path in self._home.needed_by(target, job.launch):
             Users.require_reach(path, user)
         environment = self._who(job) | job.environment
         for variable, path in job.private.items():
             environment[variable] = f"{path}.app" if user else path
             if user:
-                disk.create(environment[variable], files.read(path), 0o400, uid=uid)
+                disk.create(environment[variable], files.read(path), 0o400, uid=user.uid)
         if job.descriptors:
             environment |= {"LISTEN_FDS": str(len(job.descriptors)), "LISTEN_FDNAMES": contract.DESCRIPTOR_NAMES}
         return spawn.spawn(
@@ -50,5 +50,5 @@ class ProcessDriver:
             return {"HOME": os.path.expanduser("~"), "USER": os.environ.get("USER", str(os.geteuid()))}
         home = job.user.directory or f"{self._home.target(job.target.name)}/home"
         if job.user.directory is None:
-            disk.directory(home, 0o700, uid=job.user.uid, gid=job.user.gid)
+            disk.owned_directory(home, job.user)
         return {"HOME": home, "USER": job.user.name}

@@ -16,8 +16,9 @@ from reconciler.actuate.workloads.driver import Job
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.record import Launch, ProcessId
-from reconciler.observed import output, processes, systemd
+from reconciler.observed import members, output, processes, systemd
 from reconciler.observed.access import User
+from reconciler.observed.exits import Exits
 from reconciler.wire import contract
 
 ISOLATION = (
@@ -51,7 +52,7 @@ MOVE_KEYS = 'export LISTEN_PID=$$; exec "$@" 3<&0 4<&1 </dev/null >&2'
 
 
 class SystemdDriver:
-    def __init__(self, home: Home, exits: processes.Exits) -> None:
+    def __init__(self, home: Home, exits: Exits) -> None:
         self._home, self._exits = home, exits
 
     async def start(self, job: Job, record: Callable[[ProcessId], None]) -> ProcessId:
@@ -118,7 +119,7 @@ class SystemdDriver:
 
     def _private(self, job: Job, piped: bool) -> Iterator[str]:
         """Any user can ask systemd for a unit's Environment=, so the values go through a file."""
-        environment = {"HOME": "/tmp", processes.MARKER: job.launch.id, **job.environment}
+        environment = {"HOME": "/tmp", members.MARKER: job.launch.id, **job.environment}
         environment |= {variable: f"/run/credentials/{_unit(job.launch)}/{variable}" for variable in job.private}
         environment |= {"LISTEN_FDS": "2", "LISTEN_FDNAMES": contract.DESCRIPTOR_NAMES} if piped else {}
         path = f"{self._home.launch(job.target.name, job.launch)}/environment"

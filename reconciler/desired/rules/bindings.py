@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from reconciler.desired import values
 from reconciler.desired.binding import PRESENCE_IDENTITY, Binding, Repository, Runner, Workload
-from reconciler.desired.document import Finding, Key
+from reconciler.desired.findings import Finding, Key
 from reconciler.desired.rules import recipes, routes
 from reconciler.wire import contract
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from reconciler.desired.binding import PRESENCE_IDENTITY, Binding, ExternalCapability, Runner
-from reconciler.desired.document import Finding, Key
+from reconciler.desired.findings import Finding, Key
 from reconciler.desired.recipe import Dependency, Recipe, Service
 from reconciler.desired.rules import bindings, recipes, routes
 from reconciler.wire import contract, expected

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Hashable, Iterator, Sequence
 
 from reconciler.desired import values
-from reconciler.desired.document import Finding, Key
+from reconciler.desired.findings import Finding, Key
 from reconciler.desired.recipe import Argument, Recipe, Service, State
 from reconciler.wire import contract
 

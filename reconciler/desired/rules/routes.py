@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from reconciler.desired import values
 from reconciler.desired.binding import Member, Route
-from reconciler.desired.document import Finding
+from reconciler.desired.findings import Finding
 from reconciler.model.target import Transport
 
 DRIVERS = {
