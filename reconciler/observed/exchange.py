@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import functools
-import re
 import secrets
 import socket
 import ssl
 from collections.abc import AsyncIterator
 
-import h11
+import httptools
 
 from reconciler.errors import describe
 from reconciler.model.target import Address
@@ -18,7 +17,6 @@ from reconciler.wire.rudp import LARGEST_DATAGRAM, RESEND_SECONDS, Link
 
 SECONDS = 3.0
 MOST_HEADER_BYTES = 32 * 1024
-FRAMING = re.compile(rb"^(?:content-length|transfer-encoding):", re.IGNORECASE | re.MULTILINE)
 
 
 class Silent(Exception):
@@ -39,19 +37,19 @@ class Connection:
         self.send = writer.write
         self.received = 0
 
-    async def receive(self, most: int = 16384) -> bytes:
+    async def more(self, most: int) -> bytes:
         data = await self._reader.read(most)
         self.received += len(data)
         if not self.received:
             raise Silent("the connection was closed without an answer")
+        if not data:
+            raise Garbled("the connection was closed in the middle of the answer")
         return data
 
     async def exactly(self, size: int) -> bytes:
         data = bytearray()
         while len(data) < size:
-            if not (more := await self.receive(size - len(data))):
-                raise Garbled("the connection was closed in the middle of the answer")
-            data += more
+            data += await self.more(size - len(data))
         return bytes(data)
 
 
@@ -79,38 +77,62 @@ async def connect(address: Address, *, tls_name: str | None = None) -> AsyncIter
             writer.transport.abort()
 
 
+class _Answer:
+    """What the parser has found so far. It calls the `on_` methods."""
+
+    def __init__(self, *, only_status: bool) -> None:
+        self.status, self.content, self.complete = 0, bytearray(), False
+        self._only_status, self._framings = only_status, 0
+        self._parser = httptools.HttpResponseParser(self)
+        if only_status:  # An unmodified app may be as sloppy as nginx lets it be.
+            self._parser.set_dangerous_leniencies(lenient_headers=True, lenient_optional_cr_before_lf=True)
+
+    def feed(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            if not self.complete:
+                raise Garbled(f"the answer is not valid HTTP: {error.__context__ or error}") from None
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() == b"transfer-encoding" and value.strip().lower() != b"chunked":
+            raise ValueError("its Transfer-Encoding is not chunked")
+        self._framings += name.lower() in (b"content-length", b"transfer-encoding")
+
+    def on_headers_complete(self) -> None:
+        if self.complete or (status := self._parser.get_status_code()) < 200:
+            return
+        self.status, self.complete = status, self._only_status or status // 100 != 2
+        if self._framings != 1 and not self.complete:
+            raise ValueError("it needs exactly one of Content-Length and Transfer-Encoding")
+
+    def on_body(self, data: bytes) -> None:
+        if not self.complete:
+            self.content += data
+
+    def on_message_complete(self) -> None:
+        self.complete = bool(self.status)
+
+
 async def http(
     connection: Connection, path: str, headers: dict[str, str], body: bytes | None = None
 ) -> tuple[int, bytes]:
-    """A GET, of which only the status is read, or a POST with its answer. Redirects are not followed."""
-    parser = h11.Connection(h11.CLIENT, max_incomplete_event_size=MOST_HEADER_BYTES)
-    fields = [*headers.items(), ("Connection", "close"), *([("Content-Length", str(len(body)))] if body else [])]
-    request = h11.Request(method="POST" if body else "GET", target=path, headers=fields)
-    connection.send(parser.send(request) + (body or b""))
-    status, head, content = 0, b"", bytearray()
-    while True:
-        try:
-            event = parser.next_event()
-        except h11.RemoteProtocolError as error:
-            raise Garbled(f"the answer is not valid HTTP: {str(error)[:100]}") from None
-        if isinstance(event, h11.Data):
-            content += event.data
-        parsed = connection.received - len(parser.trailing_data[0])
-        if len(content) > challenge.MAX_BODY:
-            raise Garbled("the answer is larger than 1 MiB")
-        if parsed - len(content) > MOST_HEADER_BYTES:
+    """A GET, of which only the status is read, or a POST with its answer. Redirects are not followed.
+
+    The path and the headers have passed the binding's validation, so they hold no space or line break.
+    """
+    fields = headers | {"Connection": "close"} | ({"Content-Length": str(len(body))} if body else {})
+    head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    connection.send(f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\n{head}\r\n".encode() + (body or b""))
+    answer = _Answer(only_status=not body)
+    while not answer.complete:
+        room = MOST_HEADER_BYTES - (connection.received - len(answer.content))
+        if room < 0:
             raise Garbled("the answer's headers are larger than 32 KiB")
-        if event is h11.NEED_DATA:
-            parser.receive_data(data := await connection.receive())
-            head += b"" if status else data
-        elif isinstance(event, h11.Response):
-            status = event.status_code
-            if not body or status // 100 != 2:
-                return status, b""
-            if len(FRAMING.findall(head[:parsed])) != 1:
-                raise Garbled("the answer needs exactly one of Content-Length and Transfer-Encoding")
-        elif isinstance(event, h11.EndOfMessage):
-            return status, bytes(content)
+        answer.feed(await connection.more(room + 1))
+        if len(answer.content) > challenge.MAX_BODY:
+            raise Garbled("the answer is larger than 1 MiB")
+    return answer.status, bytes(answer.content)
 
 
 async def framed(connection: Connection, message: bytes) -> bytes:

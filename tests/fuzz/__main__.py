@@ -6,7 +6,7 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["reconciler", "h11", "tomllib"]):
+with atheris.instrument_imports(include=["reconciler", "tomllib"]):
     from tests.fuzz import targets
 
 MOST_MEMORY = 1 << 30

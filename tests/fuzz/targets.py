@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import io
 import types
 from collections.abc import Callable
 from pathlib import Path
@@ -94,10 +95,12 @@ def conversation(message):
 
 
 def http(data):
-    reads = iter(data.split(SEPARATOR))
+    reads = map(io.BytesIO, data.split(SEPARATOR))
+    arrived = next(reads)
 
-    async def read(_):
-        return next(reads, b"")
+    async def read(most):
+        nonlocal arrived
+        return arrived.read(most) or (arrived := next(reads, arrived)).read(most)
 
     connection = exchange.Connection(types.SimpleNamespace(read=read), types.SimpleNamespace(write=len))
     asyncio.run(exchange.http(connection, "/", {"Host": "a"}, b"?"))

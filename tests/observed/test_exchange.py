@@ -59,20 +59,21 @@ def test_an_answer_is_read_by_its_framing_though_the_peer_stays(answer, body):
 @pytest.mark.parametrize(
     ("answer", "then", "words"),
     [
-        (b"H", "close", "not valid HTTP"),
+        (b"H", "close", "closed in the middle"),
         (b"SSH-2.0-OpenSSH\r\n\r\n", "stay", "not valid HTTP"),
-        (OK + b"Content-Length: 5\r\n\r\nhi", "close", "not valid HTTP"),
+        (OK + b"Content-Length: 5\r\n\r\nhi", "close", "closed in the middle"),
         (OK + b"Content-Length: +2\r\n\r\nhi", "stay", "not valid HTTP"),
         (OK + b"Content-Length : 2\r\n\r\nhi", "stay", "not valid HTTP"),
         (OK + b"Transfer-Encoding: gzip\r\n\r\nhi", "stay", "not valid HTTP"),
         (CHUNKED + b" 2\r\nhi\r\n0\r\n\r\n", "stay", "not valid HTTP"),
+        (CHUNKED + b"2 \r\nhi\r\n0\r\n\r\n", "stay", "not valid HTTP"),
         (OK + b"\r\nhi", "close", "exactly one"),
-        (OK + b"Content-Length: 2\r\nContent-Length: 2\r\n\r\nhi", "stay", "exactly one"),
-        (OK + b"Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", "stay", "exactly one"),
+        (OK + b"Content-Length: 2\r\nContent-Length: 2\r\n\r\nhi", "stay", "Duplicate Content-Length"),
+        (OK + b"Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", "stay", "can't be present with"),
         (OK + b"Content-Length: 1048577\r\n\r\n" + bytes(MIB + 1), "stay", "larger than 1 MiB"),
         (CHUNKED, b"ffff\r\n" + bytes(0xFFFF) + b"\r\n", "larger than 1 MiB"),
         (OK + b"X: " + b"x" * 33000 + b"\r\nContent-Length: 0\r\n\r\n", "stay", "32 KiB"),
-        (CHUNKED + b"0\r\n", b"Trailer: " + b"x" * 4000 + b"\r\n", "too long"),
+        (CHUNKED + b"0\r\n", b"Trailer: " + b"x" * 4000 + b"\r\n", "32 KiB"),
         (b"", b"HTTP/1.1 100 Continue\r\n\r\n" * 200, "32 KiB"),
     ],
     ids=lambda value: repr(value[-24:]),
@@ -92,6 +93,18 @@ def test_a_stall_or_a_drip_ends_at_the_one_deadline(impatient, answer, then):
 def test_only_no_byte_at_all_is_silence(impatient, then):
     with pytest.raises(exchange.Silent):
         ask(b"", then=then)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"HTTP/1.0 200 OK\nContent-Type: text/plain\n\nhi",
+        b"HTTP/1.1 200\r\nName: caf\xe9\x01\r\n\r\n",
+        b"HTTP/1.1 103 Early Hints\r\n\r\n" + OK + b"Content-Length: 1\r\n\r\ntoo much",
+    ],
+)
+def test_a_health_check_takes_an_answer_that_is_sloppy(answer):
+    assert ask(answer, talk=lambda connection: exchange.http(connection, "/", {"Host": "a"})) == (200, b"")
 
 
 def test_a_redirect_is_reported_and_not_followed():
