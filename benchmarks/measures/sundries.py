@@ -1,6 +1,7 @@
 """What has no goal: sealing a large tree, the runtime's costs, and TLS handshakes."""
 
 import functools
+import os
 import shutil
 import socket
 import ssl
@@ -39,13 +40,19 @@ def _sealing(peer: reconcile.Plain) -> Figure:
         (folder / f"{number}.js").write_bytes(bytes(200 + number * 37 % 8000))
     run = {"command": [tools.tiny_app()], "health_path": "/", "directory": str(tree), "environment": {"VERSION": "0"}}
     route = {"stable_endpoint": f"http://127.0.0.1:{peer.port}", "hosts": ["large.test"]}
-    (peer.watched / "large.toml").write_text(
-        tomli_w.dumps({"run": run, "route": route, "rollout": {"retain_releases": 9}})
-    )
+    binding = {"run": run, "route": route, "rollout": {"retain_releases": 9}}
+    if os.geteuid() == 0:  # The releases of an app that runs as root share no files.
+        peer.directory.chmod(0o711)
+        run["command"], binding["workload"] = [shutil.copy(tools.tiny_app(), tree)], {"user": "nobody"}
+    (peer.watched / "large.toml").write_text(tomli_w.dumps(binding))
     tools.await_answer(peer.endpoint("large"), patience=300)
-    samples: dict[str, list[float]] = {"reconcile up": [], "cp -a, then sync": []}
+    samples: dict[str, list[float]] = {"up, all files new": [], "up, one file new": [], "cp -a, then sync": []}
     for number in range(3):
-        samples["reconcile up"].append(_run(*peer.command(), "up", "large") / 1000)
+        for label, pattern in (("up, all files new", "*/*/*.js"), ("up, one file new", "0/0/0.js")):
+            for path in tree.glob(pattern):
+                path.touch()
+            _run("sync", "-f", tree)
+            samples[label].append(_run(*peer.command(), "up", "large") / 1000)
         copy = _run(shutil.which("cp"), "-a", tree, peer.directory / f"copy{number}") + _run("sync", "-f", tree)
         samples["cp -a, then sync"].append(copy / 1000)
     return Figure(f"A deploy of {FILES:,} files, 200 MB", "s", samples)

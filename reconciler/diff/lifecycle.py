@@ -144,8 +144,8 @@ def _seal(draft: Draft, build: Build) -> str:
             transitions.put(draft, replace(build, step="preflight", target=fetched.value))
         return "its source"
     if build.step == "providers":
-        if conflict := providers.conflict(draft, target):
-            raise candidate.Failed(conflict)
+        if obstacle := providers.conflict(draft, target) or providers.cycle(draft):
+            raise candidate.Failed(obstacle)
         chosen = providers.select(draft, target)
         if isinstance(chosen, str):
             return chosen
@@ -164,7 +164,8 @@ def _sealing(record: Record, build: Build) -> actions.Seal:
             reason = f"from release {short(plan.release)}, as its inputs are unchanged"
             return actions.Seal(build.id, target, plan, reason=reason)
     reason = "the binding changed" if record.admitted else "nothing is admitted yet"
-    return actions.Seal(build.id, target, reason="it was asked for" if build.requests else reason)
+    like = record.admitted.plan if record.admitted and not target.build else None
+    return actions.Seal(build.id, target, like, reason="it was asked for" if build.requests else reason)
 
 
 def _hold_inquest(draft: Draft, inquest: Inquest) -> None:

@@ -15,7 +15,7 @@ def offer(draft: Draft) -> Offer:
     declared = next(draft.record.targets(), draft.record.wanted)
     promised = declared.provides if declared else ()
     if not (admitted and running):
-        return Offer("is not running", capabilities=promised)
+        return Offer("is not running", capabilities=promised, awaits=_awaited(draft))
     if running.degraded:
         return Offer(f"is degraded: {running.degraded.cause}", capabilities=promised)
     target, proof = admitted.plan.target, draft.observed.proofs.get(running.launch.id)
@@ -48,18 +48,45 @@ def conflict(draft: Draft, target: Target) -> str | None:
     return None
 
 
+def cycle(draft: Draft) -> str | None:
+    """Recipes are read only as they are deployed, so a cycle among them first shows here."""
+    path, name = [draft.record.name], _awaited(draft)
+    while name and name not in path:
+        path.append(name)
+        name = draft.observed.offers[name].awaits if name in draft.observed.offers else None
+    return f"its dependencies form a cycle: {' -> '.join([*path, path[0]])}; break it" if name == path[0] else None
+
+
+def _awaited(draft: Draft) -> str | None:
+    record = draft.record
+    if record.admitted or not (record.deploy and record.awaits_providers):
+        return None
+    for dependency in record.deploy.target.dependencies:
+        if dependency.kind != "optional" and isinstance(_choose(draft, dependency), str):
+            names = list(_candidates(draft, dependency))
+            return names[0] if len(names) == 1 else None
+    return None
+
+
+def _candidates(draft: Draft, dependency: Dependency) -> dict[str, int]:
+    """Those that offer it or promise to, with their capacities."""
+    offers, wants = draft.observed.offers, dependency.wants
+    if dependency.target:
+        return {dependency.target: wants.capacity} if dependency.target in offers else {}
+    offered = ((name, each) for name in sorted(offers) for each in offers[name].capabilities)
+    return {name: each.capacity for name, each in offered if each.identity == wants.identity}
+
+
 def _choose(draft: Draft, dependency: Dependency) -> Provider | str:
     if dependency.external:
         return Provider(dependency, *dependency.external)
     wants, problems = dependency.wants, []
-    for name, offered in sorted(draft.observed.offers.items()):
-        capacities = [each.capacity for each in offered.capabilities if each.identity == wants.identity]
-        if name != dependency.target and (dependency.target or not capacities):
-            continue
+    for name, capacity in _candidates(draft, dependency).items():
+        offered = draft.observed.offers[name]
         if offered.problem or offered.until < draft.now:
             problems.append(f"{name}, which {offered.problem or 'has no current proof'}")
-        elif not dependency.target and capacities[0] < wants.capacity:
-            problems.append(f"{name}, which has capacity {capacities[0]} of the {wants.capacity} needed")
+        elif capacity < wants.capacity:
+            problems.append(f"{name}, which has capacity {capacity} of the {wants.capacity} needed")
         else:
             return Provider(dependency, name, offered.endpoint, offered.expected)
     if dependency.target:

@@ -124,7 +124,7 @@ class Seal(OnBuild):
     kind = "seal"
     background = True
     like: Plan | None = None
-    """A release that was built from the same inputs."""
+    """A release to share files with: for a recipe, one built from the same inputs, and otherwise the admitted one."""
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,8 @@ class Offer:
     capabilities: tuple[Capability, ...] = ()
     endpoint: str | None = None
     expected: str | None = None
+    awaits: str | None = None
+    """The one target that its first deploy is waiting for."""
 
 
 @dataclass(frozen=True)

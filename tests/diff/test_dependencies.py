@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -97,6 +98,18 @@ def test_the_wait_for_a_capability_names_whoever_promises_it():
     world = wanting(World()).run(1)
     assert waits(world, "store/v1/v1: no target offers it", blocked=True)
     assert waits(providing(world, "db", behaviour="slow").run(1), "db, which is not running", blocked=True)
+
+
+@pytest.mark.parametrize("way_out", [False, True])
+def test_a_cycle_among_recipes_fails_at_once_unless_another_target_can_end_it(way_out):
+    world, page = World(), Capability("page", "v1", "v1")
+    if way_out:
+        providing(world, "spare", behaviour="slow")
+    world.bind("db", changed={"provides": (STORE,), "dependencies": (Dependency(page),)})
+    world.bind(changed={"provides": (page,), "dependencies": (Dependency(STORE),)}).run(25)
+    failures = [each.message for name in ("web", "db") if (each := world.record(name).failure)]
+    assert (world.version(), world.version("db")) == ((1, 1) if way_out else (None, None))
+    assert any(re.search("cycle: (web -> db -> web|db -> web -> db)", each) for each in failures) != way_out
 
 
 def test_a_named_provider_is_not_replaced_by_one_that_offers_the_same():

@@ -20,6 +20,7 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model import actions
 from reconciler.model.build import BuildPlan, Repository, Tree
+from reconciler.model.record import Plan
 from reconciler.model.target import Target
 from reconciler.observed import files, output, sources
 from reconciler.observed.access import User
@@ -55,14 +56,16 @@ class Releases:
     async def seal(self, action: actions.Seal) -> str:
         """Gives the digest of what was sealed."""
         target = action.target
-        self._users.app(target)
+        user = self._users.app(target)
         path = self._home.release(target.name, target.workload, action.id)
         disk.directory(os.path.dirname(path))
         async with self._lock(action.id):
             if target.build:
                 return await self._seal_recipe(action, target.build, path)
+            # Root writes to read-only files, and through one that is shared it would change the other release.
+            earlier = None if user and user.uid == 0 else self._path_of(action.like)
             async with self._copies:
-                return await trees.in_thread(lambda stop: self._copy(target, path, stop))
+                return await trees.in_thread(lambda stop: self._copy(target, path, earlier, stop))
 
     async def prune(self, name: str, action: actions.Prune) -> None:
         work = self._home.work(name, action.release)
@@ -74,13 +77,17 @@ class Releases:
     def _lock(self, key: str) -> asyncio.Lock:
         return self._locks.setdefault(key, asyncio.Lock())
 
-    def _copy(self, target: Target, path: str, stop: threading.Event) -> str:
+    def _path_of(self, plan: Plan | None) -> str | None:
+        return self._home.release(plan.target.name, plan.target.workload, plan.release) if plan else None
+
+    def _copy(self, target: Target, path: str, earlier: str | None, stop: threading.Event) -> str:
         disk.remove(path)
         if target.directory is None:
             disk.directory(path, 0o555)
             return target.digest
         copier = local.copier(self._home, target.file, target.directory, stop)
-        digest = replace(copier, rewrite=local.relocation(target.directory, path)).tree(target.directory, path)
+        relocating = replace(copier, rewrite=local.relocation(target.directory, path))
+        digest = relocating.tree(target.directory, path, earlier)
         trees.sync(copier.written)
         return f"sha256-{digest}"
 
@@ -107,7 +114,7 @@ class Releases:
         receipt = f"{work}/sealed"
         if not os.path.exists(receipt):
             await asyncio.to_thread(disk.remove, path)
-            if like and os.path.isdir(earlier := self._home.release(name, like.target.workload, like.release)):
+            if like and (earlier := self._path_of(like)) and os.path.isdir(earlier):
                 await asyncio.to_thread(_link_tree, earlier, path)
                 digest = like.artifact
             else:
