@@ -11,7 +11,8 @@ import tomli_w
 from benchmarks import peers, tools
 from reconciler.home import Home
 from reconciler.loop import control
-from reconciler.observed import host, processes
+from reconciler.observed import processes
+from reconciler.observed.gateways import Gateway
 
 
 class Plain(peers.Router):
@@ -22,7 +23,7 @@ class Plain(peers.Router):
         self.spawn(*self.command())
 
     def own_processes(self) -> list[int]:
-        masters = filter(None, (host.master_of(str(each)) for each in self.directory.glob("home/gateways/*")))
+        masters = filter(None, (Gateway(str(each)).master() for each in self.directory.glob("home/gateways/*")))
         return [self.children[-1].pid, *(pid for master in masters for pid in processes.descendants(master.pid))]
 
     def status(self) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """The nginx fragment of a front, as a pure function. Drift is any difference from these bytes.
 
-An HTTP fragment names no backend. The *selector* does: a symlink `hosts/NAME` to a directory
-`backends/IP:PORT`, which nginx resolves for every request. So a deploy is one rename.
+An HTTP fragment names no backend. The *selector* does: a symlink `@NAME` to a directory `IP:PORT`,
+which nginx resolves for every request. So a deploy is one rename. Each step of a path costs that
+request a system call, so both lie in the gateway's working directory.
 """
 
 import functools
@@ -12,12 +13,14 @@ from reconciler.model.target import ANY_HOST, Address, Front
 CHALLENGE_HEADER = "Reconcile-Challenge"
 IDUNNS_HEADING = "# Idunn Expected "
 REDIRECT = "https"
+SELECTOR = "@"
+"""Keeps a client's Host header from naming anything else in that directory."""
 NO_BACKEND = "unix:/nonexistent:"
 
 # Maps are evaluated only when they are needed, which is just before the connection is made.
 RESOLVE = f"""\
-map $realpath_root $reconcile_backend {{ "~/backends/([^/]+)$" $1; default {NO_BACKEND}; }}
-map $realpath_root $reconcile_port {{ "~/backends/{REDIRECT}(:[0-9]+)$" $1; default ""; }}"""
+map $realpath_root $reconcile_backend {{ "~/([0-9[][^/]*)$" $1; default {NO_BACKEND}; }}
+map $realpath_root $reconcile_port {{ "~/{REDIRECT}(:[0-9]+)$" $1; default ""; }}"""
 
 # A buffered response would hold back server-sent events.
 PROXY = f"""\
@@ -46,16 +49,16 @@ PROXY = f"""\
     set $reconcile_connection "";
     if ($http_upgrade) {{ set $reconcile_connection upgrade; }}"""
 
-# `names/NAME` exists while a target owns the name. `hosts/NAME` leads to a directory while it has a
-# proven backend, and to a file if it redirects. Testing before resolving keeps unknown names out of the log.
+# `names/NAME` exists while a target owns the name. Its selector leads to a directory while it has a proven
+# backend, and to a file if it redirects. It is tested first: nginx logs a failure to resolve, and does not try again.
 TRY_NAME = """\
     set $reconcile_name {};
-    if (-d hosts/$reconcile_name) {{ break; }}"""
+    if (-d $document_root) {{ break; }}"""
 REDIRECTS = """\
     if (-f $document_root) { return 308 https://$host$reconcile_port$request_uri; }"""
 FIND_SELECTOR = f"""\
     server_name unnamed.invalid;
-    root hosts/$reconcile_name;
+    root {SELECTOR}$reconcile_name;
 {TRY_NAME.format("$host")}
 {TRY_NAME.format(ANY_HOST)}
 {REDIRECTS}
@@ -98,7 +101,7 @@ def render(front: Front, backend: Address | None, expected: str | None, home: st
 
 
 def selector(front: Front, backend: Address | None) -> str | None:
-    """The name in `backends` that this front's selectors should point at."""
+    """What this front's selectors should point at."""
     if front.redirect_port is not None:
         return REDIRECT if front.redirect_port == 443 else f"{REDIRECT}:{front.redirect_port}"
     return str(backend) if backend and front.driver == "http" else None
@@ -152,11 +155,12 @@ def _host_http(front: Front, home: str) -> str:
         head.append(f"    ssl_certificate {quote(front.certificate.chain)};")
         head.append(f"    ssl_certificate_key {quote(front.certificate.key)};")
     find = [
-        f"    root {quote(f'{Home(home).gateway(front)}/hosts/{ANY_HOST}')};",
+        f"    root {quote(f'{Home(home).gateway(front)}/{SELECTOR}{ANY_HOST}')};",
         "    open_file_cache off;",
         "    if (!-d $document_root) { return 503; }",
     ]
-    locations = LOCATIONS.format(upstream="$reconcile_backend", guard=quote(Home(home).challenge_guard), logs="")
+    guard = quote(Home(home).challenge_guard)
+    locations = LOCATIONS.format(upstream="$reconcile_backend", guard=guard, logs="")
     return _server(*head, PROXY, *find, locations)
 
 

@@ -1,16 +1,15 @@
 """Everything on the host that one target's record refers to, as one immutable value."""
 
-import json
 import os
 from collections.abc import Callable
 
-from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model import fragments
 from reconciler.model.facts import LeaseFile, Observed, Process, Site
 from reconciler.model.record import ProcessId, Record
-from reconciler.model.target import Certificate, Front, Target
-from reconciler.observed import brakes, certificates, files, output, processes
+from reconciler.model.target import Front, Target
+from reconciler.observed import brakes, files, gateways, output, processes
+from reconciler.observed.gateways import Gateway
 from reconciler.wire import container, lease
 
 Ending = Callable[[ProcessId], str | None]
@@ -22,10 +21,7 @@ def _lease(data: bytes) -> LeaseFile | None:
     return LeaseFile(found.runtime_instance_id, found.warming_presence_sha256, found.lease_epoch) if found else None
 
 
-_text = files.Parsed(bytes.decode)
-_bytes = files.Parsed(bytes)
 lease_in = files.Parsed(_lease)
-_process_id = files.Parsed(lambda data: ProcessId(*json.loads(data)))
 
 
 def look_up(process: ProcessId) -> str | None:
@@ -61,53 +57,21 @@ def secrets(record: Record) -> set[str]:
     return set().union(*(output.secrets_of(target) for target in known if target))
 
 
-def master_of(gateway: str) -> ProcessId | None:
-    return _process_id(f"{gateway}/master.json")
-
-
-def fragment_in(path: str) -> str | None:
-    """An empty file counts as no fragment."""
-    return _text(path) or None
-
-
-def owner_of(gateway: str, name: str) -> str | None:
-    return _text(f"{gateway}/names/{name}")
-
-
-def selected(gateway: str, name: str) -> str | None:
-    """What a selector leads to. Anything but a proper link reads as a backend that nobody wants."""
-    path = f"{gateway}/hosts/{name}"
-    try:
-        link = os.readlink(path)
-    except FileNotFoundError:
-        return None
-    except OSError:
-        return "?"
-    return link.removeprefix("../backends/") if link.startswith("../backends/") and os.path.exists(path) else "?"
-
-
 def _site(home: Home, target: str, fronts: list[Front], ending: Ending) -> Site:
-    gateway = home.gateway(fronts[-1])
-    master = master_of(gateway)
+    gateway = Gateway(home.gateway(fronts[-1]))
+    master = gateway.master()
     names = {name for front in fronts for name in fragments.selector_names(front)}
     return Site(
-        fragment=fragment_in(home.fragment(fronts[-1])),
+        fragment=gateways.fragment_in(home.fragment(fronts[-1])),
         running=bool(fronts[-1].host_nginx or (master and not ending(master))),
-        loaded=not os.access(f"{gateway}/unconfirmed", os.F_OK),
-        selectors={name: selected(gateway, name) for name in names if owner_of(gateway, name) == target},
+        loaded=gateway.loaded(),
+        selectors={name: gateway.selected(name) for name in names if gateway.owner(name) == target},
         certificates=frozenset(
             (name, front.certificate)
             for front in fronts
+            if front.certificate and front.shareable
             for name in front.names
-            if front.certificate and front.shareable and certificate_current(gateway, name, front.certificate)
+            if gateway.has_current(name, front.certificate)
         ),
-        firewall=any(front.firewall for front in fronts) and os.access(f"{gateway}/firewall", os.F_OK),
+        firewall=any(front.firewall for front in fronts) and os.access(gateway.firewall_mark, os.F_OK),
     )
-
-
-def certificate_current(gateway: str, name: str, certificate: Certificate) -> bool:
-    copy = _bytes(f"{gateway}/certificates/{name}.pem")
-    try:
-        return copy == certificates.load(certificate).pem
-    except Refusal:
-        return copy is not None  # Half a renewal must not replace a pair that works.

@@ -19,23 +19,22 @@ def brand(marker: str) -> int:
     return 1 << 52 | int.from_bytes(hashlib.sha256(os.fsencode(marker)).digest()[:6])
 
 
-def of(leader: ProcessId, marker: str, directory: str) -> list[ProcessId]:
-    """Every live process of a launch: those that carry its marker or brand, and those in its session.
+def of(leader: ProcessId | None, marker: str, directory: str) -> list[ProcessId]:
+    """Every live process of a launch: those that carry its marker or brand, and those in its leader's session.
 
     Once the leader is reaped its session id can be reused, so then only a member that still works
     in the launch's directory counts.
     """
-    if leader.boot != clock.boot_id():
+    if leader and leader.boot != clock.boot_id():
         return []
-    needle, anchored, found = f"{MARKER}={marker}\0".encode(), processes.exists(leader), []
-    limit = b" %d " % (brand(marker) * 1024)
-    census = _Census.take()
+    needle, limit = os.fsencode(f"{MARKER}={marker}\0"), b" %d " % (brand(marker) * 1024)
+    anchored, census, found = leader and processes.exists(leader), _Census.take(), []
     for pid, each in census.stats.items():
-        if each is None or each.ended or each.start_ticks < leader.start_ticks:
+        if each is None or each.ended or (leader and each.start_ticks < leader.start_ticks):
             continue
-        in_session = each.session == leader.pid and (anchored or _works_in(pid, directory))
+        in_session = leader and each.session == leader.pid and (anchored or _works_in(pid, directory))
         if in_session or limit in census.read(pid, "limits") or needle in census.read(pid, "environ"):
-            found.append(ProcessId(leader.boot, pid, each.start_ticks))
+            found.append(ProcessId(clock.boot_id(), pid, each.start_ticks))
     return found
 
 

@@ -8,7 +8,8 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.actions import Preflight
 from reconciler.model.target import Front
-from reconciler.observed import access, certificates, host, members, nginx, processes, sockets, systemd
+from reconciler.observed import access, certificates, nginx, processes, sockets, systemd
+from reconciler.observed.gateways import Gateway
 
 
 def check(asked: Preflight, home: Home, settings: Settings) -> None:
@@ -37,22 +38,29 @@ def check(asked: Preflight, home: Home, settings: Settings) -> None:
             certificates.load(front.certificate)
         if front.host_nginx:
             _check_fragment_path(front, asked.held, home)
-            continue
-        program = nginx.find(settings.nginx)
-        if front.driver != "http":
-            nginx.stream_module(program)
-        if not _ours(front, asked.held, home) and (obstacle := sockets.obstacle(front.protocol, front.address)):
+        else:
+            _check_program(front, settings)
+        taken = sockets.bind_error(front.protocol, front.address) and not _ours(front, asked.held, home)
+        if taken and (obstacle := sockets.obstacle(front.protocol, front.address)):
             raise Refusal(obstacle)
 
 
+def _check_program(front: Front, settings: Settings) -> None:
+    program = nginx.find(settings.nginx)
+    if front.driver != "http":
+        nginx.stream_module(program)
+
+
 def _ours(front: Front, held: tuple[Front, ...], home: Home) -> bool:
-    """Whether whatever holds the socket is a gateway of this home, which will share it or make way."""
+    """Whether whatever holds the socket is an nginx that will share it or make way."""
     if any(front.collides(other) and front.key != other.key for other in held):
         return True
-    master = host.master_of(home.gateway(front))
-    return master is not None and (
-        processes.alive(master) or bool(members.of(master, home.gateway(front), home.gateway(front)))
-    )
+    if front.host_nginx:
+        holder = sockets.holder(front.protocol, front.address)
+        return holder is None or processes.proc(holder, "cmdline").startswith(b"nginx: ")
+    gateway = Gateway(home.gateway(front))
+    master = gateway.master()
+    return bool((master and processes.alive(master)) or gateway.processes())
 
 
 def _check_fragment_path(front: Front, held: tuple[Front, ...], home: Home) -> None:

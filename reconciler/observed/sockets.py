@@ -96,12 +96,15 @@ def obstacle(protocol: str, address: Address) -> str | None:
     return f"this host cannot listen on {address} ({error.strerror}); change `stable_endpoint`"
 
 
-def _by_whom(protocol: str, address: Address) -> str:
+def holder(protocol: str, address: Address) -> int | None:
+    """A process that listens on this port, if any can be seen."""
     inodes = {each.inode for each in listeners(protocol, address.port)}
-    for pid in processes.pids():
-        if inodes & held_by(pid):
-            return f" by {processes.proc(pid, 'comm').decode(errors='replace').strip()} (pid {pid})"
-    return ""
+    return next((pid for pid in processes.pids() if inodes & held_by(pid)), None)
+
+
+def _by_whom(protocol: str, address: Address) -> str:
+    pid = holder(protocol, address)
+    return f" by {processes.proc(pid, 'comm').decode(errors='replace').strip()} (pid {pid})" if pid else ""
 
 
 def _listening(protocol: str) -> int:

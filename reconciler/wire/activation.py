@@ -74,11 +74,6 @@ class Authority:
         }
 
 
-def instance_of(transaction_id: str) -> str:
-    """Idunn's instance id for the launch of a transaction."""
-    return codec.digest(f"gamecult.idunn.runtime-instance.v1:{transaction_id}".encode())
-
-
 def issue(
     expected: Expected, *, instance_id: str, launch_key: keys.Key, idunn_key: keys.Key, issued_ms: int
 ) -> Activation:

@@ -156,8 +156,8 @@ def test_a_failed_reload_puts_the_earlier_bytes_back(host, nginx):
 
 def test_a_port_that_is_taken_is_named_and_used_once_it_is_free(host, nginx):
     with socket.create_server(("127.0.0.1", host.port())):
-        host.bind(route=nginx.route(), deadlines={"routing_seconds": 2})
-        assert f"127.0.0.1:{host.port()} is already in use" in error_of(host)
+        host.bind(route=nginx.route())
+        assert f"in Sealing: 127.0.0.1:{host.port()} is already in use" in error_of(host)
         assert (nginx.fragments(), nginx.reloads()) == ([], 0)
     host.run("up", "web")
     assert host.get() == (200, "1")

@@ -93,7 +93,7 @@ class Faults:
         return self._spoil("fragment", self._pick(*fleet.ROUTED).gateway / "route.conf")
 
     def spoil_selector(self):
-        selectors = sorted(self._pick(*fleet.WEB).gateway.glob("hosts/[!.]*"))
+        selectors = sorted(self._pick(*fleet.WEB).gateway.glob("@*"))
         return selectors and self._spoil("selector", self.random.choice(selectors))
 
     def spoil_lease(self):
@@ -129,7 +129,7 @@ class Faults:
                 path.unlink()
             elif path.is_symlink():
                 path.unlink()
-                path.symlink_to("../backends/nowhere")
+                path.symlink_to("nowhere")
             else:
                 with path.open("r+b") as file:
                     file.write(b"spoilt {")

@@ -59,8 +59,8 @@ def test_a_first_host_name_needs_no_reload_either(host):
 
 
 def test_an_unknown_host_is_refused_plainly_and_logs_nothing(host):
-    host.deploy(run=plain(), route=named(host, "a.example"))
-    for name in ("b.example", "..", "../backends", "a" * 300, "_", "%2e%2e", "a.example/../x"):
+    backend = host.deploy(run=plain(), route=named(host, "a.example"))["backend"]
+    for name in ("b.example", "..", backend, "@a.example", "a" * 300, "_", "%2e%2e", "a.example/../x"):
         assert host.get(host=name)[0] in (400, 404)
     with talk(host.port(), b"GET / HTTP/1.0\r\n\r\n") as stream:
         assert b" 404 " in stream.readline()

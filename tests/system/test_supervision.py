@@ -65,10 +65,10 @@ def test_a_stopped_reconciler_leaves_everything_serving_and_adopts_it_again(host
 @pytest.mark.parametrize("drift", ["deleted", "elsewhere", "directory"])
 def test_a_drifted_selector_is_repaired_once_without_a_reload(host, drift):
     host.deploy()
-    workers, selector, events = host.nginx(), host.gateway() / "hosts/_", len(host.events())
+    workers, selector, events = host.nginx(), host.gateway() / "@_", len(host.events())
     selector.unlink()
     if drift == "elsewhere":
-        selector.symlink_to("../backends/127.0.0.1:9")
+        selector.symlink_to("127.0.0.1:9")
     elif drift == "directory":
         selector.mkdir()
     host.run("--once")
@@ -86,6 +86,28 @@ def test_a_drifted_fragment_is_repaired_by_the_scan_with_one_reload(host):
     reloaded = eventually(lambda: (now := host.nginx()) and not now & workers and len(now) == len(workers) and now)
     host.run("up", "web")
     assert (fragment.read_text(), host.nginx(), host.target()["reloads"]) == (exact, reloaded, 1)
+
+
+def test_a_deploy_on_a_shared_listener_repairs_a_drifted_fragment(host):
+    def route(name):
+        return {"stable_endpoint": f"http://127.0.0.1:{host.port()}", "hosts": [name]}
+
+    host.deploy("api", route=route("api.test"))
+    host.run("down", "api")
+    host.deploy("web", route=route("web.test"))
+    (host.gateway() / "route.conf").write_text("# edited by hand\n")
+    host.run("up", "api")
+    assert [host.get(host=name) for name in ("api.test", "web.test")] == [(200, "1")] * 2
+
+
+@pytest.mark.parametrize("command", [["--once"], ["up", "web"]], ids=str)
+def test_a_gateway_whose_directory_was_deleted_is_replaced(host, command):
+    host.deploy()
+    old = host.nginx() | host.nginx("master")
+    shutil.rmtree(host.home / "gateways")
+    host.run(*command)
+    assert host.get() == (200, "1")
+    eventually(lambda: not any(map(alive, old)))
 
 
 @pytest.mark.parametrize("victims", ["master", "all"])

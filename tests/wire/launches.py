@@ -43,7 +43,7 @@ class Launch:
         self.expected = expected.Expected(**defaults | slots)
         self.activation = activation.issue(
             self.expected,
-            instance_id=activation.instance_of(f"tx-{number}"),
+            instance_id=instance_of(f"tx-{number}"),
             launch_key=self.launch_key,
             idunn_key=self.idunn_key,
             issued_ms=issued_ms,
@@ -71,3 +71,8 @@ class Launch:
 
     def lease(self, warming_digest=DIGEST, epoch=1):
         return lease.grant(self.authority, warming_digest=warming_digest, epoch=epoch, issued_ms=NOW)
+
+
+def instance_of(transaction_id):
+    """Idunn's instance id for the launch of a transaction."""
+    return codec.digest(f"gamecult.idunn.runtime-instance.v1:{transaction_id}".encode())

@@ -8,6 +8,7 @@ import pytest
 
 from reconciler.wire import activation, challenge, codec, container, expected, identity, keys, lease, presence
 from tests.support import shared
+from tests.wire.launches import instance_of
 
 
 class Recorded:
@@ -62,7 +63,7 @@ def test_a_proof_that_idunn_admitted_chains_and_verifies():
     launch = activation.Activation.decode(bytes.fromhex(vector["activation_hex"]))
     signed = presence.Presence.decode(bytes.fromhex(vector["presence_hex"]))
     assert launch.expected_projection_sha256 == wanted.digest == signed.expected_projection_sha256
-    assert launch.runtime_instance_id == activation.instance_of(vector["transaction_id"])
+    assert launch.runtime_instance_id == instance_of(vector["transaction_id"])
     assert signed.activation_witness_sha256 == launch.digest
     assert signed.digest == vector["presence_digest"]
     assert signed.detail == challenge.detail(vector["message_id"])
@@ -97,7 +98,7 @@ def test_the_bundle_is_reproduced(recorded):
     at, target = recorded.activation.issued_at_unix_millis, recorded.expected.target
     issued = activation.issue(
         recorded.expected,
-        instance_id=activation.instance_of(recorded.facts["transaction_id"]),
+        instance_id=instance_of(recorded.facts["transaction_id"]),
         launch_key=recorded.launch,
         idunn_key=recorded.idunn,
         issued_ms=at,

@@ -10,6 +10,7 @@ from reconciler.actuate.routes.embedded import Gateways
 from reconciler.actuate.routes.shared import SharedNginx
 from reconciler.home import Home
 from reconciler.model import actions
+from reconciler.observed.gateways import Gateway
 
 
 class Routes:
@@ -21,13 +22,13 @@ class Routes:
 
     async def install(self, target: str, action: actions.OnRoute) -> None:
         wanted, front = action.membership, action.membership.front
-        directory = self._home.gateway(front)
+        gateway = Gateway(self._home.gateway(front))
         async with self._locks[front.key]:
-            selectors.require_free(directory, target, action)
+            selectors.require_free(gateway, target, action)
             group = self._gateways.prepare(front)
             if isinstance(action, actions.Select):
-                selectors.point(directory, target, wanted, group)
-                await firewall.allow(directory, front)
+                selectors.point(gateway, target, wanted, group)
+                await firewall.allow(gateway, front)
             elif isinstance(action, actions.StartGateway):
                 await self._gateways.start(wanted)
             elif front.host_nginx:
@@ -36,15 +37,15 @@ class Routes:
                 await self._gateways.reload(wanted)
 
     async def withdraw(self, target: str, action: actions.Withdraw) -> None:
-        front, directory = action.front, self._home.gateway(action.front)
+        front, gateway = action.front, Gateway(self._home.gateway(action.front))
         async with self._locks[front.key]:
-            if not os.path.isdir(directory) and not front.host_nginx:
+            if not os.path.isdir(gateway.path) and not front.host_nginx:
                 return
-            if selectors.release(directory, target, front.names):
+            if selectors.release(gateway, target, front.names):
                 return
-            await firewall.remove(directory, front)
+            await firewall.remove(gateway, front)
             if front.host_nginx:
                 await self._shared.replace(front, None)
             else:
                 await self._gateways.stop(front)
-            disk.remove(directory)
+            disk.remove(gateway.path)

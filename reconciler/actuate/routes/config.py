@@ -46,6 +46,8 @@ http {{
     }}
     include route.conf;
 }}"""
+POOL = "    upstream {} {{ server {} max_fails=0; keepalive 32; keepalive_timeout 500ms; }}"
+
 # A variable in a certificate's path makes nginx read the file at each handshake, so that a renewal needs no reload.
 TLS = """\
     ssl_protocols TLSv1.2 TLSv1.3;
@@ -59,12 +61,12 @@ def main(wanted: Membership, program: str, pooled: range, *, as_root: bool) -> s
     front = wanted.front
     head = "user root;\n" if as_root else ""
     if front.driver == "http":
-        ports = pooled[:MOST_POOLS]
-        pool = "    upstream p{0} {{ server 127.0.0.1:{0} max_fails=0; keepalive 32; keepalive_timeout 500ms; }}"
+        # nginx compares a request's pool with each name in turn, so the digit that varies most comes first.
+        pools = [(f"127.0.0.1:{port}", f"p{port}"[::-1]) for port in pooled[:MOST_POOLS]]
         body = HTTP.format(
             tls=_tls(program) if front.certificate else "",
-            pools="\n".join(map(pool.format, ports)),
-            names="\n".join(map("        127.0.0.1:{0} p{0};".format, ports)),
+            pools="\n".join(POOL.format(name, backend) for backend, name in pools),
+            names="\n".join(f"        {backend} {name};" for backend, name in pools),
         )
     else:
         module = nginx.stream_module(program)

@@ -17,9 +17,10 @@ from reconciler.home import Home
 from reconciler.model.actions import Membership
 from reconciler.model.record import ProcessId
 from reconciler.model.target import Front
-from reconciler.observed import files, host, members, nginx, output, processes, sockets
+from reconciler.observed import files, gateways, nginx, output, processes, sockets
 from reconciler.observed.access import User
 from reconciler.observed.exits import Exits
+from reconciler.observed.gateways import Gateway
 
 START_SECONDS = 10.0
 STOP_SECONDS = 1.0
@@ -35,14 +36,13 @@ class Gateways:
     def prepare(self, front: Front) -> int:
         """Lay out the directory, and give the group that may read its keys."""
         directory = self._home.gateway(front)
-        for inner in ("hosts", "names", "backends", "certificates"):
+        for inner in ("names", "certificates"):
             disk.directory(f"{directory}/{inner}")
         user = self._user() if front.certificate and not front.host_nginx else None
         return user.gid if user else -1
 
     async def start(self, wanted: Membership) -> None:
-        front, directory = wanted.front, self._home.gateway(wanted.front)
-        master = host.master_of(directory)
+        front, master = wanted.front, self._gateway(wanted.front).master()
         if master and processes.alive(master):
             return
         # All who share a listener ask at once. One attempt answers them all.
@@ -50,48 +50,48 @@ class Gateways:
         if time.monotonic() - when < reloads.GAP / 4:
             raise Refusal(why)
         try:
-            await self._dismiss(front, master)
+            await self._dismiss(front)
             await self._launch(wanted)
         except Refusal as refusal:
             self._failed[front.key] = time.monotonic(), str(refusal)
             raise
 
     async def reload(self, wanted: Membership) -> None:
-        front, directory = wanted.front, self._home.gateway(wanted.front)
-        master, path = host.master_of(directory), self._home.fragment(front)
+        front, gateway = wanted.front, self._gateway(wanted.front)
+        master, path = gateway.master(), self._home.fragment(front)
         if master is None or not processes.alive(master):
             raise Refusal(f"the gateway on {front.address} has died")
-        if host.fragment_in(path) == wanted.fragment and not os.path.exists(f"{directory}/{reloads.UNCONFIRMED}"):
+        if gateways.fragment_in(path) == wanted.fragment and gateway.loaded():
             return  # Another target on this listener has just repaired it.
         await self._paces[front.key].turn()
         self._configure(wanted)
-        with reloads.Staged(directory, path, wanted.fragment):
-            earlier, complaint = nginx.accepting(master.pid), reloads.complaints(f"{directory}/error.log")
+        with reloads.Staged(gateway, path, wanted.fragment):
+            earlier, complaint = nginx.accepting(master.pid), reloads.complaints(f"{gateway.path}/error.log")
             self._paces[front.key].mark()
             spawn.send(master, signal.SIGHUP)
             await reloads.confirm(master.pid, earlier, complaint)
 
     async def stop(self, front: Front) -> None:
-        await self._dismiss(front, host.master_of(self._home.gateway(front)))
+        await self._dismiss(front)
         self._failed.pop(front.key, None)
 
     async def _launch(self, wanted: Membership) -> None:
-        front, directory = wanted.front, self._home.gateway(wanted.front)
+        front, gateway, directory = wanted.front, self._gateway(wanted.front), self._home.gateway(wanted.front)
         if obstacle := sockets.obstacle(front.protocol, front.address):
             raise Refusal(obstacle)
         self._configure(wanted)
         disk.write(self._home.fragment(front), wanted.fragment.encode())
-        disk.remove(f"{directory}/{reloads.UNCONFIRMED}")
+        disk.remove(gateway.unconfirmed_mark)
         log = f"{directory}/error.log"
         master = spawn.spawn(
-            # Under a relative prefix, resolving a selector takes four system calls, however deep the home lies.
+            # Under a relative prefix, resolving a selector takes three system calls, however deep the home lies.
             [nginx.find(self._setting), "-p", "./", "-e", "stderr", "-c", f"{directory}/nginx.conf"],
             directory=directory,
             environment={"PATH": os.environ.get("PATH", os.defpath)},
             marker=directory,
             log=log,
             user=self._user(),
-            record=lambda process: disk.write(f"{directory}/master.json", json.dumps(astuple(process)).encode()),
+            record=lambda process: disk.write(gateway.master_file, json.dumps(astuple(process)).encode()),
             low_ports=front.address.port < 1024,
         )
         deadline = time.monotonic() + START_SECONDS
@@ -102,12 +102,13 @@ class Gateways:
                 raise Refusal(f"nginx did not start: {output.tail(log).rpartition(chr(10))[2] or 'it said nothing'}")
             await asyncio.sleep(0.002)
 
-    async def _dismiss(self, front: Front, master: ProcessId | None) -> None:
+    async def _dismiss(self, front: Front) -> None:
         """Free the socket, but let requests finish. Workers that outlived their master still hold it."""
-        if master is None:
+        gateway = self._gateway(front)
+        master = gateway.master()
+        if master is None and not sockets.bind_error(front.protocol, front.address):
             return
-        directory = self._home.gateway(front)
-        tree = await asyncio.to_thread(members.of, master, directory, directory)
+        tree = await asyncio.to_thread(gateway.processes)
         # A UDP flow never finishes, so there is nothing to wait for.
         for number in (signal.SIGTERM if front.driver == "udp" else signal.SIGQUIT, signal.SIGKILL):
             for process in tree:
@@ -117,10 +118,12 @@ class Gateways:
                 await asyncio.sleep(0.002)
             if not _holds_socket(front, tree):
                 break
-        await self._exits.wait(master, 0.2)
-        task = asyncio.create_task(self._collect(master))
-        self._leaving.add(task)
-        task.add_done_callback(self._leaving.discard)
+        # Only a master is the loop's child, but with its file gone any of these may be that.
+        for process in [master] if master else tree:
+            await self._exits.wait(process, 0.2)
+            task = asyncio.create_task(self._collect(process))
+            self._leaving.add(task)
+            task.add_done_callback(self._leaving.discard)
 
     async def _collect(self, master: ProcessId) -> None:
         await self._exits.wait(master, math.inf)
@@ -138,6 +141,9 @@ class Gateways:
             disk.create(f"{directory}/access.log", b"", 0o600)
         for own in ("run", "access.log") if user else ():
             os.chown(f"{directory}/{own}", uid, gid)
+
+    def _gateway(self, front: Front) -> Gateway:
+        return Gateway(self._home.gateway(front))
 
     def _user(self) -> User | None:
         return self._users.helper("gateway", self._home.gateways, nginx.find(self._setting))

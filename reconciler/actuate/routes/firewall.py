@@ -6,32 +6,32 @@ import os
 
 from reconciler.actuate import commands, disk
 from reconciler.model.target import Front
+from reconciler.observed.gateways import Gateway
 
-MARK = "firewall"
 # Routes in the host's nginx may share a listener, and so a rule, while each has a directory and a lock of its own.
 _turn = asyncio.Lock()
 
 
-async def allow(gateway: str, front: Front) -> None:
-    if front.firewall and not os.path.exists(f"{gateway}/{MARK}"):
+async def allow(gateway: Gateway, front: Front) -> None:
+    if front.firewall and not os.path.exists(gateway.firewall_mark):
         async with _turn:
             if not _marks(gateway, front):
                 await commands.run("ufw", *_rule(front), "comment", f"Idunn route {front.route_id}")
-            disk.write(f"{gateway}/{MARK}", b"")
+            disk.write(gateway.firewall_mark, b"")
 
 
-async def remove(gateway: str, front: Front) -> None:
+async def remove(gateway: Gateway, front: Front) -> None:
     """ufw takes the removal of a rule that is already gone for a success."""
-    if os.path.exists(f"{gateway}/{MARK}"):
+    if os.path.exists(gateway.firewall_mark):
         async with _turn:
             if len(_marks(gateway, front)) == 1:
                 await commands.run("ufw", "delete", *_rule(front))
-            disk.remove(f"{gateway}/{MARK}")
+            disk.remove(gateway.firewall_mark)
 
 
-def _marks(gateway: str, front: Front) -> list[str]:
+def _marks(gateway: Gateway, front: Front) -> list[str]:
     """Of every route on this listener."""
-    return glob.glob(f"*{front.socket}/{MARK}", root_dir=os.path.dirname(gateway))
+    return glob.glob(Gateway(f"*{front.socket}").firewall_mark, root_dir=os.path.dirname(gateway.path))
 
 
 def _rule(front: Front) -> tuple[str, ...]:

@@ -10,10 +10,10 @@ from types import TracebackType
 from reconciler.actuate import disk
 from reconciler.errors import Refusal
 from reconciler.observed import nginx
+from reconciler.observed.gateways import Gateway
 
 GAP = 1.0
 CONFIRM_SECONDS = 5.0
-UNCONFIRMED = "unconfirmed"
 
 
 class Pace:
@@ -36,8 +36,8 @@ class Staged:
     ones nginx has loaded.
     """
 
-    def __init__(self, gateway: str, path: str, fragment: str | None) -> None:
-        self._mark, self._path = f"{gateway}/{UNCONFIRMED}", path
+    def __init__(self, gateway: Gateway, path: str, fragment: str | None) -> None:
+        self._mark, self._path = gateway.unconfirmed_mark, path
         self._wanted = fragment.encode() if fragment else b""
 
     def __enter__(self) -> None:

@@ -13,6 +13,7 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.target import Front
 from reconciler.observed import nginx, processes, sockets
+from reconciler.observed.gateways import Gateway
 
 GATHER_SECONDS = 0.05
 OWNED = "owned"
@@ -90,7 +91,7 @@ class SharedNginx:
                 if not self._owns(front):
                     nginx.require_replaceable(path)
                 disk.write(f"{gateway}/{OWNED}", b"", durable=True)
-            staged.enter_context(reloads.Staged(gateway, path, change.fragment))
+            staged.enter_context(reloads.Staged(Gateway(gateway), path, change.fragment))
         except (Refusal, OSError) as error:
             change.error = error
         return change.error is None
@@ -106,7 +107,7 @@ class SharedNginx:
 
     def _has_anything(self, front: Front) -> bool:
         """To withdraw. A file that neither this route nor Idunn wrote is never removed."""
-        path, marked = self._home.fragment(front), os.path.exists(f"{self._home.gateway(front)}/{reloads.UNCONFIRMED}")
+        path, marked = self._home.fragment(front), not Gateway(self._home.gateway(front)).loaded()
         return (marked or bool(nginx.fragment_bytes(path))) and (self._owns(front) or nginx.is_replaceable(path))
 
     def _owns(self, front: Front) -> bool:
