@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from reconciler.actuate import disk
 from reconciler.home import Home
 from reconciler.model.record import Build, Launch, Record
+from reconciler.model.target import Front
 
 MOST_BYTES = 10 * 1024 * 1024
 KEPT_BYTES = 1024 * 1024
@@ -22,12 +23,12 @@ class Capper:
         return self._room - _room(self._home) > MOST_BYTES
 
     def cap(self, records: Iterable[Record]) -> None:
-        home, paths = self._home, set[str]()
+        home, paths, fronts = self._home, list[str](), dict[str, Front]()
         for record in records:
-            paths.update(home.log(record.name, launch) for launch in record.launches())
-            paths.update(f"{home.gateway(front)}/{log}.log" for front in record.fronts for log in ("access", "error"))
-            if isinstance(record.deploy, Build):
-                paths.add(home.build_log(record.name))
+            paths += [home.log(record.name, launch) for launch in record.launches()]
+            paths += [home.build_log(record.name)] if isinstance(record.deploy, Build) else []
+            fronts |= {front.key: front for front in record.fronts}
+        paths += [f"{home.gateway(front)}/{log}.log" for front in fronts.values() for log in ("access", "error")]
         for path in paths:
             _cap(path)
         self._room = _room(home)

@@ -73,12 +73,13 @@ def memberships(record: Record, home: str) -> tuple[dict[str, Membership], list[
             layers = [under for under in layers if not any(_hides(over, under) for over in top)] + top
     wanted: dict[str, Membership] = {}
     for front, membership in layers:
-        under = wanted.get(front.key, membership)
-        wanted[front.key] = replace(
-            membership,
-            selectors={**under.selectors, **membership.selectors},
-            certificates={**under.certificates, **membership.certificates},
-        )
+        if under := wanted.get(front.key):
+            membership = replace(
+                membership,
+                selectors={**under.selectors, **membership.selectors},
+                certificates={**under.certificates, **membership.certificates},
+            )
+        wanted[front.key] = membership
     return wanted, [front for front, _ in layers]
 
 

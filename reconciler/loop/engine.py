@@ -27,7 +27,7 @@ from reconciler.model import actions
 from reconciler.model.actions import Action, Decision, Note, Reply
 from reconciler.model.facts import Desired, Offer, Result
 from reconciler.model.record import Record, Wait
-from reconciler.observed import clock
+from reconciler.observed import clock, host
 from reconciler.observed.exits import Exits
 from reconciler.observed.looks import Looker
 
@@ -115,9 +115,9 @@ class Engine:
         self._later(POLL_SECONDS if self.watch.trouble else SCAN_SECONDS, self.scan)
         self.watch.arm()
         self.refresh(None)
-        now = self.clock.time()
+        now, listeners = self.clock.time(), host.Listeners()
         for name in self._active:
-            self.workers[name].scan(now)
+            self.workers[name].scan(now, listeners)
         self._outlets.scan()
         self._cap_logs()
         self._changed.set()

@@ -43,7 +43,7 @@ class Inbox:
         if not self.halting:
             return
         workers = self._engine.workers.items()
-        left = [name for name, worker in workers if worker.record.fronts or any(worker.record.launches())]
+        left = [name for name, worker in workers if worker.record.fronts or worker.record.launches()]
         names = ", ".join((*left, *self._engine.damaged))
         await self._answer(Reply(self.halting, not names, f"could not stop {names}" if names else "everything is down"))
 

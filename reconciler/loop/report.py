@@ -49,7 +49,7 @@ def status(
 
 def shown(record: Record) -> bool:
     """A withdrawn target's record stays, for its ledger, but is no longer news."""
-    return bool(record.wanted or record.hold or record.fronts or any(record.launches()))
+    return bool(record.wanted or record.hold or record.fronts or record.launches())
 
 
 def damage(name: str, why: str) -> str:

@@ -81,11 +81,11 @@ class Worker:
         self._requests.append(request)
         self.wake()
 
-    def scan(self, now: float) -> None:
+    def scan(self, now: float, listeners: host.Listeners) -> None:
         """Wake if anything differs from what the last pass saw, or if its timer is late, as after a suspend."""
         late = self._last and self._last.wake is not None and self._last.wake <= now
         try:
-            if self._task is None and (late or self.trouble or self._observe() != self._seen):
+            if self._task is None and (late or self.trouble or self._observe(listeners) != self._seen):
                 self.wake()
         except Exception:
             self.wake()  # The pass meets the same fault, and reports it.
@@ -137,8 +137,8 @@ class Worker:
         journal, before = self._journal, self.record
         if journal.error:
             await journal.write(before)
-        desired = replace(self.desired, requests=tuple(self._requests))
-        self._seen = self._seen or self._observe()
+        desired = replace(self.desired, requests=tuple(self._requests)) if self._requests else self.desired
+        self._seen = self._seen or self._observe({})
         observed = replace(self._seen, proofs=dict(self.proofs), results=self._results, offers=self._around.offers)
         self._results = {}
         step = self._decide(desired, observed)
@@ -154,8 +154,8 @@ class Worker:
         self._around.decided(self, before, step.decision)
         return step
 
-    def _observe(self) -> Observed:
-        return host.observe(self._around.home, self.record, self.desired.target, self._ending)
+    def _observe(self, listeners: host.Listeners) -> Observed:
+        return host.observe(self._around.home, self.record, self.desired.target, listeners, self._ending)
 
     def _ending(self, process: ProcessId) -> str | None:
         return self._around.exits.ending(process, self.wake)

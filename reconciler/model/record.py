@@ -285,7 +285,8 @@ class Record:
 
     @property
     def rollouts(self) -> tuple[Rollout, ...]:
-        return tuple(each for each in (self.restart, self.deploy) if isinstance(each, Rollout))
+        restart = (self.restart,) if self.restart else ()
+        return (*restart, self.deploy) if isinstance(self.deploy, Rollout) else restart
 
     @property
     def awaits_providers(self) -> bool:
@@ -298,16 +299,13 @@ class Record:
     def mark(self, launch: Launch) -> Mark | None:
         return self.marks.get(launch.id) or self.marks.get(self.name)
 
-    def live_launches(self) -> Iterator[Launch]:
-        if self.running:
-            yield self.running.launch
-        yield from (rollout.launch for rollout in self.rollouts)
-        if self.hold and self.hold.candidate:
-            yield self.hold.candidate
+    def live_launches(self) -> list[Launch]:
+        found = [running.launch] if (running := self.running) else []
+        found += [rollout.launch for rollout in self.rollouts]
+        return [*found, self.hold.candidate] if self.hold and self.hold.candidate else found
 
-    def launches(self) -> Iterator[Launch]:
-        yield from self.live_launches()
-        yield from (retiring.launch for retiring in self.retiring)
+    def launches(self) -> list[Launch]:
+        return self.live_launches() + [retiring.launch for retiring in self.retiring]
 
     def targets(self) -> Iterator[Target]:
         """The admitted version and those on their way."""

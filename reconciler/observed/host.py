@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from typing import NamedTuple
 
 from reconciler.home import Home
 from reconciler.model import fragments
@@ -14,6 +15,19 @@ from reconciler.wire import container, lease
 
 Ending = Callable[[ProcessId], str | None]
 ALIVE = Process(alive=True)
+
+
+class Listener(NamedTuple):
+    """The facts of a gateway that are the same for all who share it."""
+
+    gateway: Gateway
+    fragment: str | None
+    running: bool
+    loaded: bool
+
+
+Listeners = dict[str, Listener]
+"""By `Front.key`. Whoever observes many targets at one moment passes the same one for all."""
 
 
 def _lease(data: bytes) -> LeaseFile | None:
@@ -29,7 +43,9 @@ def look_up(process: ProcessId) -> str | None:
     return None if processes.alive(process) else "is gone"
 
 
-def observe(home: Home, record: Record, wanted: Target | None, ending: Ending = look_up) -> Observed:
+def observe(
+    home: Home, record: Record, wanted: Target | None, listeners: Listeners, ending: Ending = look_up
+) -> Observed:
     found, leases = {}, {}
     judged = {rollout.launch.id for rollout in record.rollouts}
     for launch in record.launches():
@@ -47,7 +63,9 @@ def observe(home: Home, record: Record, wanted: Target | None, ending: Ending = 
         sharing.setdefault(front.key, []).append(front)
     for front in (front for target in (*record.targets(), wanted) if target for front in target.fronts):
         sharing.setdefault(front.key, [front])
-    sites = {key: _site(home, record.name, fronts, ending) for key, fronts in sharing.items()}
+    for key, fronts in sharing.items():
+        listeners[key] = listeners.get(key) or _listener(home, fronts[-1], ending)
+    sites = {key: _site(listeners[key], record.name, fronts) for key, fronts in sharing.items()}
     newest = wanted or record.wanted
     return Observed(home.path, found, sites, leases, brakes.engaged(newest) if newest else {})
 
@@ -57,14 +75,18 @@ def secrets(record: Record) -> set[str]:
     return set().union(*(output.secrets_of(target) for target in known if target))
 
 
-def _site(home: Home, target: str, fronts: list[Front], ending: Ending) -> Site:
-    gateway = Gateway(home.gateway(fronts[-1]))
-    master = gateway.master()
-    names = {name for front in fronts for name in fragments.selector_names(front)}
+def _listener(home: Home, front: Front, ending: Ending) -> Listener:
+    gateway = Gateway(home.gateway(front))
+    running = front.host_nginx or ((master := gateway.master()) and not ending(master))
+    return Listener(gateway, gateways.fragment_in(home.fragment(front)), bool(running), gateway.loaded())
+
+
+def _site(listener: Listener, target: str, fronts: list[Front]) -> Site:
+    gateway, names = listener.gateway, {name for front in fronts for name in fragments.selector_names(front)}
     return Site(
-        fragment=gateways.fragment_in(home.fragment(fronts[-1])),
-        running=bool(fronts[-1].host_nginx or (master and not ending(master))),
-        loaded=gateway.loaded(),
+        fragment=listener.fragment,
+        running=listener.running,
+        loaded=listener.loaded,
         selectors={name: gateway.selected(name) for name in names if gateway.owner(name) == target},
         certificates=frozenset(
             (name, front.certificate)

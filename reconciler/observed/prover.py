@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from reconciler.home import Home
 from reconciler.model import authority, fragments
@@ -59,8 +60,8 @@ class Prover:
     async def _ask(self, asked: Challenge) -> tuple[Proof, bool]:
         began, started, route = self._time(), asked.launch.started, asked.target.route
 
-        def answer(verdict: Verdict, detail: str) -> Proof:
-            return Proof(asked.via, began, self._time(), verdict, detail)
+        def answer(verdict: Verdict, detail: str, **signed: Any) -> Proof:
+            return Proof(asked.via, began, self._time(), verdict, detail, **signed)
 
         if not (started and started.backend and route):
             return answer("refused", "it has no port to be challenged on"), True
@@ -91,8 +92,9 @@ class Prover:
             received_ms=clock.wall_ms(),
             lease_digest=lease.digest if lease else None,
         )
-        return replace(
-            question.answer(VERDICTS[presence.state], f"the app signed that it is {presence.state}"),
+        return question.answer(
+            VERDICTS[presence.state],
+            f"the app signed that it is {presence.state}",
             digest=presence.digest,
             adopted=presence.write_lease_sha256 is not None,
             capabilities=tuple(map(Capability.of, presence.capabilities)),

@@ -26,12 +26,12 @@ def preview(context: Context) -> dict[str, Any]:
     home, survey = context.home, Survey(context)
     records, resolution, now = survey.records, survey.resolution, survey.clock.now()
     settings = host_settings.read(home.settings)
-    futures = {}
+    futures, listeners = {}, host.Listeners()
     for name, desired in sorted(resolution.desired.items()):
         if name not in records.damaged:
             record = records.whole.get(name) or Record(name)
             futures[name] = forecast.Future(
-                _resumed(desired, record), record, host.observe(home, record, desired.target), now
+                _resumed(desired, record), record, host.observe(home, record, desired.target, listeners), now
             )
 
     unseen: set[str] = set()

@@ -20,6 +20,10 @@ SLOWEST_IN = dict.fromkeys((Phase.FENCING, Phase.LEASING, Phase.AWAITING_READY),
 SLOWEST_IN |= dict.fromkeys((Phase.ROUTING, Phase.COMMITTING), ("tcp",))
 
 
+def resident_kib(pid):
+    return int(processes.proc(pid, "statm").split()[1]) * os.sysconf("SC_PAGESIZE") // 1024
+
+
 class Faults:
     """Each fault returns its name, or None if it found nothing to break."""
 
@@ -31,11 +35,14 @@ class Faults:
         self._filler = host.home / "filler"
 
     def run(self, seconds, *, spare_loop):
-        """Deals from a shuffled deck, and at least one whole deck, so that a slow machine misses no kind."""
+        """Deals from a shuffled deck, and at least one whole deck, so that a slow machine misses no kind.
+
+        Gives the loop's memory after each deck.
+        """
         deck = [self.deploy, self.deploy, self.kill_app, self.kill_master, self.kill_worker, self.freeze, self.freeze]
         deck += [self.spoil_fragment, self.spoil_selector, self.spoil_lease, self.steal_backend, self.steal_listener]
         deck += [self.fill_disk, *([] if spare_loop else [self.kill_loop] * 3)]
-        until = time.monotonic() + seconds
+        until, memory = time.monotonic() + seconds, []
         while time.monotonic() < until:
             for fault in self.random.sample(deck, len(deck)):
                 if name := fault():
@@ -43,7 +50,9 @@ class Faults:
                 # Each target gets about as many faults in a minute, however many targets there are.
                 time.sleep(self.random.uniform(0, min(40 / len(self.members), seconds / len(deck))))
                 self._heal(time.monotonic())
+            memory.append(resident_kib(self.host.loop.pid))
         self._heal(float("inf"))
+        return memory
 
     def deploy(self, member=None):
         (member or self._pick()).deploy()

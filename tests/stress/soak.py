@@ -8,9 +8,11 @@ anything else and no process outlives it. It prints an account, and exits 1 if a
 
 import argparse
 import collections
+import datetime
 import math
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -20,14 +22,16 @@ from pathlib import Path
 from reconciler.actuate import logs
 from reconciler.model import ledger
 from reconciler.observed import processes
+from tests.diff.stories import most_in_an_hour
 from tests.stress import fleet
-from tests.stress.faults import Faults
+from tests.stress.faults import Faults, resident_kib
 from tests.support.host import Host, Load, alive, processes_in
 
 # The shell stays as pid 1, to collect what a killed loop leaves behind.
 UNSHARE = ["unshare", "--mount", "--net", "--pid", "--mount-proc", "--kill-child"]
 UNSHARE += ["sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"]
 SETTLE_SECONDS = ledger.LONGEST_WAIT + 120
+DECKS_TO_LEVEL = 40
 PATIENCE_SECONDS = 3
 """A backoff with no more than this to go is sat out."""
 
@@ -48,7 +52,7 @@ class Soak:
         with Load(untouched.port, clients=2, seconds=seconds + 3600) as load, fleet.Traffic(self.members) as traffic:
             sizes = []
             for share, spare_loop in ((0.6, False), (0.4, True)):
-                self.faults.run(seconds * share, spare_loop=spare_loop)
+                memory = self.faults.run(seconds * share, spare_loop=spare_loop)
                 if not self.settle():
                     break
                 sizes.append(self.measure())
@@ -69,6 +73,8 @@ class Soak:
         if len(sizes) == 2:
             self.check_writes()
             self.check_growth(*sizes)
+            self.check_levelling(memory)
+        self.check_reloads()
 
     def settle(self):
         deadline = time.monotonic() + SETTLE_SECONDS
@@ -122,7 +128,7 @@ class Soak:
         if max(logged) > 2 * logs.MOST_BYTES:
             self.broken.append("a gateway's log is not capped")
         return {
-            "memory (KiB)": int(processes.proc(pid, "statm").split()[1]) * os.sysconf("SC_PAGESIZE") // 1024,
+            "memory (KiB)": resident_kib(pid),
             "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
             "disk (KiB)": ((disk.f_blocks - disk.f_bfree) * disk.f_frsize - sum(logged)) // 1024,
             "besides, gateway logs (KiB)": sum(logged) // 1024,
@@ -134,6 +140,22 @@ class Soak:
                 self.most[budget] = max(self.most[budget], use["used"])
                 if use["used"] > use["of"]:
                     self.broken.append(f"{name} passed its ceiling on {budget}")
+
+    def check_reloads(self):
+        """By what the loop said that it did, as its ledger could be wrong."""
+        times = collections.defaultdict(list)
+        for when, name, reason in re.findall(r"^(\S+ \S+) (\S+) reload: (.*)", self.host.log(), re.MULTILINE):
+            times[name, reason].append(datetime.datetime.fromisoformat(when).timestamp())
+        most = max(map(most_in_an_hour, times.values()), default=0)
+        print(f"most reloads logged for one target and one reason in an hour: {most}")
+        if most > ledger.BOUNDS[ledger.Budget.REPAIR].ceiling:
+            self.broken.append("the log shows more reloads than the ceilings allow")
+
+    def check_levelling(self, memory):
+        quarters = [memory[(len(memory) - 1) * quarter // 4] for quarter in range(5)]
+        print(f"memory (KiB) through the last part: {', '.join(map(str, quarters))}")
+        if len(memory) >= DECKS_TO_LEVEL and quarters[4] - quarters[2] > 1024:
+            self.broken.append("memory does not level off")
 
     def check_writes(self):
         for member in self.members:

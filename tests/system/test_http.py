@@ -58,6 +58,19 @@ def test_a_first_host_name_needs_no_reload_either(host):
     assert (host.get(host="a.example"), host.get()[0], host.nginx()) == ((200, "2"), 404, workers)
 
 
+def test_a_rollback_cannot_take_tls_from_a_listener_that_another_now_shares(host):
+    def secure(name):
+        return named(host, name, scheme="https", **certificates.issue(host.directory, name)[0])
+
+    host.deploy(run=plain(), route=named(host, "a.example"))
+    host.deploy(version=2, run=plain(), route=secure("a.example"))
+    host.deploy("api", run=plain(), route=secure("b.example"))
+    workers = host.nginx()
+    assert "in use by the target api" in host.run("rollback", "web", status=1)
+    assert [certificates.visit(host.port(), name)[1] for name in ("a.example", "b.example")] == ["2", "1"]
+    assert host.nginx() == workers
+
+
 def test_an_unknown_host_is_refused_plainly_and_logs_nothing(host):
     backend = host.deploy(run=plain(), route=named(host, "a.example"))["backend"]
     for name in ("b.example", "..", backend, "@a.example", "a" * 300, "_", "%2e%2e", "a.example/../x"):

@@ -28,9 +28,7 @@ def point(gateway: Gateway, target: str, wanted: Membership, group: int) -> None
     for name, backend in wanted.selectors.items():
         if gateway.owner(name) != target:
             disk.write(gateway.claim(name), target.encode())
-        if name not in wanted.certificates:
-            disk.remove(gateway.pair(name))
-        elif not gateway.has_current(name, wanted.certificates[name]):
+        if name in wanted.certificates and not gateway.has_current(name, wanted.certificates[name]):
             disk.write(gateway.pair(name), certificates.load(wanted.certificates[name]).pem, 0o640, gid=group)
         if backend is None:
             disk.remove(gateway.selector(name))
