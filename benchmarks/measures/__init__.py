@@ -12,6 +12,7 @@ from typing import TypeVar
 from benchmarks import peers, tools
 
 P = TypeVar("P", bound=peers.Peer)
+C = TypeVar("C")
 T = TypeVar("T")
 SETTLE_SECONDS = 0.7
 
@@ -65,7 +66,7 @@ def serving(kinds: Sequence[type[P]], names: Sequence[str]) -> Iterator[list[P]]
         yield started
 
 
-def in_turns(contenders: Mapping[str, P], rounds: int, sample: Callable[[P, int], T]) -> dict[str, list[T]]:
+def in_turns(contenders: Mapping[str, C], rounds: int, sample: Callable[[C, int], T]) -> dict[str, list[T]]:
     """All run at once and take turns, so that noise falls on them alike. Round 0 only warms up."""
     samples: dict[str, list[T]] = {name: [] for name in contenders}
     for number in range(rounds + 1):

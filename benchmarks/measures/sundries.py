@@ -13,8 +13,8 @@ from collections.abc import Iterator
 import tomli_w
 
 from benchmarks import measures, tools
-from benchmarks.measures import Figure
-from benchmarks.peers import reconcile
+from benchmarks.measures import Figure, Ratio
+from benchmarks.peers import reconcile, traefik
 from reconciler.wire import challenge
 
 FILES = 50_000
@@ -43,7 +43,7 @@ def _sealing(peer: reconcile.Plain) -> Figure:
     binding = {"run": run, "route": route, "rollout": {"retain_releases": 9}}
     if os.geteuid() == 0:  # The releases of an app that runs as root share no files.
         peer.directory.chmod(0o711)
-        run["command"], binding["workload"] = [shutil.copy(tools.tiny_app(), tree)], {"user": "nobody"}
+        run["command"], binding["workload"] = [shutil.copy(tools.tiny_app(), str(tree))], {"user": "nobody"}
     (peer.watched / "large.toml").write_text(tomli_w.dumps(binding))
     tools.await_answer(peer.endpoint("large"), patience=300)
     samples: dict[str, list[float]] = {"up, all files new": [], "up, one file new": [], "cp -a, then sync": []}
@@ -85,14 +85,16 @@ def _handshakes(peer: reconcile.Plain, repetitions: int) -> Figure:
     _run(*peer.command(), "up", "secure")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_ecdh_curve("X25519")  # As browsers offer. A host may prefer a curve that takes ten times as long.
 
-    def rate() -> float:
+    def rate(port: int, number: int) -> float:
         began = time.perf_counter()
         for _ in range(100):
             with socket.create_connection(("127.0.0.1", port)) as raw:
                 context.wrap_socket(raw, server_hostname="web.test").close()
         return 100 / (time.perf_counter() - began)
 
-    return Figure(
-        "Full TLS 1.3 handshakes, P-256, one client", "a second", {"reconcile": [rate() for _ in range(repetitions)]}
-    )
+    # Traefik answers a handshake on any of its ports, with its default certificate.
+    with measures.serving([traefik.Traefik], ["web"]) as (other,):
+        samples = measures.in_turns({"reconcile": port, other.name: other.port}, (repetitions + 1) // 2, rate)
+    return Figure("Full TLS 1.3 handshakes, P-256, one client", "a second", samples, [Ratio("reconcile", other.name)])

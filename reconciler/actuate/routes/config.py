@@ -84,6 +84,6 @@ def main(wanted: Membership, program: str, pooled: range, *, as_root: bool) -> s
 
 
 def _tls(program: str) -> str:
-    """Parsing a key takes several times as long as the handshake. Newer nginx can keep it for a while."""
+    """Parsing a pair takes longer than the rest of the handshake. Newer nginx can keep it for a while."""
     cache = "\n    ssl_certificate_cache max=1000 valid=2s;"
     return TLS + cache if nginx.version(program) >= (1, 27, 4) else TLS
