@@ -11,7 +11,7 @@ DEPLOYS = {reconcile.Plain: 1000, traefik.Traefik: 50, caddy.Caddy: 50, nginx.Ng
 
 
 def measure(repetitions: int) -> Iterator[Figure]:
-    failed, sent, reloaded = {}, {}, {}
+    failed, sent, reloaded = {}, {}, dict[str, list[int]]()
     for kind, deploys in DEPLOYS.items():
         with measures.serving([kind], ["web"]) as (peer,):
             time.sleep(measures.SETTLE_SECONDS)  # The first answer can come before the last worker has started.

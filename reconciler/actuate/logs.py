@@ -8,6 +8,7 @@ from reconciler.actuate import disk
 from reconciler.home import Home
 from reconciler.model.record import Build, Launch, Record
 from reconciler.model.target import Front
+from reconciler.observed.gateways import Gateway
 
 MOST_BYTES = 10 * 1024 * 1024
 KEPT_BYTES = 1024 * 1024
@@ -28,7 +29,8 @@ class Capper:
             paths += [home.log(record.name, launch) for launch in record.launches()]
             paths += [home.build_log(record.name)] if isinstance(record.deploy, Build) else []
             fronts |= {front.key: front for front in record.fronts}
-        paths += [f"{home.gateway(front)}/{log}.log" for front in fronts.values() for log in ("access", "error")]
+        for gateway in map(Gateway, map(home.gateway, fronts.values())):
+            paths += [gateway.access_log, gateway.error_log]
         for path in paths:
             _cap(path)
         self._room = _room(home)

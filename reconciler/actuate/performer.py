@@ -4,7 +4,7 @@ from reconciler.actuate import leases, spawn
 from reconciler.actuate.keys import Keys
 from reconciler.actuate.releases import Releases
 from reconciler.actuate.routes import Routes
-from reconciler.actuate.routes.embedded import Gateways
+from reconciler.actuate.routes.embedded import EmbeddedNginx
 from reconciler.actuate.routes.shared import SharedNginx
 from reconciler.actuate.users import Users
 from reconciler.actuate.workloads import Workloads
@@ -24,7 +24,9 @@ class Performer:
         self.ports = Ports(settings.ports)
         self.workloads = Workloads(home, Keys(home), users, self.ports, exits)
         self._releases = Releases(home, users, exits, builds=settings.builds, engine=settings.container_engine)
-        self._routes = Routes(home, Gateways(home, users, exits, settings.nginx, settings.ports), SharedNginx(home))
+        self._routes = Routes(
+            home, EmbeddedNginx(home, users, exits, settings.nginx, settings.ports), SharedNginx(home)
+        )
 
     async def perform(self, target: str, action: actions.Action) -> Result:
         match action:

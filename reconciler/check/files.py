@@ -34,6 +34,7 @@ BINDING = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 
+NEAR_MISS = re.compile(r"(?!.*\.toml$)[^.].*\.(?i:toml(\.txt)?)")
 Kind = Literal["recipe", "binding"]
 
 
@@ -65,7 +66,7 @@ class Survey:
 
 def survey(paths: Sequence[str]) -> Survey:
     found = Survey()
-    for file, kind in sorted(dict(_walk(paths)).items()):
+    for file, kind in sorted(dict(_walk(paths, found)).items()):
         found.seen.add(file)
         try:
             _read(found, Document.read(file), kind)
@@ -85,7 +86,7 @@ def survey(paths: Sequence[str]) -> Survey:
     return found
 
 
-def _walk(paths: Sequence[str]) -> Iterator[tuple[str, Kind]]:
+def _walk(paths: Sequence[str], found: Survey) -> Iterator[tuple[str, Kind]]:
     for top in map(os.path.abspath, paths):
         if not os.path.exists(top):
             raise Refusal(f"there is no {top}")
@@ -93,6 +94,8 @@ def _walk(paths: Sequence[str]) -> Iterator[tuple[str, Kind]]:
             yield top, _kind(top) or "binding"
         for parent, directories, names in os.walk(top):
             directories[:] = [name for name in directories if name[0] != "." and name not in UNSEARCHED]
+            for path in (f"{parent}/{name}" for name in names if NEAR_MISS.fullmatch(name)):
+                found.note(path, "it is ignored, as its name does not end in .toml")
             yield from _sort_out(parent, [name for name in names if name[0] != "."], parent == top and not directories)
 
 

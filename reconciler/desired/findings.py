@@ -45,7 +45,9 @@ def syntax_fix(line: str) -> str:
         return "save the file with LF or CRLF line ends, not CR alone"
     if odd := re.search("[\0\u00a0\u200b\ufeff]", line):
         return f"remove the invisible character U+{ord(odd[0]):04X}, and save the file as UTF-8"
-    return "correct that line"
+    if re.search(r"=\s*(True|False|TRUE|FALSE)\b", line):
+        return "write true and false in lower case"
+    return "remove the Markdown fence" if line.lstrip().startswith("```") else "correct that line"
 
 
 def explain(model: type[pydantic.BaseModel], errors: list[ErrorDetails]) -> Iterator[Finding]:

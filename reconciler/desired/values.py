@@ -164,7 +164,9 @@ LocalPath = Annotated[Text, AfterValidator(_beside_file)]
 Endpoint = Annotated[str, AfterValidator(_endpoint)]
 Loopback = Annotated[str, AfterValidator(_loopback)]
 HostName = Annotated[str, AfterValidator(_host_name)]
-UrlPath = Annotated[str, matching(r"/[!-~]{0,1023}", "is not a URL path", 'start it with /, as in "/health"')]
+UrlPath = Annotated[
+    str, matching(r"/[!-~]{0,1023}", "is not a URL path", "start it with /, and percent-encode spaces and accents")
+]
 Digest = Annotated[str, matching(r"sha256-[0-9a-f]{64}", "is not a digest", "write sha256- and 64 hex digits")]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Count = Annotated[int, Field(ge=1, lt=2**32)]

@@ -61,11 +61,9 @@ def _awaited(draft: Draft) -> str | None:
     record = draft.record
     if record.admitted or not (record.deploy and record.awaits_providers):
         return None
-    for dependency in record.deploy.target.dependencies:
-        if dependency.kind != "optional" and isinstance(_choose(draft, dependency), str):
-            names = list(_candidates(draft, dependency))
-            return names[0] if len(names) == 1 else None
-    return None
+    needed = (each for each in record.deploy.target.dependencies if each.kind != "optional")
+    unmet = (list(_candidates(draft, each)) for each in needed if isinstance(_choose(draft, each), str))
+    return next((names[0] for names in unmet if len(names) == 1), None)
 
 
 def _candidates(draft: Draft, dependency: Dependency) -> dict[str, int]:

@@ -95,6 +95,8 @@ def _select(wanted: Membership, found: Site) -> actions.Select | None:
             )
     if not found.certificates.issuperset(wanted.certificates.items()):
         return actions.Select(wanted, reason="the certificate changed")
+    if not found.intact:
+        return actions.Select(wanted, reason=f"the directory of the gateway on {front.address} needs mending")
     if front.firewall and not found.firewall:
         return actions.Select(wanted, reason=f"{front.address} is not open in the firewall")
     return None

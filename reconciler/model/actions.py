@@ -171,7 +171,7 @@ class Revoke(OnLaunch):
 
 @dataclass(frozen=True)
 class Select(OnRoute):
-    """Rename selectors and certificates into place. nginx is not told."""
+    """Put selectors, certificates and the rest of the directory in place. nginx is not reloaded."""
 
     kind = "select"
 

@@ -78,6 +78,8 @@ class Site:
     certificates: frozenset[tuple[str, Certificate]] = frozenset()
     """The host names whose copy of a certificate is current."""
     firewall: bool = False
+    intact: bool = True
+    """A running gateway has its directories and logs."""
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ LOCATIONS = """\
     }}"""
 # Only requests for a known name are logged, and challenges never are.
 LOGS = """
-        error_log stderr error;
+        error_log error.log error;
         access_log access.log combined buffer=64k flush=2s;"""
 
 
@@ -140,7 +140,7 @@ def _embedded_http(front: Front) -> str:
         head += [
             f"    ssl_certificate certificates/{name}$reconcile_pem;",
             f"    ssl_certificate_key certificates/{name}$reconcile_pem;",
-            "    error_log stderr alert;  # or every handshake for an unknown name is logged",
+            "    error_log error.log alert;  # or every handshake for an unknown name is logged",
         ]
     locations = LOCATIONS.format(upstream="$reconcile_upstream", guard="challenge.conf", logs=LOGS)
     return _server(*head, PROXY, FIND_SELECTOR, locations)

@@ -85,7 +85,12 @@ class _Answer:
         self._only_status, self._framings = only_status, 0
         self._parser = httptools.HttpResponseParser(self)
         if only_status:  # An unmodified app may be as sloppy as nginx lets it be.
-            self._parser.set_dangerous_leniencies(lenient_headers=True, lenient_optional_cr_before_lf=True)
+            self._parser.set_dangerous_leniencies(
+                lenient_headers=True,
+                lenient_optional_cr_before_lf=True,
+                lenient_chunked_length=True,
+                lenient_keep_alive=True,
+            )
 
     def feed(self, data: bytes) -> None:
         try:

@@ -1,8 +1,10 @@
-"""A gateway's directory: what lies where, and what it says."""
+"""Routes on disk: a fragment's file, and what lies where in a gateway's directory."""
 
 import contextlib
 import json
 import os
+import re
+import stat
 from dataclasses import dataclass
 
 from reconciler.errors import Refusal
@@ -11,6 +13,7 @@ from reconciler.model.record import ProcessId
 from reconciler.model.target import Certificate
 from reconciler.observed import certificates, files, members
 
+NAME = re.compile(r"_|[a-z0-9][a-z0-9.-]*")
 UNWANTED = "?"
 """What a selector that is no proper link leads to."""
 
@@ -22,6 +25,21 @@ _process_id = files.Parsed(lambda data: ProcessId(*json.loads(data)))
 def fragment_in(path: str) -> str | None:
     """An empty file counts as no fragment."""
     return _text(path) or None
+
+
+def fragment_bytes(path: str) -> bytes:
+    return files.read(path) if os.path.isfile(path) else b""
+
+
+def is_replaceable(path: str) -> bool:
+    """Of a file that this home has not written: only an empty one, or Idunn's, may be taken over."""
+    found = fragment_bytes(path)
+    return not found or found.startswith(fragments.IDUNNS_HEADING.encode())
+
+
+def require_replaceable(path: str) -> None:
+    if not is_replaceable(path):
+        raise Refusal(f"{path} holds somebody else's configuration; move it away, or change `config_path`")
 
 
 @dataclass(frozen=True)
@@ -43,14 +61,35 @@ class Gateway:
     def firewall_mark(self) -> str:
         return f"{self.path}/firewall"
 
+    @property
+    def access_log(self) -> str:
+        return f"{self.path}/access.log"
+
+    @property
+    def error_log(self) -> str:
+        return f"{self.path}/error.log"
+
+    @property
+    def claims(self) -> str:
+        return f"{self.path}/names"
+
+    @property
+    def pairs(self) -> str:
+        return f"{self.path}/certificates"
+
+    @property
+    def scratch(self) -> str:
+        """Holds the pid file, and request bodies that do not fit in memory."""
+        return f"{self.path}/run"
+
     def selector(self, name: str) -> str:
         return f"{self.path}/{fragments.SELECTOR}{name}"
 
     def claim(self, name: str) -> str:
-        return f"{self.path}/names/{name}"
+        return f"{self.claims}/{name}"
 
     def pair(self, name: str) -> str:
-        return f"{self.path}/certificates/{name}.pem"
+        return f"{self.pairs}/{name}.pem"
 
     def master(self) -> ProcessId | None:
         return _process_id(self.master_file)
@@ -62,13 +101,22 @@ class Gateway:
     def loaded(self) -> bool:
         return not os.access(self.unconfirmed_mark, os.F_OK)
 
+    def intact(self) -> bool:
+        """Whether a running nginx has all else that it opens, and may reach it."""
+        try:
+            passable = all(os.stat(each).st_mode & stat.S_IXOTH for each in (self.path, self.claims, self.pairs))
+        except OSError:
+            return False
+        return passable and all(os.access(each, os.F_OK) for each in (self.scratch, self.access_log, self.error_log))
+
     def names(self) -> list[str]:
+        """Those that are claimed. A stray file, such as an editor's backup, is no claim."""
         with contextlib.suppress(FileNotFoundError):
-            return [name for name in os.listdir(f"{self.path}/names") if not name.startswith(".")]
+            return [name for name in os.listdir(self.claims) if NAME.fullmatch(name) and self.owner(name)]
         return []
 
     def owner(self, name: str) -> str | None:
-        return _text(self.claim(name))
+        return _text(self.claim(name)) or None
 
     def selected(self, name: str) -> str | None:
         try:

@@ -24,6 +24,7 @@ class Listener(NamedTuple):
     fragment: str | None
     running: bool
     loaded: bool
+    intact: bool
 
 
 Listeners = dict[str, Listener]
@@ -77,8 +78,11 @@ def secrets(record: Record) -> set[str]:
 
 def _listener(home: Home, front: Front, ending: Ending) -> Listener:
     gateway = Gateway(home.gateway(front))
-    running = front.host_nginx or ((master := gateway.master()) and not ending(master))
-    return Listener(gateway, gateways.fragment_in(home.fragment(front)), bool(running), gateway.loaded())
+    fragment = gateways.fragment_in(home.fragment(front))
+    if front.host_nginx:
+        return Listener(gateway, fragment, True, gateway.loaded(), True)
+    running = (master := gateway.master()) is not None and not ending(master)
+    return Listener(gateway, fragment, running, gateway.loaded(), not running or gateway.intact())
 
 
 def _site(listener: Listener, target: str, fronts: list[Front]) -> Site:
@@ -87,6 +91,7 @@ def _site(listener: Listener, target: str, fronts: list[Front]) -> Site:
         fragment=listener.fragment,
         running=listener.running,
         loaded=listener.loaded,
+        intact=listener.intact,
         selectors={name: gateway.selected(name) for name in names if gateway.owner(name) == target},
         certificates=frozenset(
             (name, front.certificate)

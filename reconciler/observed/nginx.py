@@ -7,8 +7,7 @@ import shutil
 import subprocess
 
 from reconciler.errors import Refusal
-from reconciler.model import fragments
-from reconciler.observed import files, processes
+from reconciler.observed import processes
 
 PLACES = ("/usr/sbin", "/usr/local/sbin", "/usr/local/nginx/sbin")
 
@@ -55,18 +54,3 @@ def accepting(master: int) -> set[int]:
     """The workers that take new connections. A reload has taken once none of the earlier ones does."""
     titles = {pid: processes.proc(pid, "cmdline") for pid in processes.children(master)}
     return {pid for pid, title in titles.items() if b"worker process" in title and b"shutting down" not in title}
-
-
-def fragment_bytes(path: str) -> bytes:
-    return files.read(path) if os.path.isfile(path) else b""
-
-
-def is_replaceable(path: str) -> bool:
-    """Of a file that this home has not written: only an empty one, or Idunn's, may be taken over."""
-    found = fragment_bytes(path)
-    return not found or found.startswith(fragments.IDUNNS_HEADING.encode())
-
-
-def require_replaceable(path: str) -> None:
-    if not is_replaceable(path):
-        raise Refusal(f"{path} holds somebody else's configuration; move it away, or change `config_path`")

@@ -8,7 +8,7 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.actions import Preflight
 from reconciler.model.target import Front
-from reconciler.observed import access, certificates, nginx, processes, sockets, systemd
+from reconciler.observed import access, certificates, gateways, nginx, processes, sockets, systemd
 from reconciler.observed.gateways import Gateway
 
 
@@ -71,4 +71,4 @@ def _check_fragment_path(front: Front, held: tuple[Front, ...], home: Home) -> N
         raise Refusal(f"there is no directory for {path}; create it, or correct `config_path`")
     known = any(home.fragment(other) == path for other in held)
     if not known:
-        nginx.require_replaceable(path)
+        gateways.require_replaceable(path)

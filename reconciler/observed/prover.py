@@ -17,6 +17,7 @@ from reconciler.model.facts import Proof, Verdict
 from reconciler.model.record import Started
 from reconciler.model.target import ANY_HOST, SIGNING, Address, Capability, Route
 from reconciler.observed import clock, exchange, members, processes, sockets
+from reconciler.observed.gateways import Gateway
 from reconciler.wire import challenge, codec
 
 MOST_AT_ONCE = 256
@@ -81,7 +82,7 @@ class Prover:
         response = await self._exchange(question, request)
         if isinstance(response, int):
             passing = response >= 500 and response != 501
-            detail = f"the challenge at {challenge.PATH} was answered with HTTP {response}"
+            detail = f"the challenge at {challenge.PATH} {self._answered(question, response)}"
             return question.answer("unready" if passing else "refused", detail + NO_RESPONDER * (not passing))
         lease = authority.lease_of(asked.launch)
         presence = challenge.judge(
@@ -118,7 +119,7 @@ class Prover:
             async with _connect(question) as connection:
                 if path:
                     status, _ = await exchange.http(connection, path, self._headers(question))
-                    seen = f"GET {path} was answered with HTTP {status}"
+                    seen = f"GET {path} {self._answered(question, status)}"
                     if status // 100 != 2:
                         return question.answer("unready", seen)
         inodes = sockets.reaching(protocol, question.backend)
@@ -137,6 +138,13 @@ class Prover:
         inodes = sockets.without_those_of(inodes, (each.pid for each in strays))
         # A worker that has just been replaced may have taken its own socket with it.
         return bool(inodes & sockets.reaching(question.route.front.protocol, question.backend))
+
+    def _answered(self, question: _Question, status: int) -> str:
+        """nginx answers 502 in place of an answer that it finds malformed, and says why only in its log."""
+        front = question.route.front
+        ours = status == 502 and question.challenge.via == "stable" and front.shareable
+        hint = f" (see {Gateway(self._home.gateway(front)).error_log})" if ours else ""
+        return f"was answered with HTTP {status}{hint}"
 
     def _headers(self, question: _Question) -> dict[str, str]:
         """What the app would see from the gateway, so that it treats both ways alike."""

@@ -97,8 +97,10 @@ def obstacle(protocol: str, address: Address) -> str | None:
 
 
 def holder(protocol: str, address: Address) -> int | None:
-    """A process that listens on this port, if any can be seen."""
-    inodes = {each.inode for each in listeners(protocol, address.port)}
+    """A process whose listener stands in the way of this address, if any can be seen."""
+    found = listeners(protocol, address.port)
+    # Another program's `::` may take IPv4 traffic too.
+    inodes = {each.inode for each in [each for each in found if each.address.overlaps(address)] or found}
     return next((pid for pid in processes.pids() if inodes & held_by(pid)), None)
 
 

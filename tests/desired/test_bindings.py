@@ -82,6 +82,8 @@ def test_the_driver_follows_from_the_endpoint(endpoint, address, driver):
         (CLEAN.replace("web", "caf\xe9").encode("latin-1"), 3, "not UTF-8"),
         (CLEAN.replace('"../web"', "\u201c../web\u201d"), 3, "curly quotes"),
         (CLEAN.replace("directory = ", "directory\u00a0= "), 3, "U+00A0"),
+        (RUN + "stateful = True", 3, "lower case"),
+        (f"```toml\n{CLEAN}```", 1, "Markdown fence"),
         (RUN + "directory = \n", 3, "not valid TOML"),
         ('[run]\ncomand = ["x"]', 2, "run.comand: unknown key; did you mean `command`?"),
         (RUN + 'stable_endpoint = "x"', 3, "did you mean `route.stable_endpoint`?"),

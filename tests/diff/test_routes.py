@@ -13,6 +13,7 @@ from tests.diff.stories import (
     afresh,
     answer,
     backend,
+    decide,
     failed,
     gaps,
     gateway,
@@ -86,6 +87,13 @@ def test_a_fragment_that_is_edited_again_and_again_is_repaired_on_the_backoff():
         drift(world, fragment="edited").run(4)
     assert gaps(world.times("reload")) == about([30, 60])
     assert waits(world, "reloads by repair", "fragment differs", blocked=True)
+
+
+def test_a_damaged_directory_is_mended_with_no_reload():
+    world = serving()
+    sites = {key: replace(site, intact=False) for key, site in world.machine.observe(world.record()).sites.items()}
+    (action,) = decide(world, sites=sites).actions
+    assert (action.kind, action.budget) == ("select", None) and says(action.reason, "needs mending")
 
 
 def test_a_dead_gateway_is_restarted_under_the_restart_bounds():

@@ -100,7 +100,8 @@ def test_only_no_byte_at_all_is_silence(impatient, then):
     [
         b"HTTP/1.0 200 OK\nContent-Type: text/plain\n\nhi",
         b"HTTP/1.1 200\r\nName: caf\xe9\x01\r\n\r\n",
-        b"HTTP/1.1 103 Early Hints\r\n\r\n" + OK + b"Content-Length: 1\r\n\r\ntoo much",
+        OK + b"Folded: a\r\n b\r\nContent-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n",
+        b"HTTP/1.0 103 Early Hints\r\n\r\n" + OK + b"Content-Length: 1\r\n\r\ntoo much",
     ],
 )
 def test_a_health_check_takes_an_answer_that_is_sloppy(answer):

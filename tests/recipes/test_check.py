@@ -82,6 +82,13 @@ def test_other_tools_files_raise_no_alarm(tmp_path, files):
     assert "no recipe or binding" in found["notes"][0]["message"]
 
 
+@pytest.mark.parametrize("name", ["WEB.TOML", "web.toml.txt"])
+def test_a_file_that_only_nearly_has_the_right_name_is_pointed_out(tmp_path, name):
+    (tmp_path / name).touch()
+    note = check([str(tmp_path)])["notes"][0]
+    assert note["file"].endswith(name) and "does not end in .toml" in note["message"]
+
+
 @pytest.mark.parametrize(
     "files",
     [

@@ -1,4 +1,3 @@
-import contextlib
 import os
 import shutil
 import signal
@@ -11,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from reconciler.wire import contract
-from tests.support.host import ROOT, Host, Load, alive, eventually
+from tests.support.host import ROOT, SYSTEM_PYTHON, Host, Load, alive, eventually, plain
 
 AS_ORDINARY_USER = ("unshare", "--user", "--map-user=1000", "--map-group=1000") if ROOT else ()
 
@@ -153,12 +152,14 @@ def test_comments_and_order_are_not_changes_but_up_picks_up_the_directory(host):
     assert not alive(pid)
 
 
-@pytest.mark.parametrize("as_root", [False, True][: 1 + ROOT])
-def test_a_release_shares_what_has_not_changed_with_the_last_unless_root_could_write_it(tmp_path, as_root):
-    host = Host(tmp_path) if as_root else Host(tmp_path, prefix=AS_ORDINARY_USER, run_as=None)
+@pytest.mark.parametrize("who", ["own uid", "root", "ordinary user"])
+def test_a_release_shares_what_has_not_changed_with_the_last_unless_its_app_could_write_it(open_host, who):
+    host, run = open_host, plain(python=SYSTEM_PYTHON)
+    host.prefix += AS_ORDINARY_USER if who == "ordinary user" else ()
+    host.environment |= {"RECONCILE_RUN_AS": "root"} if who == "root" else {}
     names = ["same", "edited", "chmodded", "linked/file"]
-    (tmp_path / "outside").mkdir()
-    (host.source / "linked").symlink_to(tmp_path / "outside")
+    (host.directory / "outside").mkdir()
+    (host.source / "linked").symlink_to(host.directory / "outside")
 
     def write(name, text, mode=0o444):
         (host.source / name).unlink(missing_ok=True)
@@ -166,17 +167,16 @@ def test_a_release_shares_what_has_not_changed_with_the_last_unless_root_could_w
         (host.source / name).chmod(mode)
         os.utime(host.source / name, (499162500, 499162500))
 
-    with contextlib.closing(host):
-        for name in names:
-            write(name, "1.0.0")
-        old = host.home / "targets/web/releases" / host.deploy()["release"]
-        (host.source / "linked").unlink()
-        shutil.copytree(tmp_path / "outside", host.source / "linked")
-        write("edited", "1.0.1")
-        write("chmodded", "1.0.0", 0o555)
-        new = old.with_name(host.deploy(version=2)["release"])
-        assert [name for name in names if (old / name).samefile(new / name)] == ([] if as_root else ["same"])
-        assert [(each / "edited").read_text() for each in (old, new)] == ["1.0.0", "1.0.1"]
+    for name in names:
+        write(name, "1.0.0")
+    old = host.home / "targets/web/releases" / host.deploy(run=run)["release"]
+    (host.source / "linked").unlink()
+    shutil.copytree(host.directory / "outside", host.source / "linked")
+    write("edited", "1.0.1")
+    write("chmodded", "1.0.0", 0o555)
+    new = old.with_name(host.deploy(version=2, run=run)["release"])
+    assert [name for name in names if (old / name).samefile(new / name)] == (["same"] if who == "own uid" else [])
+    assert [(each / "edited").read_text() for each in (old, new)] == ["1.0.0", "1.0.1"]
 
 
 def test_the_release_keeps_symlinks_and_leaves_out_history_the_home_and_other_bindings(host):

@@ -71,6 +71,14 @@ def test_a_rollback_cannot_take_tls_from_a_listener_that_another_now_shares(host
     assert host.nginx() == workers
 
 
+def test_a_name_that_gives_up_tls_leaves_no_key_behind(host):
+    keys, _ = certificates.issue(host.directory, "a.example")
+    host.deploy(run=plain(), route=named(host, "a.example", scheme="https", **keys))
+    assert list(host.gateway().rglob("*.pem"))
+    host.deploy(version=2, run=plain(), route=named(host, "a.example"))
+    assert (host.get(host="a.example"), list(host.gateway().rglob("*.pem"))) == ((200, "2"), [])
+
+
 def test_an_unknown_host_is_refused_plainly_and_logs_nothing(host):
     backend = host.deploy(run=plain(), route=named(host, "a.example"))["backend"]
     for name in ("b.example", "..", backend, "@a.example", "a" * 300, "_", "%2e%2e", "a.example/../x"):

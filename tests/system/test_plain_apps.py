@@ -3,12 +3,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.support.host import ROOT, SYSTEM_PYTHON, Host, Load, alive, eventually, plain
+from tests.support.host import SYSTEM_PYTHON, Load, alive, eventually, plain
 
 WSGI = """
 def app(environ, start):
@@ -100,18 +99,6 @@ def test_a_secret_arrives_as_a_private_copy_and_a_limit_that_cannot_be_enforced_
 
 def inside(host, name, script):
     return host.get(name, f"/run/{f'exec 2>&1; {script}'.encode().hex()}")[1].strip()
-
-
-@pytest.fixture
-def open_host():
-    """Under root with default settings, in a place that other users can pass through."""
-    if not ROOT:
-        pytest.skip("only root can give apps users of their own")
-    with tempfile.TemporaryDirectory() as directory:
-        os.chmod(directory, 0o755)
-        made = Host(Path(directory), run_as=None)
-        yield made
-        made.close()
 
 
 def test_under_root_one_app_can_neither_read_nor_signal_another(open_host):

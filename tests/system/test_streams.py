@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from reconciler.actuate.routes.embedded import Gateways
+from reconciler.actuate.routes.embedded import EmbeddedNginx
 from reconciler.actuate.users import Users
 from reconciler.errors import Refusal
 from reconciler.home import Home
@@ -81,7 +81,7 @@ def test_a_reload_that_nginx_refuses_puts_the_earlier_bytes_back_and_shows_why(h
     front = Front("tcp", Address("127.0.0.1", host.port()), "web")
     wanted = Membership(front, earlier + f"server {{ listen {taken}; proxy_pass idunn_web; }}\n", {}, {}, True, 0)
     home, run_as = Home(str(host.home)), host.environment.get("RECONCILE_RUN_AS")
-    gateways = Gateways(home, Users(home, run_as), Exits(), None, range(0))
+    gateways = EmbeddedNginx(home, Users(home, run_as), Exits(), None, range(0))
     with socket.create_server((taken.host, taken.port)), pytest.raises(Refusal, match=f"bind.. to {taken} failed"):
         asyncio.run(gateways.reload(wanted))
     assert ((gateway / "route.conf").read_text(), host.nginx(), ask(host)) == (earlier, workers, "1")

@@ -12,7 +12,7 @@ from reconciler.home import Home
 from reconciler.loop.context import Context
 from reconciler.loop.engine import Engine
 from reconciler.observed import clock, nginx
-from tests.support.host import Load, alive, eventually, fetch, snapshot
+from tests.support.host import SYSTEM_PYTHON, Load, alive, eventually, fetch, plain, snapshot
 
 
 def test_a_killed_app_is_restarted_from_its_sealed_release(host):
@@ -100,14 +100,34 @@ def test_a_deploy_on_a_shared_listener_repairs_a_drifted_fragment(host):
     assert [host.get(host=name) for name in ("api.test", "web.test")] == [(200, "1")] * 2
 
 
-@pytest.mark.parametrize("command", [["--once"], ["up", "web"]], ids=str)
-def test_a_gateway_whose_directory_was_deleted_is_replaced(host, command):
+@pytest.mark.parametrize("command", [["--once"], ["up", "web"], ["down", "--all"]], ids=str)
+def test_a_gateway_whose_directory_was_deleted_is_still_found(host, command):
     host.deploy()
     old = host.nginx() | host.nginx("master")
     shutil.rmtree(host.home / "gateways")
     host.run(*command)
-    assert host.get() == (200, "1")
+    assert "down" in command or host.get() == (200, "1")
     eventually(lambda: not any(map(alive, old)))
+
+
+@pytest.mark.parametrize("damage", ["rm -r run", "rm *.log", "chmod 700 ."])
+def test_a_gateway_s_directory_is_mended_without_a_reload(open_host, damage):
+    host = open_host
+    pid, workers = host.deploy(run=plain(python=SYSTEM_PYTHON))["pid"], host.nginx()
+    subprocess.run(damage, shell=True, cwd=host.gateway(), check=True)
+    host.run("--once", status=None)
+    assert (host.get(path="/large", body=bytes(500_000))[0], host.nginx()) == (200, workers)
+    eventually(lambda: host.get(path="/later") and "/later" in (host.gateway() / "access.log").read_text())
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: host.get() and "refused" in (host.gateway() / "error.log").read_text())
+
+
+def test_a_stray_file_does_not_keep_a_gateway_up(host):
+    host.deploy()
+    (host.gateway() / "names/z.test").touch()
+    shutil.copy(host.gateway() / "names/_", host.gateway() / "names/_~")
+    host.run("down", "--all")
+    eventually(lambda: not host.nginx() | host.nginx("master"))
 
 
 @pytest.mark.parametrize("victims", ["master", "all"])

@@ -5,6 +5,7 @@ the next begins. Nothing uses a release until its sealing is recorded.
 """
 
 import asyncio
+import contextlib
 import os
 import shutil
 import threading
@@ -22,7 +23,7 @@ from reconciler.model import actions
 from reconciler.model.build import BuildPlan, Repository, Tree
 from reconciler.model.record import Plan
 from reconciler.model.target import Target
-from reconciler.observed import files, output, sources
+from reconciler.observed import access, files, output, sources
 from reconciler.observed.access import User
 from reconciler.observed.exits import Exits
 
@@ -56,14 +57,15 @@ class Releases:
     async def seal(self, action: actions.Seal) -> str:
         """Gives the digest of what was sealed."""
         target = action.target
-        user = self._users.app(target)
+        self._users.app(target)
         path = self._home.release(target.name, target.workload, action.id)
         disk.directory(os.path.dirname(path))
         async with self._lock(action.id):
             if target.build:
                 return await self._seal_recipe(action, target.build, path)
-            # Root writes to read-only files, and through one that is shared it would change the other release.
-            earlier = None if user and user.uid == 0 else self._path_of(action.like)
+            # Through a file that is shared, an app that can write to its release would change the other too.
+            shares = action.like and not any(map(_owns_its_release, (target, action.like.target)))
+            earlier = self._path_of(action.like) if shares else None
             async with self._copies:
                 return await trees.in_thread(lambda stop: self._copy(target, path, earlier, stop))
 
@@ -135,6 +137,12 @@ class Releases:
             workshop = steps.Workshop(work, self._home.build_log(name), user, self._exits, self._engine)
             places = await workshop.build(plan, output.secrets_of(target))
             return "sha256-" + await trees.in_thread(lambda stop: artifacts.install(plan, places, path, stop))
+
+
+def _owns_its_release(target: Target) -> bool:
+    with contextlib.suppress(Refusal):  # An earlier release's user may be gone.
+        return os.geteuid() != 0 or bool(target.workload.user and access.account(target.workload.user).pw_uid == 0)
+    return True
 
 
 def _link_tree(earlier: str, path: str) -> None:

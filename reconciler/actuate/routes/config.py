@@ -15,7 +15,7 @@ MAIN = """\
 # Written by reconcile. The route itself is in route.conf.
 {head}daemon off;
 pid run/nginx.pid;
-error_log stderr error;
+error_log error.log error;
 pcre_jit on;
 worker_processes {workers};
 worker_shutdown_timeout {shutdown}s;

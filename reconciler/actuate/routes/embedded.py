@@ -26,7 +26,7 @@ START_SECONDS = 10.0
 STOP_SECONDS = 1.0
 
 
-class Gateways:
+class EmbeddedNginx:
     def __init__(self, home: Home, users: Users, exits: Exits, program: str | None, pooled: range) -> None:
         self._home, self._users, self._exits, self._setting, self._pooled = home, users, exits, program, pooled
         self._paces: dict[str, reloads.Pace] = defaultdict(reloads.Pace)
@@ -35,9 +35,12 @@ class Gateways:
 
     def prepare(self, front: Front) -> int:
         """Lay out the directory, and give the group that may read its keys."""
-        directory = self._home.gateway(front)
-        for inner in ("names", "certificates"):
-            disk.directory(f"{directory}/{inner}")
+        gateway = self._gateway(front)
+        for inner in (gateway.claims, gateway.pairs):
+            disk.directory(inner)
+        if (master := gateway.master()) and processes.alive(master) and not gateway.intact():
+            self._furnish(gateway)
+            spawn.send(master, signal.SIGUSR1)  # It opens its logs again.
         user = self._user() if front.certificate and not front.host_nginx else None
         return user.gid if user else -1
 
@@ -66,7 +69,7 @@ class Gateways:
         await self._paces[front.key].turn()
         self._configure(wanted)
         with reloads.Staged(gateway, path, wanted.fragment):
-            earlier, complaint = nginx.accepting(master.pid), reloads.complaints(f"{gateway.path}/error.log")
+            earlier, complaint = nginx.accepting(master.pid), reloads.complaints(gateway.error_log)
             self._paces[front.key].mark()
             spawn.send(master, signal.SIGHUP)
             await reloads.confirm(master.pid, earlier, complaint)
@@ -82,14 +85,13 @@ class Gateways:
         self._configure(wanted)
         disk.write(self._home.fragment(front), wanted.fragment.encode())
         disk.remove(gateway.unconfirmed_mark)
-        log = f"{directory}/error.log"
         master = spawn.spawn(
             # Under a relative prefix, resolving a selector takes three system calls, however deep the home lies.
             [nginx.find(self._setting), "-p", "./", "-e", "stderr", "-c", f"{directory}/nginx.conf"],
             directory=directory,
             environment={"PATH": os.environ.get("PATH", os.defpath)},
             marker=directory,
-            log=log,
+            log=gateway.error_log,
             user=self._user(),
             record=lambda process: disk.write(gateway.master_file, json.dumps(astuple(process)).encode()),
             low_ports=front.address.port < 1024,
@@ -99,7 +101,8 @@ class Gateways:
         while not processes.children(master.pid):
             if not processes.alive(master) or time.monotonic() > deadline:
                 await spawn.end(master, directory, directory, 0, self._exits)
-                raise Refusal(f"nginx did not start: {output.tail(log).rpartition(chr(10))[2] or 'it said nothing'}")
+                said = output.tail(gateway.error_log).rpartition("\n")[2]
+                raise Refusal(f"nginx did not start: {said or 'it said nothing'}")
             await asyncio.sleep(0.002)
 
     async def _dismiss(self, front: Front) -> None:
@@ -131,16 +134,24 @@ class Gateways:
 
     def _configure(self, wanted: Membership) -> None:
         """Everything but the fragment depends on the host alone, and is written afresh whenever nginx reads it."""
-        directory, user = self._home.gateway(wanted.front), self._user()
-        uid, gid = (user.uid, user.gid) if user else (-1, -1)
-        main = config.main(wanted, nginx.find(self._setting), self._pooled, as_root=uid == 0)
-        disk.write(f"{directory}/nginx.conf", main.encode())
-        disk.write(f"{directory}/challenge.conf", files.read(self._home.challenge_guard), 0o640, gid=gid)
-        disk.directory(f"{directory}/run", 0o700, uid=uid, gid=gid)
-        if not os.path.exists(f"{directory}/access.log"):
-            disk.create(f"{directory}/access.log", b"", 0o600)
-        for own in ("run", "access.log") if user else ():
-            os.chown(f"{directory}/{own}", uid, gid)
+        gateway, user = self._gateway(wanted.front), self._user()
+        main = config.main(wanted, nginx.find(self._setting), self._pooled, as_root=bool(user and user.uid == 0))
+        guard = files.read(self._home.challenge_guard)
+        disk.write(f"{gateway.path}/nginx.conf", main.encode())
+        disk.write(f"{gateway.path}/challenge.conf", guard, 0o640, gid=user.gid if user else -1)
+        self._furnish(gateway)
+
+    def _furnish(self, gateway: Gateway) -> None:
+        """All that `Gateway.intact` asks for."""
+        for passable in (gateway.path, gateway.claims, gateway.pairs):
+            os.chmod(passable, 0o755)
+        disk.directory(gateway.scratch, 0o700)
+        for log in (gateway.access_log, gateway.error_log):
+            if not os.path.exists(log):
+                disk.create(log, b"", 0o600)
+        if user := self._user():
+            for own in (gateway.scratch, gateway.access_log, gateway.error_log):
+                os.chown(own, user.uid, user.gid)
 
     def _gateway(self, front: Front) -> Gateway:
         return Gateway(self._home.gateway(front))

@@ -9,7 +9,7 @@ from types import TracebackType
 
 from reconciler.actuate import disk
 from reconciler.errors import Refusal
-from reconciler.observed import nginx
+from reconciler.observed import gateways, nginx
 from reconciler.observed.gateways import Gateway
 
 GAP = 1.0
@@ -41,7 +41,7 @@ class Staged:
         self._wanted = fragment.encode() if fragment else b""
 
     def __enter__(self) -> None:
-        self._earlier = nginx.fragment_bytes(self._path)
+        self._earlier = gateways.fragment_bytes(self._path)
         self._was_marked = os.path.exists(self._mark)
         disk.directory(os.path.dirname(self._mark))
         disk.write(self._mark, b"")
@@ -49,7 +49,7 @@ class Staged:
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         # What somebody else has written since is not ours to undo.
-        if error and nginx.fragment_bytes(self._path) == self._wanted:
+        if error and gateways.fragment_bytes(self._path) == self._wanted:
             self._put(self._earlier)
         if error is None or (isinstance(error, Rejected) and not self._was_marked):
             disk.remove(self._mark)

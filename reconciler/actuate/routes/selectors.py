@@ -41,6 +41,12 @@ def point(gateway: Gateway, target: str, wanted: Membership, group: int) -> None
             disk.link(gateway.selector(name), backend)
 
 
+def drop_pairs(gateway: Gateway, names: Iterable[str]) -> None:
+    """Once the listener speaks no TLS, so that no key is left behind and `require_free` can tell."""
+    for name in names:
+        disk.remove(gateway.pair(name))
+
+
 def release(gateway: Gateway, target: str, names: Iterable[str]) -> bool:
     """Says whether any name is left."""
     for name in names:

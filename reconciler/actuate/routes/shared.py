@@ -12,7 +12,7 @@ from reconciler.actuate.routes import reloads
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.target import Front
-from reconciler.observed import nginx, processes, sockets
+from reconciler.observed import gateways, nginx, processes, sockets
 from reconciler.observed.gateways import Gateway
 
 GATHER_SECONDS = 0.05
@@ -89,7 +89,7 @@ class SharedNginx:
                 _require_bindable(front, master)
                 await _test(master, path, change.fragment, f"{gateway}/candidate.conf")
                 if not self._owns(front):
-                    nginx.require_replaceable(path)
+                    gateways.require_replaceable(path)
                 disk.write(f"{gateway}/{OWNED}", b"", durable=True)
             staged.enter_context(reloads.Staged(Gateway(gateway), path, change.fragment))
         except (Refusal, OSError) as error:
@@ -108,7 +108,7 @@ class SharedNginx:
     def _has_anything(self, front: Front) -> bool:
         """To withdraw. A file that neither this route nor Idunn wrote is never removed."""
         path, marked = self._home.fragment(front), not Gateway(self._home.gateway(front)).loaded()
-        return (marked or bool(nginx.fragment_bytes(path))) and (self._owns(front) or nginx.is_replaceable(path))
+        return (marked or bool(gateways.fragment_bytes(path))) and (self._owns(front) or gateways.is_replaceable(path))
 
     def _owns(self, front: Front) -> bool:
         return os.path.exists(f"{self._home.gateway(front)}/{OWNED}")
@@ -140,7 +140,7 @@ async def _test(master: int, path: str, fragment: str, scratch: str) -> None:
         raise Refusal(str(refusal).replace("unshare failed", "`nginx -t` refused the fragment")) from None
     finally:
         disk.remove(scratch)
-        if absent and not nginx.fragment_bytes(path):
+        if absent and not gateways.fragment_bytes(path):
             disk.remove(path)
     if fragment not in loaded:
         raise Refusal(f"the host's nginx does not include {path}; add an `include`, or correct `config_path`")
