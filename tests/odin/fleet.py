@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import json
 import os
-import shutil
 import signal
 import socket
 import sys
@@ -30,7 +29,10 @@ class Fleet(Host):
         self._releases, self._skipped = itertools.count(1), 0
         self._set_clock()
         self.home.mkdir()
-        shutil.copy(EXAMPLE / "settings.toml", self.home)
+        # While the loop is stopped, another test's home could take a dead launch's port, and so cause a reload.
+        first = 27000 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+        settings = (EXAMPLE / "settings.toml").read_text()
+        (self.home / "settings.toml").write_text(f"private_ports = [{first}, {first + 99}]\n{settings}")
 
     def command(self, *arguments):
         return [sys.executable, Path(__file__).with_name("skipping.py"), self._clock, *map(str, arguments)]
