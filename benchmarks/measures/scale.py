@@ -1,6 +1,7 @@
 """reconcile against itself, with 10, 100 and 1,000 targets on one listener."""
 
 import contextlib
+import itertools
 import os
 import signal
 import time
@@ -11,10 +12,15 @@ from benchmarks.measures import Figure, Ratio, deploy, idle
 from benchmarks.peers import reconcile
 
 HANG_SECONDS = 40
+FIRST_PORTS = itertools.count(24000, 2000)
 
 
 class Timed(reconcile.Plain):
     def spawn(self, *command: object, **_: object) -> None:
+        # Or each launch would first try every port that the other homes hold.
+        first = next(FIRST_PORTS)
+        (self.directory / "home").mkdir()
+        (self.directory / "home/settings.toml").write_text(f"private_ports = [{first}, {first + 1999}]")
         self.began = time.perf_counter()
         super().spawn(*map(str, command))
 
