@@ -28,11 +28,7 @@ class Fleet(Host):
         self.environment["PATH"] = f"{programs or Path(sys.executable).parent}:{os.defpath}:/usr/sbin"
         self._releases, self._skipped = itertools.count(1), 0
         self._set_clock()
-        self.home.mkdir()
-        # While the loop is stopped, another test's home could take a dead launch's port, and so cause a reload.
-        first = 27000 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-        settings = (EXAMPLE / "settings.toml").read_text()
-        (self.home / "settings.toml").write_text(f"private_ports = [{first}, {first + 99}]\n{settings}")
+        self.keep_ports_apart((EXAMPLE / "settings.toml").read_text())
 
     def command(self, *arguments):
         return [sys.executable, Path(__file__).with_name("skipping.py"), self._clock, *map(str, arguments)]

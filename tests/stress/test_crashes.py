@@ -16,6 +16,7 @@ RUNS = {"stateless": plain(), "leased": {"stateful": True}, "fenced": plain() | 
 
 @pytest.mark.parametrize("kind", RUNS)
 def test_a_deploy_is_finished_wherever_the_loop_died(host, kind):
+    host.keep_ports_apart()
     host.deploy(version=0, run=RUNS[kind])
     workers, log = host.nginx(), host.directory / "runs.log"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": host.environment}

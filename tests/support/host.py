@@ -141,6 +141,12 @@ class Host:
         self.environment |= {"RECONCILE_RUN_AS": run_as} if run_as else {}
         self.ports, self.loop, self._log = {}, None, directory / "loop.log"
 
+    def keep_ports_apart(self, settings=""):
+        """With no loop running, nothing keeps another test's home from a port that a launch has not bound."""
+        first = 27000 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+        self.home.mkdir()
+        (self.home / "settings.toml").write_text(f"private_ports = [{first}, {first + 99}]\n{settings}")
+
     def port(self, name="web"):
         if name not in self.ports:
             self.ports[name] = free_port()
