@@ -29,7 +29,7 @@ class Capper:
             paths += [home.log(record.name, launch) for launch in record.launches()]
             paths += [home.build_log(record.name)] if isinstance(record.deploy, Build) else []
             fronts |= {front.key: front for front in record.fronts}
-        for gateway in map(Gateway, map(home.gateway, fronts.values())):
+        for gateway in (Gateway.of(home, front) for front in fronts.values()):
             paths += [gateway.access_log, gateway.error_log]
         for path in paths:
             _cap(path)

@@ -1,5 +1,6 @@
 """Reads a TOML file into a model, and places every problem at its file, line and key."""
 
+import functools
 import hashlib
 import os
 import re
@@ -89,7 +90,7 @@ class Document:
 
     def values(self) -> dict[str, Any]:
         # The parser's time and memory grow with the square of a key's length.
-        if deep := Outline(self.text).line_deeper_than(MOST_NESTING):
+        if deep := self._outline.line_deeper_than(MOST_NESTING):
             raise _whole(self.file, f"it is nested more than {MOST_NESTING} deep", "flatten it", deep)
         try:
             return tomllib.loads(self.text)
@@ -107,12 +108,15 @@ class Document:
             raise Rejected(self.place(explain(model, error.errors(include_url=False)))) from None
 
     def place(self, findings: Iterable[Finding]) -> list[Problem]:
-        outline = Outline(self.text)
-        return [Problem(self.file, outline.line_of(key), dotted(key), cause, fix) for key, cause, fix in findings]
+        return [Problem(self.file, self._outline.line_of(key), dotted(key), cause, fix) for key, cause, fix in findings]
 
     def require(self, findings: Iterable[Finding]) -> None:
         if problems := self.place(findings):
             raise Rejected(problems)
+
+    @functools.cached_property
+    def _outline(self) -> Outline:
+        return Outline(self.text)
 
 
 def _whole(file: str, cause: str, fix: str, line: int = 1) -> Rejected:

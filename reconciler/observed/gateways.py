@@ -5,13 +5,15 @@ import json
 import os
 import re
 import stat
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from reconciler.errors import Refusal
+from reconciler.home import Home
 from reconciler.model import fragments
 from reconciler.model.record import ProcessId
-from reconciler.model.target import Certificate
-from reconciler.observed import certificates, files, members
+from reconciler.model.target import Certificate, Front
+from reconciler.observed import certificates, files, members, processes
 
 NAME = re.compile(r"_|[a-z0-9][a-z0-9.-]*")
 UNWANTED = "?"
@@ -47,6 +49,10 @@ class Gateway:
     """For a route in the host's nginx, it holds only the selector and the marks."""
 
     path: str
+
+    @classmethod
+    def of(cls, home: Home, front: Front) -> "Gateway":
+        return cls(home.gateway(front))
 
     @property
     def master_file(self) -> str:
@@ -94,6 +100,10 @@ class Gateway:
     def master(self) -> ProcessId | None:
         return _process_id(self.master_file)
 
+    def live_master(self) -> ProcessId | None:
+        master = self.master()
+        return master if master and processes.alive(master) else None
+
     def processes(self) -> list[ProcessId]:
         """They are found even if the directory has been deleted."""
         return members.of(self.master(), self.path, self.path)
@@ -109,11 +119,10 @@ class Gateway:
             return False
         return passable and all(os.access(each, os.F_OK) for each in (self.scratch, self.access_log, self.error_log))
 
-    def names(self) -> list[str]:
+    def names(self) -> Iterator[str]:
         """Those that are claimed. A stray file, such as an editor's backup, is no claim."""
         with contextlib.suppress(FileNotFoundError):
-            return [name for name in os.listdir(self.claims) if NAME.fullmatch(name) and self.owner(name)]
-        return []
+            yield from (name for name in os.listdir(self.claims) if NAME.fullmatch(name) and self.owner(name))
 
     def owner(self, name: str) -> str | None:
         return _text(self.claim(name)) or None

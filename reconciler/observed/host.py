@@ -77,7 +77,7 @@ def secrets(record: Record) -> set[str]:
 
 
 def _listener(home: Home, front: Front, ending: Ending) -> Listener:
-    gateway = Gateway(home.gateway(front))
+    gateway = Gateway.of(home, front)
     fragment = gateways.fragment_in(home.fragment(front))
     if front.host_nginx:
         return Listener(gateway, fragment, True, gateway.loaded(), True)

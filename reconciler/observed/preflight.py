@@ -58,9 +58,8 @@ def _ours(front: Front, held: tuple[Front, ...], home: Home) -> bool:
     if front.host_nginx:
         holder = sockets.holder(front.protocol, front.address)
         return holder is None or processes.proc(holder, "cmdline").startswith(b"nginx: ")
-    gateway = Gateway(home.gateway(front))
-    master = gateway.master()
-    return bool((master and processes.alive(master)) or gateway.processes())
+    gateway = Gateway.of(home, front)
+    return bool(gateway.live_master() or gateway.processes())
 
 
 def _check_fragment_path(front: Front, held: tuple[Front, ...], home: Home) -> None:

@@ -143,7 +143,7 @@ class Prover:
         """nginx answers 502 in place of an answer that it finds malformed, and says why only in its log."""
         front = question.route.front
         ours = status == 502 and question.challenge.via == "stable" and front.shareable
-        hint = f" (see {Gateway(self._home.gateway(front)).error_log})" if ours else ""
+        hint = f" (see {Gateway.of(self._home, front).error_log})" if ours else ""
         return f"was answered with HTTP {status}{hint}"
 
     def _headers(self, question: _Question) -> dict[str, str]:

@@ -10,6 +10,7 @@ from reconciler.desired.document import Rejected
 from reconciler.errors import Refusal, unknown_target
 from reconciler.loop import report
 from reconciler.loop.context import Context
+from reconciler.loop.store import Store
 from reconciler.observed import sources
 
 PROFILE = "profile:"
@@ -17,13 +18,9 @@ PROFILE = "profile:"
 
 class Survey:
     def __init__(self, context: Context, *, required: bool = True) -> None:
-        """Unless they are `required`, the bindings are read only if the home or the command names them."""
         with contextlib.closing(context.open(writable=False)) as store:
             self.records, self.clock = store.records(), store.clock()
-            self.directory = Directory(context.directory(store, required=required), context.run_as)
-            if required or store.setting("bindings") or context.bindings:
-                self.directory.scan()
-        self.resolution = self.directory.resolve(self.records.whole)
+            self.resolution = _scanned(context, store, required=required).resolve(self.records.whole)
 
 
 def status(context: Context) -> dict[str, Any]:
@@ -33,7 +30,7 @@ def status(context: Context) -> dict[str, Any]:
 
 
 def binding(context: Context, name: str) -> dict[str, Any]:
-    directory = Survey(context).directory
+    directory = _bindings(context)
     targets = directory.targets()
     if target := targets.get(name):
         return showing.with_defaults(sources.completed(target, context.home))
@@ -45,7 +42,7 @@ def stages(context: Context, selectors: Sequence[str]) -> list[list[str]]:
     """The targets that names and `profile:NAME`s select, or all, grouped so that providers come first."""
     if len(selectors) == 1 and not selectors[0].startswith(PROFILE):
         return [list(selectors)]
-    known = Survey(context).directory.targets()
+    known = _bindings(context).targets()
     chosen = set() if selectors else set(known)
     for selector in selectors:
         members = {
@@ -56,3 +53,16 @@ def stages(context: Context, selectors: Sequence[str]) -> list[list[str]]:
         chosen |= members or {selector}
     targets = (sources.completed(target, context.home) for name in chosen if (target := known.get(name)))
     return ordering.stages(dict.fromkeys(chosen, ()) | ordering.needs(targets))
+
+
+def _bindings(context: Context) -> Directory:
+    with contextlib.closing(context.open(writable=False)) as store:
+        return _scanned(context, store, required=True)
+
+
+def _scanned(context: Context, store: Store, *, required: bool) -> Directory:
+    """Unless they are `required`, the bindings are read only if the home or the command names them."""
+    directory = Directory(context.directory(store, required=required), context.run_as)
+    if required or store.setting("bindings") or context.bindings:
+        directory.scan()
+    return directory

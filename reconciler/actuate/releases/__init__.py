@@ -64,8 +64,8 @@ class Releases:
             if target.build:
                 return await self._seal_recipe(action, target.build, path)
             # Through a file that is shared, an app that can write to its release would change the other too.
-            shares = action.like and not any(map(_owns_its_release, (target, action.like.target)))
-            earlier = self._path_of(action.like) if shares else None
+            like = action.like
+            earlier = self._path_of(like) if like and not any(map(_owns_its_release, (target, like.target))) else None
             async with self._copies:
                 return await trees.in_thread(lambda stop: self._copy(target, path, earlier, stop))
 
@@ -79,8 +79,8 @@ class Releases:
     def _lock(self, key: str) -> asyncio.Lock:
         return self._locks.setdefault(key, asyncio.Lock())
 
-    def _path_of(self, plan: Plan | None) -> str | None:
-        return self._home.release(plan.target.name, plan.target.workload, plan.release) if plan else None
+    def _path_of(self, plan: Plan) -> str:
+        return self._home.release(plan.target.name, plan.target.workload, plan.release)
 
     def _copy(self, target: Target, path: str, earlier: str | None, stop: threading.Event) -> str:
         disk.remove(path)
@@ -116,7 +116,7 @@ class Releases:
         receipt = f"{work}/sealed"
         if not os.path.exists(receipt):
             await asyncio.to_thread(disk.remove, path)
-            if like and (earlier := self._path_of(like)) and os.path.isdir(earlier):
+            if like and os.path.isdir(earlier := self._path_of(like)):
                 await asyncio.to_thread(_link_tree, earlier, path)
                 digest = like.artifact
             else:

@@ -22,7 +22,7 @@ class Routes:
 
     async def install(self, target: str, action: actions.OnRoute) -> None:
         wanted, front = action.membership, action.membership.front
-        gateway = Gateway(self._home.gateway(front))
+        gateway = Gateway.of(self._home, front)
         async with self._locks[front.key]:
             selectors.require_free(gateway, target, action)
             group = self._embedded.prepare(front)
@@ -39,7 +39,7 @@ class Routes:
                 selectors.drop_pairs(gateway, wanted.selectors)
 
     async def withdraw(self, target: str, action: actions.Withdraw) -> None:
-        front, gateway = action.front, Gateway(self._home.gateway(action.front))
+        front, gateway = action.front, Gateway.of(self._home, action.front)
         async with self._locks[front.key]:
             if selectors.release(gateway, target, front.names):
                 return

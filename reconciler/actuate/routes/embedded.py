@@ -35,18 +35,18 @@ class EmbeddedNginx:
 
     def prepare(self, front: Front) -> int:
         """Lay out the directory, and give the group that may read its keys."""
-        gateway = self._gateway(front)
+        gateway = Gateway.of(self._home, front)
         for inner in (gateway.claims, gateway.pairs):
             disk.directory(inner)
-        if (master := gateway.master()) and processes.alive(master) and not gateway.intact():
+        if (master := gateway.live_master()) and not gateway.intact():
             self._furnish(gateway)
             spawn.send(master, signal.SIGUSR1)  # It opens its logs again.
         user = self._user() if front.certificate and not front.host_nginx else None
         return user.gid if user else -1
 
     async def start(self, wanted: Membership) -> None:
-        front, master = wanted.front, self._gateway(wanted.front).master()
-        if master and processes.alive(master):
+        front = wanted.front
+        if Gateway.of(self._home, front).live_master():
             return
         # All who share a listener ask at once. One attempt answers them all.
         when, why = self._failed.get(front.key, (-1.0, ""))
@@ -60,9 +60,9 @@ class EmbeddedNginx:
             raise
 
     async def reload(self, wanted: Membership) -> None:
-        front, gateway = wanted.front, self._gateway(wanted.front)
-        master, path = gateway.master(), self._home.fragment(front)
-        if master is None or not processes.alive(master):
+        front, gateway = wanted.front, Gateway.of(self._home, wanted.front)
+        master, path = gateway.live_master(), self._home.fragment(front)
+        if master is None:
             raise Refusal(f"the gateway on {front.address} has died")
         if gateways.fragment_in(path) == wanted.fragment and gateway.loaded():
             return  # Another target on this listener has just repaired it.
@@ -79,7 +79,8 @@ class EmbeddedNginx:
         self._failed.pop(front.key, None)
 
     async def _launch(self, wanted: Membership) -> None:
-        front, gateway, directory = wanted.front, self._gateway(wanted.front), self._home.gateway(wanted.front)
+        front, gateway = wanted.front, Gateway.of(self._home, wanted.front)
+        directory = gateway.path
         if obstacle := sockets.obstacle(front.protocol, front.address):
             raise Refusal(obstacle)
         self._configure(wanted)
@@ -107,7 +108,7 @@ class EmbeddedNginx:
 
     async def _dismiss(self, front: Front) -> None:
         """Free the socket, but let requests finish. Workers that outlived their master still hold it."""
-        gateway = self._gateway(front)
+        gateway = Gateway.of(self._home, front)
         master = gateway.master()
         if master is None and not sockets.bind_error(front.protocol, front.address):
             return
@@ -134,7 +135,7 @@ class EmbeddedNginx:
 
     def _configure(self, wanted: Membership) -> None:
         """Everything but the fragment depends on the host alone, and is written afresh whenever nginx reads it."""
-        gateway, user = self._gateway(wanted.front), self._user()
+        gateway, user = Gateway.of(self._home, wanted.front), self._user()
         main = config.main(wanted, nginx.find(self._setting), self._pooled, as_root=bool(user and user.uid == 0))
         guard = files.read(self._home.challenge_guard)
         disk.write(f"{gateway.path}/nginx.conf", main.encode())
@@ -152,9 +153,6 @@ class EmbeddedNginx:
         if user := self._user():
             for own in (gateway.scratch, gateway.access_log, gateway.error_log):
                 os.chown(own, user.uid, user.gid)
-
-    def _gateway(self, front: Front) -> Gateway:
-        return Gateway(self._home.gateway(front))
 
     def _user(self) -> User | None:
         return self._users.helper("gateway", self._home.gateways, nginx.find(self._setting))

@@ -15,7 +15,7 @@ from reconciler.observed.gateways import Gateway
 def require_free(gateway: Gateway, target: str, action: OnRoute) -> None:
     """Bindings are checked against each other, but an earlier release may want what has since been given away."""
     wanted = action.membership
-    rivals = gateway.names() if ANY_HOST in wanted.selectors else [*wanted.selectors, ANY_HOST]
+    rivals = list(gateway.names()) if ANY_HOST in wanted.selectors else [*wanted.selectors, ANY_HOST]
     if isinstance(action, Reload) and wanted.deploying:
         # The fragments of those who share a listener can differ only in whether they speak TLS.
         rivals += [name for name in gateway.names() if os.path.exists(gateway.pair(name)) != bool(wanted.certificates)]
@@ -53,4 +53,4 @@ def release(gateway: Gateway, target: str, names: Iterable[str]) -> bool:
         if gateway.owner(name) in (None, target):
             for path in (gateway.selector(name), gateway.pair(name), gateway.claim(name)):
                 disk.remove(path)
-    return bool(gateway.names())
+    return any(gateway.names())

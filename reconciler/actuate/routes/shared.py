@@ -107,7 +107,7 @@ class SharedNginx:
 
     def _has_anything(self, front: Front) -> bool:
         """To withdraw. A file that neither this route nor Idunn wrote is never removed."""
-        path, marked = self._home.fragment(front), not Gateway(self._home.gateway(front)).loaded()
+        path, marked = self._home.fragment(front), not Gateway.of(self._home, front).loaded()
         return (marked or bool(gateways.fragment_bytes(path))) and (self._owns(front) or gateways.is_replaceable(path))
 
     def _owns(self, front: Front) -> bool:
