@@ -48,7 +48,11 @@ PAST_A_LIMIT = {
     "a large body": ("http", lambda: OK + b"Content-Length: 9999999\r\n\r\n" + bytes(MIB + 1), "larger than 1 MiB"),
     "large headers": ("http", lambda: OK + b"A: b\r\n" * 6000 + b"\r\n", "larger than 32 KiB"),
     "a large answer": ("answers", lambda: bytes(MIB + 1), "larger than"),
-    "a far time": ("answers", lambda: LAUNCH.sign(observed_ms=2**63).encode(), "not a MessagePack map"),
+    "a presence without its envelope": (
+        "answers",
+        lambda: LAUNCH.sign(observed_ms=2**63).encode(),
+        "not a MessagePack map",
+    ),
     "a deep answer": ("answers", lambda: b"\x91" * 2000 + b"\0", "not one MessagePack value"),
     "an answer of empty arrays": ("answers", lambda: b"\x9f" + (WIDE + b"\x90" * 65535) * 15, "at most"),
     "arrays that are only claimed": ("answers", lambda: WIDE * 1000, "at most"),

@@ -98,7 +98,7 @@ class Soak:
         return member.name in self.commands and self.commands[member.name].poll() is None
 
     def assist(self, member):
-        """The command is not waited for, as its outcome may lie behind a gateway's backoff of minutes."""
+        """The command is not waited for, so that one slow outcome holds up no other target's."""
         if self.is_assisted(member):
             return
         if found := remedy(member, self.host.target(member.name)):

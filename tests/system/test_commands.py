@@ -129,7 +129,7 @@ def test_a_terminal_gets_live_progress_and_colour_unless_no_color_is_set(host):
 def test_the_loop_logs_json_on_request_and_nothing_in_a_steady_state(host):
     host.start("--json")
     host.deploy(supervision={"challenge_seconds": 0.05})
-    eventually(lambda: "admitted" in host.log())
+    eventually(lambda: '"kind": "admitted"' in host.log())
     logged = host.log()
     host.loop.send_signal(signal.SIGHUP)
     host.wait(check=lambda target: target["uptime_seconds"] > 1)

@@ -164,3 +164,9 @@ def test_a_dependency_is_unresolved_managed_or_external():
         (external, None, None, None, None),
         (external, "p", external, None, "e"),
     }
+
+
+def test_a_time_past_the_year_9999_is_refused():
+    assert codec.format_time(253_402_300_799_999).startswith("9999-12-31T23:59:59.999")
+    with pytest.raises(codec.WireError, match="past the last RFC 3339 time"):
+        codec.format_time(253_402_300_800_000)
