@@ -147,7 +147,7 @@ def _preview(context: Context, exit_code: bool) -> int:
     emit(plan, plans.render)
     if plan["rejected"] or plan["failing"]:
         return 1
-    return PENDING if exit_code and plan["actions"] else 0
+    return PENDING if exit_code and plan["pending"] else 0
 
 
 def _run(context: Context, once: bool) -> int:

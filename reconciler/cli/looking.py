@@ -54,21 +54,6 @@ def events(target: str | None, last: int, follow: bool) -> None:
 
 @base.command
 @click.argument("target", shell_complete=base.target_names)
-@click.option("-n", "--lines", "last", default=100, type=click.IntRange(0), show_default=True, help="Of each log.")
-@follow_option
-def logs(target: str, last: int, follow: bool) -> None:
-    """Show the output of TARGET's app and of its last build. The values of its variables are masked."""
-    from reconciler.operate import history
-
-    def render(line: dict[str, str]) -> str:
-        return f"{click.style(line['source'] + ' |', dim=True)} {line['text']}"
-
-    found = history.logs(base.current(), target, last, follow=follow)
-    base.stream("lines", map(dataclasses.asdict, found), render, follow=follow)
-
-
-@base.command
-@click.argument("target", shell_complete=base.target_names)
 def show(target: str) -> None:
     """Print TARGET's binding with its defaults. The values of its variables are masked."""
     import tomli_w

@@ -32,6 +32,8 @@ class Run(Table):
     health_contract: v.Id | None = Field(None, description="By default `<target>.runtime-health`.")
     stateful: bool = Field(False, description="One writer at a time. The app gets `STATE_DIRECTORY`.")
     needs: v.Set[v.TargetName] = Field([], description="Targets to wait for. Each arrives as `<NAME>_URL`.")
+    stop_signal: v.StopSignal = Field("TERM", description="Asks the app to stop.")
+    stop_seconds: v.Seconds = Field(90, description="How long it then has, before it is killed.")
 
 
 class Source(Table):
@@ -118,6 +120,8 @@ class Workload(Table):
     argument_bindings: dict[v.Id, v.Text] = Field({}, description="Values for a recipe's `binding` arguments.")
     health_path: v.UrlPath | None = Field(None, description="As under `[run]`.")
     health: Literal["connect"] | None = Field(None, description="As under `[run]`.")
+    stop_signal: v.StopSignal | None = Field(None, description="As under `[run]`.")
+    stop_seconds: v.Seconds | None = Field(None, description="As under `[run]`.")
     user: v.UserName | None = Field(None, description="The user to run as. Under root, by default a uid of its own.")
     candidate_bind: Literal["host-port", "url"] = Field(
         "host-port", description="The form of `GAMECULT_IDUNN_CANDIDATE_BIND`. TypeScript apps need `url`."
@@ -174,6 +178,7 @@ class Rollout(Table):
         "candidate-then-promote", description="The second goes only with `host-actuator`."
     )
     drain_seconds: v.UInt = Field(30, description="How long a replaced launch may keep its connections.")
+    handover_drain_seconds: v.UInt = Field(5, description="The same for a stateful launch, whose successor waits.")
     retain_releases: Annotated[int, Field(ge=2, lt=2**32)] = Field(3, description="Releases kept, with the admitted.")
 
 

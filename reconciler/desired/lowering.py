@@ -69,6 +69,7 @@ def lower(binding: schema.Binding, name: str, file: str, run_as: str | None = No
         deadlines={phase: seconds for phase, seconds in deadlines.items() if seconds},
         challenge_seconds=binding.supervision.challenge_seconds,
         drain_seconds=binding.rollout.drain_seconds,
+        handover_drain_seconds=binding.rollout.handover_drain_seconds,
         retain_releases=binding.rollout.retain_releases,
         profiles=tuple(binding.profiles),
         brake_files=_brake_files(binding.brakes),
@@ -147,6 +148,8 @@ def _workload(binding: schema.Binding, run_as: str | None) -> model.Workload:
         state_root=given.state_root,
         lease_path=binding.process_write_lease.record_path if binding.process_write_lease else None,
         sandbox=sandbox,
+        stop_signal=given.stop_signal or (binding.run or model.Workload).stop_signal,
+        stop_seconds=given.stop_seconds or (binding.run or model.Workload).stop_seconds,
     )
 
 

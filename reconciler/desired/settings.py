@@ -43,6 +43,7 @@ class Settings(Table):
     nginx: v.LocalPath | None = Field(None, description="The nginx program. By default found on `PATH`.")
     private_ports: PortRange = Field([24000, 26999], description="First and last port for launches.")
     builds: v.Count = Field(2, description="How many recipes are built at once.")
+    log_mebibytes: v.Count = Field(50, description="The newest output kept for each target, and for each gateway.")
     container_engine: v.Text | None = Field(None, description="By default `docker` if it works, or else `podman`.")
     listen: Listen | None = Field(None, description="`PORT` or `IP:PORT` for the status page and metrics.")
     webhook: Webhook | None = Field(None, description="Gets a POST when an incident opens, and when it closes.")

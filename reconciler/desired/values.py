@@ -9,7 +9,7 @@ import re
 import urllib.parse
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, GetCoreSchemaHandler, GetJsonSchemaHandler, ValidationInfo
 from pydantic_core import CoreSchema
@@ -127,6 +127,10 @@ def overlap(one: str, other: str) -> bool:
     return one.startswith(other) or other.startswith(one)
 
 
+def _signal_name(name: Any) -> Any:
+    return name.strip().upper().removeprefix("SIG") if isinstance(name, str) else name
+
+
 def _as_set(items: list[T]) -> list[T]:
     return sorted(set(items), key=str)
 
@@ -171,6 +175,7 @@ Digest = Annotated[str, matching(r"sha256-[0-9a-f]{64}", "is not a digest", "wri
 Port = Annotated[int, Field(ge=1, le=65535)]
 Count = Annotated[int, Field(ge=1, lt=2**32)]
 Seconds = Annotated[float, Field(gt=0, le=86400)]
+StopSignal = Annotated[Literal["TERM", "INT", "QUIT", "HUP", "USR1", "USR2", "WINCH"], BeforeValidator(_signal_name)]
 UInt = Annotated[int, Field(ge=0, lt=2**32)]
 Program = Annotated[Text, matching(PROGRAM, "is not a program's name", "write it without a directory")]
 RelativePath = Annotated[

@@ -83,6 +83,8 @@ class Preflight(OnBuild, Look):
 
     kind = "preflight"
     held: tuple[Front, ...]
+    sealed: Plan | None = None
+    """Set for the second check, just before a launch that will stop the incumbent: the release that it will run."""
 
 
 @dataclass(frozen=True)

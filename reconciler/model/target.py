@@ -190,6 +190,8 @@ class Workload:
     state_root: str | None = None
     lease_path: str | None = None
     sandbox: Sandbox = Sandbox()
+    stop_signal: str = "TERM"
+    stop_seconds: float = 90
 
 
 @dataclass(frozen=True)
@@ -225,6 +227,7 @@ class Target:
     deadlines: dict[Phase, float] = field(default_factory=dict)
     challenge_seconds: float = 30
     drain_seconds: float = 30
+    handover_drain_seconds: float = 5
     retain_releases: int = 3
     profiles: tuple[str, ...] = ()
     conflicts: dict[str, str] = field(default_factory=dict)

@@ -54,6 +54,7 @@ def preview(context: Context) -> dict[str, Any]:
     return {
         "actions": described,
         "reloads": sum(action["reloads"] for action in described),
+        "pending": sorted({action["target"] for action in described}),
         "notes": notes,
         "failing": sorted(name for name, future in futures.items() if _failures(future)),
         "rejected": [problem.as_json() for problem in resolution.rejected],

@@ -21,10 +21,11 @@ RESERVED = {
 }
 _LAUNCH = {"environment", "secret_files", "argument_bindings", "release_root", "runtime_root", "state_root"}
 _OURS = {"health_path", "health", "user", "candidate_bind", "descriptors", "state_contract_sha256"}
+_STOP = {"stop_signal", "stop_seconds"}
 _SANDBOX = {"unit_prefix", "state_group", "network", "hardening", "memory_mebibytes", "cpu_quota_percent"}
 WORKLOAD_KEYS = {
-    "process": _LAUNCH | _OURS,
-    "systemd-transient": _LAUNCH | _OURS | _SANDBOX | {"read_only_paths", "read_write_paths", "devices"},
+    "process": _LAUNCH | _OURS | _STOP,
+    "systemd-transient": _LAUNCH | _OURS | _STOP | _SANDBOX | {"read_only_paths", "read_write_paths", "devices"},
     "host-actuator": _LAUNCH | {"host", "host_trust_anchor_store"},
     "static-release": {"release_root", "current_link", "carry"},
 }
@@ -66,6 +67,8 @@ def _program(binding: Binding) -> Iterator[Finding]:
     for_recipes = {("runners",): binding.runners, ("workload", "argument_bindings"): binding.workload.argument_bindings}
     for place in (place for place, value in for_recipes.items() if value):
         yield place, "has no use without a recipe", "remove it"
+    for key in sorted(_STOP & binding.run.model_fields_set & binding.workload.model_fields_set):
+        yield ("workload", key), "is also set under [run]", "keep one"
     for_state = {
         ("process_write_lease",): binding.process_write_lease,
         ("workload", "state_root"): binding.workload.state_root,
