@@ -1,6 +1,9 @@
 """Hands each action to whoever performs it."""
 
-from reconciler.actuate import leases, spawn
+from collections.abc import Sequence
+
+from reconciler import threads
+from reconciler.actuate import leases, logs, spawn, writers
 from reconciler.actuate.keys import Keys
 from reconciler.actuate.releases import Releases
 from reconciler.actuate.routes import Routes
@@ -13,6 +16,7 @@ from reconciler.desired.settings import Settings
 from reconciler.home import Home
 from reconciler.model import actions
 from reconciler.model.facts import Result
+from reconciler.model.record import Record
 from reconciler.observed.exits import Exits
 
 
@@ -21,12 +25,20 @@ class Performer:
         spawn.keep_descriptors_private()
         users = Users(home, run_as)
         self._home = home
+        self._logs = logs.Capper(home)
         self.ports = Ports(settings.ports)
         self.workloads = Workloads(home, Keys(home), users, self.ports, exits)
         self._releases = Releases(home, users, exits, builds=settings.builds, engine=settings.container_engine)
         self._routes = Routes(
             home, EmbeddedNginx(home, users, exits, settings.nginx, settings.ports), SharedNginx(home)
         )
+
+    def tend(self, records: Sequence[Record]) -> None:
+        """Do the upkeep that needs no decision. The loop calls this at its start and at every scan."""
+        self._logs.cap(records)
+
+    async def close(self) -> None:
+        self.ports.close()
 
     async def perform(self, target: str, action: actions.Action) -> Result:
         match action:
@@ -37,13 +49,16 @@ class Performer:
             case actions.Start():
                 return Result(value=await self.workloads.start(action))
             case actions.Stop():
-                await self.workloads.stop(target, action)
+                return Result(value=await self.workloads.stop(target, action))
             case actions.Prune():
                 await self._releases.prune(target, action)
             case actions.Grant():
-                leases.grant(self._home, target, action.launch)
+                await threads.run(lambda: writers.record(self._home, action.plan, action.launch))
+                await threads.run(lambda: leases.grant(self._home, target, action.launch))
+            case actions.RecordWriter():
+                await threads.run(lambda: writers.record(self._home, action.plan, action.launch))
             case actions.Revoke():
-                leases.revoke(self._home, target, action.launch)
+                await threads.run(lambda: leases.revoke(self._home, target, action.launch))
             case actions.OnRoute():
                 await self._routes.install(target, action)
             case actions.Withdraw():

@@ -25,6 +25,8 @@ export {carried}; unset OLDPWD {carriers}
 [ -z "$LISTEN_FDS" ] || export LISTEN_PID=$$
 exec "$@" </dev/null"""
 KILL_SECONDS = 10.0
+LOCK_DESCRIPTOR = 63
+"""Above the numbers that shell scripts redirect."""
 
 
 def spawn(
@@ -37,9 +39,13 @@ def spawn(
     user: User | None,
     record: Callable[[ProcessId], None],
     descriptors: Sequence[str] = (),
+    lock: int | None = None,
     low_ports: bool = False,
 ) -> ProcessId:
-    """Start `argv` in a session of its own, with `descriptors` open from 3 on. No wrapper stays behind."""
+    """Start `argv` in a session of its own, with `descriptors` open from 3 on. No wrapper stays behind.
+
+    The process inherits `lock`, and so holds it for as long as it or any of its children lives.
+    """
     passable = [(name, value) for name, value in environment.items() if name.isascii() and name.isidentifier()]
     carriers = {f"RECONCILE_{number}": f"{name}={value}" for number, (name, value) in enumerate(passable)}
     carried = " ".join(f'"${each}"' for each in carriers)
@@ -58,7 +64,10 @@ def spawn(
         output = hold(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600))
         if user:
             os.fchown(output, user.uid, -1)  # Or it could not open /dev/stdout.
-        passed = [gate, output, output, *(hold(os.open(path, os.O_RDONLY)) for path in descriptors)]
+        opened = [hold(os.open(path, os.O_RDONLY)) for path in descriptors]
+        passed = dict(enumerate([gate, output, output, *opened]))
+        if lock is not None:
+            passed[LOCK_DESCRIPTOR] = hold(os.dup(lock))
         pid = _in_new_session(command, {**carriers, members.MARKER: marker}, passed)
         try:
             process = processes.identify(pid)
@@ -90,31 +99,27 @@ def send(process: ProcessId, number: int) -> None:
 
 
 async def end(leader: ProcessId, marker: str, directory: str, grace: float, exits: Exits) -> None:
-    """Ask the whole tree to exit, kill what is left after `grace`, and return when nothing is."""
-    kill_at = time.monotonic() + grace
+    """Kill the whole tree after `grace`, and return when nothing of it is left."""
+    await asyncio.sleep(grace)
+    deadline = time.monotonic() + KILL_SECONDS
     if processes.exists(leader):
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(leader.pid, signal.SIGTERM if grace else signal.SIGKILL)
-        await exits.wait(leader, grace or KILL_SECONDS)
-    asked: set[ProcessId] = set()
+            os.killpg(leader.pid, signal.SIGKILL)
+        send(leader, signal.SIGKILL)
+        await exits.wait(leader, KILL_SECONDS)
     while left := await asyncio.to_thread(members.of, leader, marker, directory):
-        overdue = time.monotonic() - kill_at
-        if overdue > KILL_SECONDS:
+        if time.monotonic() > deadline:
             raise Refusal(f"pid {left[0].pid} does not die; it may be stuck in the kernel")
         for process in left:
-            if overdue >= 0:
-                send(process, signal.SIGKILL)
-            elif process not in asked and _group(process) != leader.pid:
-                send(process, signal.SIGTERM)
-        asked.update(left)
-        await asyncio.sleep(0.005 if overdue >= 0 else 0.05)
+            send(process, signal.SIGKILL)
+        await asyncio.sleep(0.005)
     exits.forget(leader)
 
 
-def _in_new_session(command: list[str], environment: dict[str, str], descriptors: list[int]) -> int:
+def _in_new_session(command: list[str], environment: dict[str, str], descriptors: dict[int, int]) -> int:
     start = functools.partial(
         os.posix_spawnp,
-        file_actions=[(os.POSIX_SPAWN_DUP2, source, number) for number, source in enumerate(descriptors)],
+        file_actions=[(os.POSIX_SPAWN_DUP2, source, number) for number, source in descriptors.items()],
         setsigmask=(),
         setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT),
     )
@@ -122,13 +127,6 @@ def _in_new_session(command: list[str], environment: dict[str, str], descriptors
         return start(command[0], command, environment, setsid=True)
     except NotImplementedError:  # Portable builds of Python, such as conda's, lack it.
         return start("setsid", ["setsid", *command], environment)
-
-
-def _group(process: ProcessId) -> int | None:
-    try:
-        return os.getpgid(process.pid)
-    except ProcessLookupError:
-        return None
 
 
 def _become(user: User | None, *, low_ports: bool) -> list[str]:

@@ -57,6 +57,7 @@ def _start(draft: Draft, rollout: Rollout) -> str | None:
         rollout.launch,
         rollout.plan,
         prefer,
+        writes_at_once=rollout.target.stateful and not rollout.leased,
         reason="the admitted release is not running" if restart else f"{rollout.kind} of a sealed release",
         budget=Budget.RESTART if restart and not rollout.free else None,
     )
@@ -112,14 +113,14 @@ def _await_ready(draft: Draft, rollout: Rollout) -> str | None:
         return None  # Warming ended on this same evidence.
     if not rollout.adopted and transitions.adopted(draft, rollout):
         transitions.put(draft, replace(rollout, adopted=True))
-    if not leases.keep(draft, rollout.launch):
+    if not leases.keep(draft, rollout.launch, rollout.plan):
         return "the lease to be written"
     proof = _evidence(draft, rollout, "ready")
     return proof if isinstance(proof, str) else None
 
 
 def _route(draft: Draft, rollout: Rollout) -> str | None:
-    leases.keep(draft, rollout.launch)
+    leases.keep(draft, rollout.launch, rollout.plan)
     if rollout.target.route is None:
         return None
     if trouble := routes.trouble(draft, rollout.target):

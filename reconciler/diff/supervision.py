@@ -55,7 +55,7 @@ def watch(draft: Draft) -> None:
     admitted, running, deploy = draft.record.admitted, draft.record.running, draft.record.deploy
     if not (admitted and running):
         return
-    leases.keep(draft, running.launch)
+    leases.keep(draft, running.launch, admitted.plan)
     target = admitted.plan.target
     # From Fencing on, the route may lead to the candidate, and an answer from that proves nothing here.
     if target.readiness == "worker" or (isinstance(deploy, Rollout) and deploy.owns):

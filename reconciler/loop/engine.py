@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from reconciler.actuate import logs
 from reconciler.actuate.performer import Performer
 from reconciler.desired import settings as host_settings
 from reconciler.desired.directory import Directory
@@ -33,7 +32,6 @@ from reconciler.observed.looks import Looker
 
 SCAN_SECONDS = 5.0
 POLL_SECONDS = 0.5
-ROOM_SECONDS = 0.5
 SOON_SECONDS = 0.02
 OWED_SECONDS = 30.0
 MOST_PASSES = 8
@@ -69,7 +67,6 @@ class Engine:
         self._owed: dict[str, Wait] = {}
         self._changed = asyncio.Event()
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
-        self._logs = logs.Capper(self.home)
         self._stopping = False
 
     async def run(self, *, once: bool, ready: Callable[[], None] = lambda: None) -> None:
@@ -84,11 +81,11 @@ class Engine:
             self._tell(name, Note("damaged", report.damage(name, why)))
         server = await asyncio.start_unix_server(self._serve, sock=control.listen(self.home))
         try:
+            self.performer.tend([worker.record for worker in self.workers.values()])
             self.watch.arm()
             self.directory.scan()
             await self.inbox.open(resume=self._only is None)
             self._later(SCAN_SECONDS, self.scan)
-            self._later(ROOM_SECONDS, self._watch_room)
             gc.freeze()  # What is loaded by now stays, and need not be searched for garbage again.
             ready()
             while not (self._stopping or ((once or self.inbox.halting) and self._settled())):
@@ -103,8 +100,8 @@ class Engine:
             await asyncio.gather(*(worker.close() for worker in self.workers.values()))
             await self._outlets.close()
             self.scribe.close()
+            await self.performer.close()
             self.exits.close()
-            self.performer.ports.close()
 
     def stop(self) -> None:
         self._stopping = True
@@ -119,7 +116,7 @@ class Engine:
         for name in self._active:
             self.workers[name].scan(now, listeners)
         self._outlets.scan()
-        self._cap_logs()
+        self.performer.tend([self.workers[name].record for name in self._active])
         self._changed.set()
 
     def refresh(self, names: set[str] | None) -> None:
@@ -200,14 +197,6 @@ class Engine:
 
     def _reread(self) -> None:
         self.refresh(set(self.directory.unfinished))
-
-    def _cap_logs(self) -> None:
-        self._logs.cap(self.workers[name].record for name in self._active)
-
-    def _watch_room(self) -> None:
-        self._later(ROOM_SECONDS, self._watch_room)
-        if self._logs.flooded():
-            self._cap_logs()
 
     def _later(self, seconds: float, call: Callable[[], None]) -> None:
         if call in self._timers:

@@ -10,7 +10,7 @@ from reconciler.loop import report
 from reconciler.loop.worker import Worker
 from reconciler.model.actions import Reply
 from reconciler.model.facts import EVERYTHING, Request
-from reconciler.observed import host
+from reconciler.observed import host, receipts
 
 if TYPE_CHECKING:
     from reconciler.loop.engine import Engine
@@ -76,7 +76,7 @@ class Inbox:
         """Keep the unreadable record aside, and begin a new one from what the disk says was started."""
         engine, now = self._engine, self._engine.clock.time()
         await engine.scribe.call(lambda store: store.set_aside(name))
-        launches = engine.performer.workloads.receipts(name)
+        launches = receipts.of_target(engine.home, name)
         leases = filter(None, (host.lease_in(engine.home.lease(name, launch.workload)) for launch in launches))
         engine.workers[name] = Worker(
             engine, transitions.salvage(name, engine.damaged.pop(name), launches, leases, now)

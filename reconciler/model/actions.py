@@ -146,6 +146,8 @@ class Start(OnLaunch):
     kind = "start"
     plan: Plan
     prefer: Address | None
+    writes_at_once: bool = False
+    """It is stateful, and does not wait for a lease."""
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,8 @@ class Stop(OnLaunch):
     kind = "stop"
     background = True
     grace: float
+    front: Front | None = None
+    """The listener whose connections to it have had their drain."""
 
     @property
     def subject(self) -> str:
@@ -164,6 +168,15 @@ class Stop(OnLaunch):
 @dataclass(frozen=True)
 class Grant(OnLaunch):
     kind = "grant"
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class RecordWriter(OnLaunch):
+    """Name a launch that is already writing in the file beside its state, where that file is missing."""
+
+    kind = "record-writer"
+    plan: Plan
 
 
 @dataclass(frozen=True)

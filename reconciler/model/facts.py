@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reconciler.model.record import Brake, Mark, Started
+from reconciler.model.record import Brake, Mark, ProcessId, Started
 from reconciler.model.target import Capability, Certificate, Target
 
 Verb = Literal["up", "rollback", "restart", "down", "halt", "resume", "expire", "restore", "redeploy", "brake"]
@@ -91,6 +91,39 @@ class LeaseFile:
     epoch: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class Writer:
+    """The last launch that was allowed to write to a state directory, as the file beside that says."""
+
+    target: str
+    launch: str
+    release: str
+    """The id of its plan."""
+    generation: str | None = None
+    """The schema that its recipe declared."""
+    owner: int = 0
+    """Tells its target from a namesake in another home."""
+    inode: int = 0
+    """Tells the directory from a copy of it."""
+    process: ProcessId | None = None
+
+
+@dataclass(frozen=True)
+class StateDirectory:
+    writer: Writer | None = None
+    empty: bool = True
+    in_use: bool = False
+    """Another target, of this home or any other, may be writing to it."""
+
+
+@dataclass(frozen=True)
+class StopReport:
+    """What a stop could not do gently."""
+
+    open_connections: int = 0
+    killed: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Offer:
     """What a target offers to its dependents, by the reconciler's own evidence."""
@@ -109,7 +142,7 @@ class Result:
     """How an action ended. It is reported once."""
 
     error: str | None = None
-    value: Started | Target | Proof | str | None = None
+    value: Started | Target | Proof | StopReport | str | None = None
 
 
 @dataclass(frozen=True)

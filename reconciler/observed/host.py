@@ -53,7 +53,7 @@ def observe(
         if launch.started:
             ended = ending(launch.started.process)
             if ended or launch.id in judged:
-                tail = output.tail(home.log(record.name, launch), secrets(record))
+                tail = output.of_launch(home, record, launch)
                 found[launch.id] = Process(not ended, ended or "", tail)
             else:
                 found[launch.id] = ALIVE
@@ -69,11 +69,6 @@ def observe(
     sites = {key: _site(listeners[key], record.name, fronts) for key, fronts in sharing.items()}
     newest = wanted or record.wanted
     return Observed(home.path, found, sites, leases, brakes.engaged(newest) if newest else {})
-
-
-def secrets(record: Record) -> set[str]:
-    known = (*record.targets(), *(plan.target for plan in record.history), record.wanted)
-    return set().union(*(output.secrets_of(target) for target in known if target))
 
 
 def _listener(home: Home, front: Front, ending: Ending) -> Listener:

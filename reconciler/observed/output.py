@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Iterable
 
+from reconciler.home import Home
+from reconciler.model.record import Launch, Record
 from reconciler.model.target import Target
 from reconciler.observed import files
 
@@ -23,6 +25,16 @@ def tail(path: str, secrets: Iterable[str] = ()) -> str:
     except OSError:
         return ""
     return "\n".join(clean(text, secrets)[-TAIL_BYTES:].splitlines()[-TAIL_LINES:])
+
+
+def of_launch(home: Home, record: Record, launch: Launch) -> str:
+    """The end of a launch's output, masked."""
+    return tail(home.log(record.name, launch), secrets_in(record))
+
+
+def secrets_in(record: Record) -> set[str]:
+    known = (*record.targets(), *(plan.target for plan in record.history), record.wanted)
+    return set().union(*(secrets_of(target) for target in known if target))
 
 
 def secrets_of(target: Target) -> set[str]:

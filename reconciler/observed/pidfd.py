@@ -4,7 +4,7 @@ import ctypes
 import os
 
 # The same on every architecture.
-SEND_SIGNAL, OPEN = 424, 434
+SEND_SIGNAL, OPEN, GET_DESCRIPTOR = 424, 434, 438
 WAIT_ON_PIDFD = 3
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -16,6 +16,15 @@ def of(pid: int) -> int:
 
 def send(descriptor: int, number: int) -> None:
     _call(SEND_SIGNAL, descriptor, number, 0, 0)
+
+
+def borrow(pid: int, descriptor: int) -> int:
+    """Duplicate one of another process's descriptors into this one."""
+    process = of(pid)
+    try:
+        return _call(GET_DESCRIPTOR, process, descriptor, 0)
+    finally:
+        os.close(process)
 
 
 def _call(*arguments: int) -> int:

@@ -1,6 +1,7 @@
 """Processes, by an identity that pid reuse cannot confuse."""
 
 import os
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -63,6 +64,11 @@ def children(pid: int) -> list[int]:
     return [int(child) for thread in threads for child in proc(pid, f"task/{thread}/children").split()]
 
 
+def live_children(pid: int) -> list[ProcessId]:
+    identified = (identify(child) for child in children(pid))
+    return [child for child in identified if child and alive(child)]
+
+
 def descendants(pid: int) -> Iterator[int]:
     yield pid
     for child in children(pid):
@@ -71,3 +77,27 @@ def descendants(pid: int) -> Iterator[int]:
 
 def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def name(pid: int) -> str:
+    return proc(pid, "comm").decode(errors="replace").strip()
+
+
+def catches(pid: int, number: int) -> bool:
+    """Whether the process has a handler for the signal, or ignores it."""
+    return _in_mask(pid, "SigCgt", number) or _in_mask(pid, "SigIgn", number)
+
+
+def blocks(pid: int, number: int) -> bool:
+    """Whether the process holds the signal back, as one does that reads it from a descriptor."""
+    return _in_mask(pid, "SigBlk", number)
+
+
+def is_namespace_init(pid: int) -> bool:
+    """Whether it is pid 1 of a namespace of its own."""
+    return bool(re.search(rb"^NSpid:.*\s\d+\s+1$", proc(pid, "status"), re.MULTILINE))
+
+
+def _in_mask(pid: int, mask: str, number: int) -> bool:
+    found = re.search(rf"^{mask}:\s+(\w+)".encode(), proc(pid, "status"), re.MULTILINE)
+    return bool(found and int(found[1], 16) >> (number - 1) & 1)

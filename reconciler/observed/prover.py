@@ -161,7 +161,7 @@ class Prover:
 
 async def await_idle(backend: Address | None) -> None:
     await asyncio.sleep(SETTLE)
-    while backend and sockets.connected(backend):
+    while backend and sockets.connections(backend):
         await asyncio.sleep(0.1)
 
 

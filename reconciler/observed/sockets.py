@@ -40,12 +40,23 @@ def reaching(protocol: str, address: Address) -> set[int]:
     return set()
 
 
-def connected(address: Address) -> bool:
-    return any(_dump("tcp", ESTABLISHED | SYN_RECEIVED | CLOSE_WAIT, address.port))
+def connections(address: Address) -> int:
+    """How many connections the server at this address has open."""
+    return sum(1 for _ in _dump("tcp", ESTABLISHED | SYN_RECEIVED | CLOSE_WAIT, address.port))
+
+
+def connections_to(address: Address) -> set[int]:
+    """The inodes of the clients' ends of those connections."""
+    return {client.inode for client in _dump("tcp", ESTABLISHED, 0, peer_port=address.port)}
 
 
 def held_by(pid: int) -> set[int]:
-    inodes = set()
+    return set(by_descriptor(pid).values())
+
+
+def by_descriptor(pid: int) -> dict[int, int]:
+    """The inode of each socket that the process has open."""
+    inodes = {}
     try:
         descriptors = os.listdir(f"/proc/{pid}/fd")
     except OSError:
@@ -56,7 +67,7 @@ def held_by(pid: int) -> set[int]:
         except OSError:
             continue
         if link.startswith("socket:["):
-            inodes.add(int(link[8:-1]))
+            inodes[int(descriptor)] = int(link[8:-1])
     return inodes
 
 
@@ -106,23 +117,25 @@ def holder(protocol: str, address: Address) -> int | None:
 
 def _by_whom(protocol: str, address: Address) -> str:
     pid = holder(protocol, address)
-    return f" by {processes.proc(pid, 'comm').decode(errors='replace').strip()} (pid {pid})" if pid else ""
+    return f" by {processes.name(pid)} (pid {pid})" if pid else ""
 
 
 def _listening(protocol: str) -> int:
     return LISTEN if protocol == "tcp" else UNCONNECTED
 
 
-def _dump(protocol: str, states: int, port: int, families: Iterable[int] = FAMILIES) -> Iterator[Socket]:
+def _dump(
+    protocol: str, states: int, port: int, families: Iterable[int] = FAMILIES, *, peer_port: int = 0
+) -> Iterator[Socket]:
     number = socket.IPPROTO_TCP if protocol == "tcp" else socket.IPPROTO_UDP
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG) as link:
         for family in families:
             size = 4 if family == socket.AF_INET else 16
-            request = struct.pack("=BBxxI", family, number, states) + struct.pack(">H46x", port)
+            request = struct.pack("=BBxxI", family, number, states) + struct.pack(">HH44x", port, peer_port)
             link.send(HEADER.pack(HEADER.size + len(request), SOCK_DIAG_BY_FAMILY, DUMP_REQUEST, 0, 0) + request)
             for message in _messages(link):
                 address = Address(socket.inet_ntop(family, message[8 : 8 + size]), int.from_bytes(message[4:6]))
-                if port in (0, address.port):
+                if port in (0, address.port) and peer_port in (0, int.from_bytes(message[6:8])):
                     yield Socket(address, struct.unpack_from("=I", message, 68)[0])
 
 

@@ -10,7 +10,7 @@ from reconciler.errors import Refusal, unknown_target
 from reconciler.loop.context import Context
 from reconciler.loop.store import Event
 from reconciler.model.record import Record
-from reconciler.observed import host, output
+from reconciler.observed import output
 
 POLL_SECONDS = 0.1
 MOST_READ = 1024 * 1024
@@ -50,12 +50,12 @@ def logs(context: Context, target: str, last: int, *, follow: bool) -> Iterator[
     for path, reader in readers.items():
         lines = reader.read(whole=not follow)
         for text in lines[max(len(lines) - last, 0) :] if path in current else ():
-            yield Line(_source(path), output.clean(text, host.secrets(record)))
+            yield Line(_source(path), output.clean(text, output.secrets_in(record)))
     while follow:
         time.sleep(POLL_SECONDS)
         readers = {path: readers.get(path) or _Reader(path) for path in _log_files(directory)}
         if fresh := [(path, text) for path, reader in readers.items() for text in reader.read(whole=False)]:
-            secrets = host.secrets(_record(context, target))
+            secrets = output.secrets_in(_record(context, target))
             yield from (Line(_source(path), output.clean(text, secrets)) for path, text in fresh)
 
 

@@ -1,91 +1,126 @@
 """Starts and stops launches. What is common to all drivers happens here."""
 
-import contextlib
+import asyncio
 import os
+import signal
+import weakref
 from dataclasses import replace
 
-from reconciler.actuate import disk, leases, logs
+from reconciler import threads
+from reconciler.actuate import disk, leases, logs, writers
 from reconciler.actuate.keys import Keys
 from reconciler.actuate.users import Users
-from reconciler.actuate.workloads import bundle
+from reconciler.actuate.workloads import bundle, connections
 from reconciler.actuate.workloads.driver import Driver, Job
 from reconciler.actuate.workloads.ports import Ports
 from reconciler.actuate.workloads.process import ProcessDriver
+from reconciler.actuate.workloads.stopping import Stopper
 from reconciler.actuate.workloads.systemd import SystemdDriver
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model import actions, codec
+from reconciler.model.facts import StopReport
 from reconciler.model.record import Launch, Plan, ProcessId, Started
 from reconciler.model.target import HOST, PORT, STATE, Address
-from reconciler.observed import access, files, processes
+from reconciler.observed import access, processes, receipts, sockets
+from reconciler.observed.access import User
 from reconciler.observed.exits import Exits
-
-RECEIPT = "launch.json"
 
 
 class Workloads:
     def __init__(self, home: Home, keys: Keys, users: Users, ports: Ports, exits: Exits) -> None:
-        self._home, self._keys, self._users, self._ports = home, keys, users, ports
-        self._drivers: dict[str, Driver] = {
-            "process": ProcessDriver(home, exits),
-            "systemd-transient": SystemdDriver(home, exits),
-        }
+        self._home, self._keys, self._users, self._ports, self._exits = home, keys, users, ports, exits
+        self._drivers: dict[str, Driver] = {"process": ProcessDriver(home), "systemd-transient": SystemdDriver(home)}
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def start(self, action: actions.Start) -> Started:
         target, launch = action.plan.target, action.launch
-        if os.path.exists(self._home.launch(target.name, launch)):
-            # A crash cut an earlier try short, perhaps after its receipt but before its program could run.
-            earlier = self._receipt(target.name, launch)
-            if earlier.started and processes.alive(earlier.started.process):
-                return earlier.started
-            await self._end(target.name, earlier, 0)
-        backend = self._ports.claim(target.name, target.route, action.prefer) if target.route else None
-        return await self._start(action.plan, launch, backend)
+        async with self._lock(launch):
+            if os.path.exists(self._home.launch(target.name, launch)):
+                # A crash cut an earlier try short, perhaps after its receipt but before its program could run.
+                earlier = self._as_started(target.name, launch)
+                if earlier.started and processes.alive(earlier.started.process):
+                    return earlier.started
+                await self._end(target.name, earlier, 0)
+            backend = self._ports.claim(target.name, target.route, action.prefer) if target.route else None
+            return await self._start(action, backend)
 
-    async def stop(self, name: str, action: actions.Stop) -> None:
-        await self._end(
-            name, action.launch if action.launch.started else self._receipt(name, action.launch), action.grace
-        )
+    async def stop(self, name: str, action: actions.Stop) -> StopReport:
+        async with self._lock(action.launch):
+            launch, front = self._as_started(name, action.launch), action.front
+            backend, closing, still_open = launch.backend, None, 0
+            if front and backend and front.protocol == "tcp":
+                still_open = sockets.connections(backend)
+                if front.driver == "tcp":
+                    closing = asyncio.create_task(connections.keep_closing(self._home, front, backend))
+            try:
+                return StopReport(still_open, await self._end(name, launch, action.grace))
+            finally:
+                if closing:
+                    closing.cancel()
 
-    def receipts(self, name: str) -> list[Launch]:
-        """The launches that the disk knows of, whatever the record says."""
-        directory = self._home.launches(name)
-        entries = sorted(os.listdir(directory)) if os.path.isdir(directory) else []
-        return [found for entry in entries if (found := _read_receipt(f"{directory}/{entry}"))]
+    def _lock(self, launch: Launch) -> asyncio.Lock:
+        """A start that stalled may still be under way when its launch is stopped."""
+        return self._locks.setdefault(launch.id, asyncio.Lock())
 
-    async def _start(self, plan: Plan, launch: Launch, backend: Address | None) -> Started:
-        target, user = plan.target, self._users.app(plan.target)
-        release = self._home.release(target.name, launch.workload, launch.release)
-        if not os.path.isdir(release):
-            raise Refusal(f"its sealed release {release} is gone; `reconcile up {target.name}` seals a new one")
-        if target.stateful:
-            leases.prepare(self._home, target.name, launch)
-        issued = bundle.issue(self._home, self._keys, plan, launch, backend)
-        words = [word.replace(STATE, self._home.state(target)) for word in target.command]
-        if backend:
-            words = [word.replace(HOST, backend.host).replace(PORT, str(backend.port)) for word in words]
-        argv = [access.find_program(words[0], release, issued.environment["PATH"], user), *words[1:]]
-        log = logs.open_for(self._home, target.name, launch)
-        job = Job(target, launch, argv, release, issued.environment, issued.private, issued.descriptors, log, user)
+    async def _start(self, action: actions.Start, backend: Address | None) -> Started:
+        plan, launch, name = action.plan, action.launch, action.plan.target.name
+        user = self._users.app(plan.target)
+        job, issued = await threads.run(lambda: self._prepare(action, backend, user))
 
         def record(process: ProcessId) -> None:
             receipt = codec.dumps(replace(launch, started=issued.started(process)))
-            disk.write(f"{self._home.launch(target.name, launch)}/{RECEIPT}", receipt, 0o600)
+            disk.write(f"{self._home.launch(name, launch)}/{receipts.FILE}", receipt, 0o600)
 
-        return issued.started(await self._drivers[launch.workload.driver].start(job, record))
+        try:
+            started = issued.started(await self._drivers[launch.workload.driver].start(job, record))
+            if action.writes_at_once:
+                await threads.run(lambda: writers.record(self._home, plan, replace(launch, started=started)))
+        finally:
+            if job.lock is not None:
+                os.close(job.lock)
+        return started
 
-    async def _end(self, name: str, launch: Launch, grace: float) -> None:
-        release = self._home.release(name, launch.workload, launch.release)
-        await self._drivers[launch.workload.driver].stop(launch, release, grace)
-        disk.remove(self._home.bundle(name, launch))
-        disk.remove(self._home.launch(name, launch))
+    def _prepare(self, action: actions.Start, backend: Address | None, user: User | None) -> tuple[Job, bundle.Bundle]:
+        """Put on disk all that the launch needs. It runs in a thread, as a binding's paths may be on any mount."""
+        plan, launch, target = action.plan, action.launch, action.plan.target
+        release = self._home.release(target.name, launch.workload, launch.release)
+        if not os.path.isdir(release):
+            raise Refusal(f"its sealed release {release} is gone; `reconcile up {target.name}` seals a new one")
+        issued = bundle.issue(self._home, self._keys, plan, launch, backend)
+        words = self._command(plan, backend)
+        argv = [access.find_program(words[0], release, issued.environment["PATH"], user), *words[1:]]
+        log = logs.open_for(self._home, target.name, launch)
+        job = Job(target, launch, argv, release, issued.environment, issued.private, issued.descriptors, log, user)
+        if target.stateful:
+            leases.prepare(self._home, target.name, launch)
+        self._drivers[launch.workload.driver].prepare(job)
+        if action.writes_at_once:
+            writers.record(self._home, plan, launch)
+        return replace(job, lock=writers.lock(self._home, target) if target.stateful else None), issued
 
-    def _receipt(self, name: str, launch: Launch) -> Launch:
-        """A crash may have come between the start and its record."""
-        return _read_receipt(self._home.launch(name, launch)) or launch
+    def _command(self, plan: Plan, backend: Address | None) -> list[str]:
+        words = [word.replace(STATE, self._home.state(plan.target)) for word in plan.target.command]
+        if backend:
+            words = [word.replace(HOST, backend.host).replace(PORT, str(backend.port)) for word in words]
+        return words
 
+    async def _end(self, name: str, launch: Launch, grace: float) -> tuple[str, ...]:
+        own, stopper = self._home.launch(name, launch), None
+        if launch.started:
+            stopper = Stopper(
+                leader=launch.started.process,
+                marker=launch.id,
+                directory=self._home.release(name, launch.workload, launch.release),
+                signal=signal.Signals[f"SIG{launch.workload.stop_signal}"],
+                asked_file=f"{own}/asked",
+                exits=self._exits,
+            )
+        killed = await self._drivers[launch.workload.driver].stop(launch, stopper, grace)
+        await threads.run(lambda: disk.remove(self._home.bundle(name, launch)))
+        disk.remove(own)
+        return killed
 
-def _read_receipt(directory: str) -> Launch | None:
-    with contextlib.suppress(FileNotFoundError, ValueError):
-        return codec.loads(Launch, files.read(f"{directory}/{RECEIPT}"))
-    return None
+    def _as_started(self, name: str, launch: Launch) -> Launch:
+        """The launch with its process, also if a crash came between the start and its record."""
+        return launch if launch.started else receipts.read(self._home.launch(name, launch)) or launch

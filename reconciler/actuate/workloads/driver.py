@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from reconciler.actuate.workloads.stopping import Stopper
 from reconciler.model.record import Launch, ProcessId
 from reconciler.model.target import Target
 from reconciler.observed.access import User
@@ -22,13 +23,18 @@ class Job:
     """The variables whose files are also opened as descriptors, from 3 on."""
     log: str
     user: User | None
+    lock: int | None = None
+    """The lock on its state directory, for its processes to inherit."""
 
 
 class Driver(Protocol):
     """Observing needs no method: a driver reports a `ProcessId`, whose death the loop hears of."""
 
+    def prepare(self, job: Job) -> None:
+        """Make the state directory, and refuse what the app could not reach. It runs in a thread."""
+
     async def start(self, job: Job, record: Callable[[ProcessId], None]) -> ProcessId:
         """Whatever a crash leaves running before `record` has returned, `stop` must be able to find."""
 
-    async def stop(self, launch: Launch, directory: str, grace: float) -> None:
-        """Return only when every process of the launch has gone. It may never have started."""
+    async def stop(self, launch: Launch, stopper: Stopper | None, grace: float) -> tuple[str, ...]:
+        """Return what had to be killed, once every process has gone. With no `stopper`, it may never have started."""

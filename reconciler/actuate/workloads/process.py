@@ -6,23 +6,25 @@ from collections.abc import Callable
 from reconciler.actuate import disk, spawn
 from reconciler.actuate.users import Users
 from reconciler.actuate.workloads.driver import Job
+from reconciler.actuate.workloads.stopping import Stopper
 from reconciler.home import Home
 from reconciler.model.record import Launch, ProcessId
 from reconciler.observed import files
-from reconciler.observed.exits import Exits
 from reconciler.wire import contract
 
 
 class ProcessDriver:
-    def __init__(self, home: Home, exits: Exits) -> None:
-        self._home, self._exits = home, exits
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def prepare(self, job: Job) -> None:
+        if job.target.state:
+            disk.owned_directory(self._home.state(job.target), job.user)
+        for path in self._home.needed_by(job.target, job.launch):
+            Users.require_reach(path, job.user)
 
     async def start(self, job: Job, record: Callable[[ProcessId], None]) -> ProcessId:
-        target, user = job.target, job.user
-        if target.state:
-            disk.owned_directory(self._home.state(target), user)
-        for path in self._home.needed_by(target, job.launch):
-            Users.require_reach(path, user)
+        user = job.user
         environment = self._who(job) | job.environment
         for variable, path in job.private.items():
             environment[variable] = f"{path}.app" if user else path
@@ -39,11 +41,11 @@ class ProcessDriver:
             user=user,
             record=record,
             descriptors=[job.private[variable] for variable in job.descriptors],
+            lock=job.lock,
         )
 
-    async def stop(self, launch: Launch, directory: str, grace: float) -> None:
-        if launch.started:
-            await spawn.end(launch.started.process, launch.id, directory, grace, self._exits)
+    async def stop(self, launch: Launch, stopper: Stopper | None, grace: float) -> tuple[str, ...]:
+        return await stopper.stop(grace) if stopper else ()
 
     def _who(self, job: Job) -> dict[str, str]:
         if job.user is None:

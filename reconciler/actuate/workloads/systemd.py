@@ -6,26 +6,23 @@ import grp
 import os
 import pwd
 import re
-import signal
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from reconciler.actuate import commands, disk
 from reconciler.actuate.users import Users
 from reconciler.actuate.workloads.driver import Job
+from reconciler.actuate.workloads.stopping import Stopper
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.record import Launch, ProcessId
 from reconciler.observed import members, output, processes, systemd
 from reconciler.observed.access import User
-from reconciler.observed.exits import Exits
 from reconciler.wire import contract
 
 ISOLATION = (
     "Type=exec",
     "Restart=no",
-    "KillMode=mixed",
-    "TimeoutStopSec=10",
     "DynamicUser=yes",
     "NoNewPrivileges=yes",
     "PrivateMounts=yes",
@@ -52,13 +49,23 @@ MOVE_KEYS = 'export LISTEN_PID=$$; exec "$@" 3<&0 4<&1 </dev/null >&2'
 
 
 class SystemdDriver:
-    def __init__(self, home: Home, exits: Exits) -> None:
-        self._home, self._exits = home, exits
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def prepare(self, job: Job) -> None:
+        target, user = job.target, _user(job)
+        if target.state:
+            mode, owner = (0o2770, 0) if target.workload.sandbox.group else (0o700, user.uid)
+            disk.directory(self._home.state(target), mode, uid=owner, gid=user.gid)
+            _require_writable(self._home.state(target), user)
+        for path in self._home.needed_by(target, job.launch):
+            if not path.startswith(f"{self._home.path}/"):
+                Users.require_reach(path, user)
 
     async def start(self, job: Job, record: Callable[[ProcessId], None]) -> ProcessId:
         unit, keys = _unit(job.launch), [job.private[variable] for variable in job.descriptors]
         piped = bool(keys) and systemd.version() < systemd.OPEN_FILE
-        properties = [*ISOLATION, *await self._identity(job), *self._mounts(job), *_limits(job)]
+        properties = [*ISOLATION, *await _identity(job), *self._mounts(job), *_limits(job), *_stopping(job.launch)]
         properties += self._private(job, piped)
         if not piped:
             properties += [f"StandardOutput=append:{job.log}", "StandardError=inherit"]
@@ -85,37 +92,17 @@ class SystemdDriver:
         record(process)
         return process
 
-    async def stop(self, launch: Launch, directory: str, grace: float) -> None:
-        unit, process = _unit(launch), launch.started.process if launch.started else None
-        if not (grace and process and _hears_sigterm(process)):
-            with contextlib.suppress(Refusal):  # The unit may be gone already.
-                await commands.run("systemctl", "kill", "--signal=KILL", "--", unit)
+    async def stop(self, launch: Launch, stopper: Stopper | None, grace: float) -> tuple[str, ...]:
+        unit = _unit(launch)
+        killed = await replace(stopper, asks_orphans=False).stop(grace) if stopper else ()
+        with contextlib.suppress(Refusal):  # The unit may be gone already.
+            await commands.run("systemctl", "kill", "--signal=KILL", "--", unit)
         try:
             await commands.run("systemctl", "stop", "--", unit)
         except Refusal:
             if await _show(unit, "ActiveState") not in ("inactive", "failed"):
                 raise
-        if process:
-            self._exits.forget(process)
-
-    async def _identity(self, job: Job) -> list[str]:
-        """A new user for each launch, as under Idunn, unless the app writes files that no `state_group` owns."""
-        target, sandbox, user = job.target, job.launch.workload.sandbox, job.user
-        if user is None:
-            raise Refusal("the systemd-transient driver needs root")
-        fixed = target.workload.user or ((target.state or sandbox.read_write_paths) and not sandbox.group)
-        user = user if fixed else User("its unit's", FIRST_DYNAMIC_UID, user.gid)
-        user = replace(user, gid=_gid(sandbox.group)) if sandbox.group else user
-        if target.state:
-            mode, owner = (0o2770, 0) if sandbox.group else (0o700, user.uid)
-            disk.directory(self._home.state(target), mode, uid=owner, gid=user.gid)
-            _require_writable(self._home.state(target), user)
-        for path in self._home.needed_by(target, job.launch):
-            if not path.startswith(f"{self._home.path}/"):
-                Users.require_reach(path, user)
-        if fixed:
-            await _register(user)
-        return [f"Group={user.gid}", *([f"User={user.uid}"] if fixed else [])]
+        return killed
 
     def _private(self, job: Job, piped: bool) -> Iterator[str]:
         """Any user can ask systemd for a unit's Environment=, so the values go through a file."""
@@ -134,6 +121,42 @@ class SystemdDriver:
         yield f"TemporaryFileSystem={self._home.path}:ro"
         for path in dict.fromkeys((*self._home.needed_by(target, job.launch), *sandbox.read_only_paths, *writable)):
             yield f"{'BindPaths' if path in writable else 'BindReadOnlyPaths'}={_listed(path)}"
+
+
+def _user(job: Job) -> User:
+    """A new user for each launch, as under Idunn, unless the app writes files that no `state_group` owns."""
+    target, sandbox, user = job.target, job.launch.workload.sandbox, job.user
+    if user is None:
+        raise Refusal("the systemd-transient driver needs root")
+    fixed = target.workload.user or ((target.state or sandbox.read_write_paths) and not sandbox.group)
+    user = user if fixed else User("its unit's", FIRST_DYNAMIC_UID, user.gid)
+    return replace(user, gid=_gid(sandbox.group)) if sandbox.group else user
+
+
+async def _identity(job: Job) -> list[str]:
+    user = _user(job)
+    if user.uid == FIRST_DYNAMIC_UID:
+        return [f"Group={user.gid}"]
+    await _register(user)
+    return [f"Group={user.gid}", f"User={user.uid}"]
+
+
+def _stopping(launch: Launch) -> Iterator[str]:
+    """The loop stops the main process itself. These say what systemd does with the rest, or with no loop."""
+    yield "KillMode=control-group"
+    yield f"KillSignal=SIG{launch.workload.stop_signal}"
+    # Later than the loop's own kill, which is reported.
+    yield f"TimeoutStopSec={launch.workload.stop_seconds + 5:f}"
+    yield f"LimitRSS={members.brand(launch.id) * 1024}:infinity"
+    # A shutdown stops the loop's unit first, and the loop then stops the apps in the order of their needs.
+    yield f"Before={_own_unit()}"
+
+
+def _own_unit() -> str:
+    """The system service that this process runs in, or else the one that the docs install."""
+    groups = processes.proc(os.getpid(), "cgroup").decode()
+    found = re.search(r"/system\.slice/(?:.*/)?([\w@.-]+\.service)$", groups, re.MULTILINE)
+    return found[1] if found else "reconcile.service"
 
 
 def _limits(job: Job) -> Iterator[str]:
@@ -213,13 +236,6 @@ def _unit(launch: Launch) -> str:
 
 async def _show(unit: str, name: str) -> str:
     return (await commands.run("systemctl", "show", f"--property={name}", "--value", "--", unit)).strip()
-
-
-def _hears_sigterm(process: ProcessId) -> bool:
-    """As pid 1 of its own namespace, an app with no handler would sit out the signal that should end it."""
-    status = processes.proc(process.pid, "status").decode(errors="replace")
-    handled = sum(int(mask, 16) for mask in re.findall(r"^Sig(?:Cgt|Blk):\s+(\w+)", status, re.MULTILINE))
-    return bool(handled >> (signal.SIGTERM - 1) & 1) or not re.search(r"^NSpid:.*\s\d+\s+1$", status, re.MULTILINE)
 
 
 def _gid(group: str) -> int:

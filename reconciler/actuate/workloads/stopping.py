@@ -1,0 +1,114 @@
+"""Stops the processes of a launch: asks, waits, and kills only what is left when the time is up.
+
+Only the main process is asked, because it knows how to wind down its children. A signal to all of
+them would end the very job that a queue worker is waiting for. When a process has gone, the children
+that it left behind are asked in the same way.
+
+A wrapper, such as `sh -c` or `npm start`, would drop the signal or die of it and take its program's
+time away. So the signal goes to the program behind it, and the wrapper gets it last.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+import time
+from dataclasses import dataclass
+
+from reconciler.actuate import spawn
+from reconciler.model.record import ProcessId
+from reconciler.observed import members, processes
+from reconciler.observed.exits import Exits
+
+SHELLS = (b"sh", b"dash", b"bash", b"ash", b"ksh", b"zsh")
+RECHECK_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Stopper:
+    leader: ProcessId
+    marker: str
+    directory: str
+    signal: signal.Signals
+    asked_file: str
+    """Lists who has had the signal. A restarted loop sends no second one, which often means "quit now"."""
+    exits: Exits
+    asks_orphans: bool = True
+    """False where systemd signals whatever outlives the main process."""
+
+    async def stop(self, grace: float) -> tuple[str, ...]:
+        """Return once no process is left, with the name and pid of each that had to be killed."""
+        deadline = time.monotonic() + grace
+        while roots := await self._roots():
+            left = deadline - time.monotonic()
+            if left <= 0:
+                return await self._kill()
+            if self.asks_orphans or roots == [self.leader]:
+                roots = [program for root in roots for program in self._ask(root)]
+            await self._await_one(roots, min(left, RECHECK_SECONDS))
+        self.exits.forget(self.leader)
+        return ()
+
+    async def _members(self) -> list[ProcessId]:
+        return await asyncio.to_thread(members.of, self.leader, self.marker, self.directory)
+
+    async def _roots(self) -> list[ProcessId]:
+        """The main process or, once it has gone, every process whose parent has gone too."""
+        if processes.alive(self.leader):
+            return [self.leader]
+        left = await self._members()
+        children = {child for process in left for child in processes.children(process.pid)}
+        return [process for process in left if process.pid not in children]
+
+    def _ask(self, process: ProcessId) -> list[ProcessId]:
+        """Signal the process, or the programs behind it if it is a wrapper. Returns those to wait for."""
+        is_deaf_init = _is_deaf_init(process.pid, self.signal)
+        if is_deaf_init or _is_wrapper(process, self.signal):
+            spawn.send(process, signal.SIGSTOP)  # Or a shell would go on to its next command.
+            if children := processes.live_children(process.pid):
+                return [program for child in children for program in self._ask(child)]
+        self._signal_once(process, signal.SIGKILL if is_deaf_init else self.signal)
+        spawn.send(process, signal.SIGCONT)
+        return [process]
+
+    def _signal_once(self, process: ProcessId, number: int) -> None:
+        line = f"{process.pid} {process.start_ticks}\n"
+        with contextlib.suppress(FileNotFoundError), open(self.asked_file) as asked:
+            if line in asked:
+                return
+        spawn.send(process, number)
+        with contextlib.suppress(OSError), open(self.asked_file, "a") as asked:  # A full disk must not stop a stop.
+            asked.write(line)
+
+    async def _await_one(self, awaited: list[ProcessId], seconds: float) -> None:
+        waits = [asyncio.create_task(self.exits.wait(process, seconds)) for process in awaited]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+            for process in set(awaited) - {self.leader}:
+                self.exits.forget(process)
+
+    async def _kill(self) -> tuple[str, ...]:
+        killed = tuple(f"{processes.name(process.pid)} (pid {process.pid})" for process in await self._members())
+        await spawn.end(self.leader, self.marker, self.directory, 0, self.exits)
+        return killed
+
+
+def _is_deaf_init(pid: int, number: int) -> bool:
+    """Whether it is pid 1 of a namespace and has no use for the signal, which the kernel would then drop."""
+    return processes.is_namespace_init(pid) and not (processes.catches(pid, number) or processes.blocks(pid, number))
+
+
+def _is_wrapper(process: ProcessId, number: signal.Signals) -> bool:
+    """Whether it is npm, or a shell that has set no trap and so only waits for its commands."""
+    command = processes.proc(process.pid, "cmdline")
+    program = command.partition(b"\0")[0]
+    if program.startswith(b"npm "):
+        return True
+    if os.path.basename(program) not in SHELLS or b"trap " in command:
+        return False
+    # Shells handle INT and QUIT by themselves, so those two say nothing about traps.
+    telling = {signal.SIGTERM, number} - {signal.SIGINT, signal.SIGQUIT}
+    return not any(processes.catches(process.pid, each) for each in telling)

@@ -1,0 +1,42 @@
+"""Takes a state directory for a launch: its lock, and its writer file. `observed.writers` describes both."""
+
+import fcntl
+import os
+
+from reconciler.actuate import disk
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.model import codec
+from reconciler.model.facts import Writer
+from reconciler.model.record import Launch, Plan
+from reconciler.model.target import Target
+from reconciler.observed import writers
+
+
+def lock(home: Home, target: Target) -> int:
+    """Return a descriptor that holds the lock for as long as any process has it open."""
+    directory = home.state(target)
+    with writers.opened(directory) as descriptor:
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, writers.own_lock(home, target))
+        if writers.is_in_use(home, target, descriptor):
+            raise Refusal(f"another target is using {directory}; take that down, or give each its own `state_root`")
+        return os.dup(descriptor)
+
+
+def record(home: Home, plan: Plan, launch: Launch) -> None:
+    """Name the launch as the last writer. It must be on the disk before the launch can write."""
+    target = plan.target
+    writer = Writer(
+        target=target.name,
+        launch=launch.id,
+        release=plan.id,
+        generation=target.state.generation if target.state and target.state.declared else None,
+        owner=writers.own_byte(home, target),
+        inode=os.stat(home.state(target)).st_ino,
+        process=launch.started.process if launch.started else None,
+    )
+    held = lock(home, target)
+    try:
+        disk.write(writers.writer_file(home, target), codec.dumps(writer), durable=True)
+    finally:
+        os.close(held)

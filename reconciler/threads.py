@@ -1,0 +1,78 @@
+"""Runs work that may hang in the kernel, such as a look at a stalled mount, without hanging the loop.
+
+The threads here are daemons and unlimited in number. One that never returns takes no place in a
+pool that other targets need, and does not keep the program from exiting.
+"""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable, Hashable
+from concurrent import futures
+from typing import Any, Generic, TypeVar
+
+from reconciler.errors import Refusal
+
+T = TypeVar("T")
+Inbox = queue.SimpleQueue[tuple[Callable[[], Any], futures.Future[Any]]]
+
+PATIENCE = 0.5
+PATIENCE_WHILE_STALLED = 0.02
+"""Many targets may read from one stalled mount, and each waits once."""
+MAX_IDLE_THREADS = 2
+
+_idle: list[Inbox] = []
+
+
+async def run(work: Callable[[], T]) -> T:
+    """Await the result of `work`. If the caller is cancelled, work that has begun goes on."""
+    return await asyncio.wrap_future(_submit(work))
+
+
+class StallGuard(Generic[T]):
+    """Reads facts for callers that cannot await, giving the last answer in place of one that hangs."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Hashable, T] = {}
+        self._stalled: dict[Hashable, futures.Future[T]] = {}
+
+    def read(self, path: Hashable, work: Callable[[], T]) -> T:
+        """Return what `work` finds at `path`. Raises Refusal if that hangs and has never answered."""
+        self._stalled = {other: future for other, future in self._stalled.items() if not future.done()}
+        if path not in self._stalled:
+            hurried = self._stalled and path in self._answers
+            future = _submit(work)
+            if futures.wait([future], PATIENCE_WHILE_STALLED if hurried else PATIENCE).done:
+                self._answers[path] = future.result()
+            else:
+                self._stalled[path] = future
+        if path not in self._answers:
+            raise Refusal(f"{path} does not answer; its file system may be stalled")
+        return self._answers[path]
+
+
+def _submit(work: Callable[[], T]) -> futures.Future[T]:
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = queue.SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
+    future: futures.Future[T] = futures.Future()
+    inbox.put((work, future))
+    return future
+
+
+def _serve(inbox: Inbox) -> None:
+    while True:
+        _complete(*inbox.get())
+        if len(_idle) >= MAX_IDLE_THREADS:
+            return
+        _idle.append(inbox)
+
+
+def _complete(work: Callable[[], T], future: futures.Future[T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
