@@ -17,7 +17,8 @@ ROOT = Path(__file__).parents[2]
 LAUNCH = launches.Launch(**launches.STATEFUL)
 PRESENCE = LAUNCH.sign(state="warming")
 ANSWER = challenge.response("nonce", PRESENCE)
-RECORDS = (LAUNCH.expected, LAUNCH.activation, LAUNCH.lease(), PRESENCE)
+STOP = brakes.DeploymentStop(runtime_id="web", state="clear", by="root", reason="done", at=launches.NOW, sequence=2)
+RECORDS = (LAUNCH.expected, LAUNCH.activation, LAUNCH.lease(), PRESENCE, STOP)
 KINDS = (*map(type, RECORDS), topology.Correlation, topology.ProjectedAnchor, identity.Anchor)
 KINDS += (identity.PrivateIdentity, brakes.LifecycleBrake, brakes.DeploymentBrake)
 IDENTITY = identity.enroll(keys.PROVIDER, seed=bytes(32), nonce=bytes(32), machine_id="m", created_ms=launches.NOW)
@@ -70,7 +71,7 @@ def store(data):
                 container.only(data, kind)
 
     private, public = lambda data: identity.unlock(keys.PROVIDER, data, "m"), identity.read_anchor
-    any_of([rows, private, lambda data: public(keys.PROVIDER, data)], data, codec.WireError)
+    any_of([rows, private, brakes.read_deployment, lambda data: public(keys.PROVIDER, data)], data, codec.WireError)
 
 
 def datagrams(data):
@@ -134,6 +135,7 @@ TARGETS = {
         [
             *(container.single("web", each, launches.NOW) for each in RECORDS),
             container.pack(container.wrap("web", each, launches.NOW) for each in RECORDS),
+            container.single(STOP.KEY, STOP, launches.NOW),
             IDENTITY,
             identity.anchor_of(keys.PROVIDER, IDENTITY),
         ],
