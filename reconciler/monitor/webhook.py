@@ -1,11 +1,19 @@
-"""Announces incidents, in order, each until it is accepted. A stored cursor carries that across restarts."""
+"""Announces incidents, in order, each until it is accepted or refused for good.
+
+A stored cursor carries that across restarts. All the work, even opening the store, is done in a thread of
+its own. No report holds the webhook's address or a library's message, as the address is often the secret.
+"""
 
 import contextlib
+import email.utils
 import socket
 import threading
+import time
+import urllib.request
 
 import httpx
 
+from reconciler import wording
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.loop.store import WEBHOOK_CURSOR, Event, Store
@@ -13,18 +21,45 @@ from reconciler.model import ledger
 
 SECONDS = 10.0
 FIRST_RETRY = 1.0
+LONGEST_RETRY_AFTER = 3600.0
 PARTING_SECONDS = 3.0
+DROP_SHOWN_SECONDS = 86400.0
+PASSING_REFUSALS = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_EARLY, httpx.codes.TOO_MANY_REQUESTS)
+"""The only 4xx answers after which the same notice may be accepted."""
+INCIDENTS = "incident-%"
+
+
+class Postponed(Refusal):
+    """The receiver did not take the notice, and may have said when to try again."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        self.seconds = retry_after(response.headers.get("Retry-After", ""))
+        wish = f", and asked for a pause of {wording.duration(self.seconds)}" if self.seconds else ""
+        super().__init__(f"it answered HTTP {response.status_code}{wish}")
 
 
 class Webhook:
     def __init__(self, home: Home, url: str) -> None:
-        self.trouble: str | None = None
-        self._url, self._store = url, Store(home, writable=True)
-        # A webhook that is new hears of what happens from now on.
-        self._cursor = int(self._store.setting(WEBHOOK_CURSOR) or self._store.last_event())
+        self._home, self._url, self._started = home, url, time.time()
+        self._cursor: int | None = None
+        self._failure: str | None = None
+        self._drops, self._last_drop, self._dropped_at = 0, "", 0.0
         self._woken, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
+
+    @property
+    def trouble(self) -> str | None:
+        """What `status` warns of. A dropped notice is shown for a day, however the later ones fare."""
+        reports = []
+        if failure := self._failure:
+            reports.append(f"the webhook is being retried: {failure}")
+        if self._drops and time.monotonic() - self._dropped_at < DROP_SHOWN_SECONDS:
+            reports.append(
+                f"the webhook refused {wording.count(self._drops, 'notice')}, now dropped; the last was "
+                f"{self._last_drop}; check `webhook` in settings.toml, and read `reconcile events`"
+            )
+        return "; ".join(reports) or None
 
     def wake(self) -> None:
         self._woken.set()
@@ -36,45 +71,99 @@ class Webhook:
 
     def _run(self) -> None:
         failures = 0
-        with contextlib.closing(self._store):
+        with contextlib.ExitStack() as held:
+            store, client = None, None
             while True:
                 self._woken.clear()
-                last = self._closing.is_set()
+                last, pause = self._closing.is_set(), 0.0
                 try:
-                    self._deliver()
-                    failures, self.trouble = 0, None
-                except Refusal as refusal:
-                    failures, self.trouble = failures + 1, f"the webhook is being retried: {refusal}"
+                    store = store or held.enter_context(contextlib.closing(Store(self._home, writable=True)))
+                    pending = self._pending(store)
+                    client = client or held.enter_context(_client())
+                    for event in pending:
+                        self._post(client, event)
+                        self._advance(store, event.id)
+                    failures, self._failure = 0, None
+                except Exception as error:
+                    failures += 1
+                    self._failure = str(error) if isinstance(error, Refusal) else type(error).__name__
+                    pause = error.seconds if isinstance(error, Postponed) else 0.0
                 if last:
                     return
+                if pause and self._closing.wait(pause):
+                    return  # A loop that stops makes one last attempt, but not within a pause.
                 if failures:
-                    self._closing.wait(ledger.backoff(FIRST_RETRY, failures))
+                    self._closing.wait(ledger.backoff(FIRST_RETRY, failures) - pause)
                 else:
                     self._woken.wait()
 
-    def _deliver(self) -> None:
-        self._store.remember(**{WEBHOOK_CURSOR: str(self._cursor)})
-        for event in self._store.events(after=self._cursor, kind="incident-%"):
-            self._post(event)
-            self._cursor = event.id
-            self._store.remember(**{WEBHOOK_CURSOR: str(self._cursor)})
+    def _pending(self, store: Store) -> list[Event]:
+        cursor = self._first_cursor(store) if self._cursor is None else self._cursor
+        self._advance(store, cursor)
+        return store.events(after=cursor, kind=INCIDENTS)
 
-    def _post(self, event: Event) -> None:
-        """Errors leave the address out, as it is often the secret."""
-        (incident, _, advice), change = event.message.partition(": "), event.kind.removeprefix("incident-")
-        notice = {
-            "id": event.id,
-            "time": event.time,
-            "host": socket.gethostname(),
-            "target": event.target,
-            "incident": incident,
-            "event": change,
-            "text": f"{event.target} on {socket.gethostname()}: {incident} {change}{f'; {advice}' if advice else ''}",
-        }
-        try:
-            with httpx.stream("POST", self._url, json=notice, timeout=SECONDS) as response:
-                status = response.status_code
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise Refusal(type(error).__name__) from None
-        if status // 100 != 2:
-            raise Refusal(f"it answered HTTP {status}")
+    def _first_cursor(self, store: Store) -> int:
+        """Where the last loop left off. A webhook that is new hears of what has happened since this one started."""
+        if stored := store.setting(WEBHOOK_CURSOR):
+            return int(stored)
+        latest = store.last_event()
+        missed = [event.id for event in store.events(kind=INCIDENTS) if event.time >= self._started]
+        return missed[0] - 1 if missed else latest
+
+    def _advance(self, store: Store, cursor: int) -> None:
+        """In memory first, so that a store that cannot be written makes no notice go out twice."""
+        self._cursor = cursor
+        store.remember(**{WEBHOOK_CURSOR: str(cursor)})
+
+    def _post(self, client: httpx.Client, event: Event) -> None:
+        """Returns once the notice is accepted or dropped."""
+        notice = _notice(event)
+        with client.stream("POST", self._url, json=notice) as response:
+            if response.is_client_error and response.status_code not in PASSING_REFUSALS:
+                self._last_drop = (
+                    f"{event.target}: {notice['incident']} {notice['event']}, with HTTP {response.status_code}"
+                )
+                self._dropped_at = time.monotonic()
+                self._drops += 1
+            elif not response.is_success:
+                raise Postponed(response)
+
+
+def retry_after(header: str) -> float:
+    """The seconds that a `Retry-After` header asks for, within bounds. One that is malformed asks for none."""
+    try:
+        if header.isdecimal():
+            seconds = float(header)
+        else:
+            seconds = email.utils.parsedate_to_datetime(header).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0.0
+    return min(max(seconds, 0.0), LONGEST_RETRY_AFTER)
+
+
+def _client() -> httpx.Client:
+    """Made before there is anything to send, so that an environment that rules it out is reported in time."""
+    try:
+        return httpx.Client(timeout=SECONDS)
+    except OSError:
+        raise Refusal("the loop's SSL_CERT_FILE or SSL_CERT_DIR cannot be read; correct it, and restart") from None
+    except (ImportError, ValueError, httpx.InvalidURL):
+        socks = any(proxy.startswith("socks") for proxy in urllib.request.getproxies().values())
+        raise Refusal(
+            f"the loop's environment names {'a SOCKS' if socks else 'a malformed'} proxy, which cannot be used; "
+            "set ALL_PROXY, HTTPS_PROXY and HTTP_PROXY to an http:// proxy or unset them, and restart"
+        ) from None
+
+
+def _notice(event: Event) -> dict[str, object]:
+    incident, _, advice = event.message.partition(": ")
+    change, host = event.kind.removeprefix("incident-"), socket.gethostname()
+    return {
+        "id": event.id,
+        "time": event.time,
+        "host": host,
+        "target": event.target,
+        "incident": incident,
+        "event": change,
+        "text": f"{event.target} on {host}: {incident} {change}{f'; {advice}' if advice else ''}",
+    }
