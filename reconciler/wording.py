@@ -1,4 +1,10 @@
-"""Numbers and digests, as every output words them."""
+"""Numbers, digests and other people's text, as every output words them."""
+
+import re
+
+SURROGATES = re.compile(r"[\ud800-\udfff]")
+CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+"""What a terminal obeys, or what reorders a line: all controls but tab and line feed, and the bidi marks."""
 
 
 def duration(seconds: float) -> str:
@@ -15,3 +21,27 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 def short(digest: str) -> str:
     """How a release is named, to an operator and on disk."""
     return digest.removeprefix("sha256-")[:12]
+
+
+def encodable(text: str) -> str:
+    r"""The text with each byte that was not UTF-8 spelt out, as in `caf\xe9`, so that it can be stored and sent.
+
+    Python keeps such a byte of a file name or an argument as a lone surrogate, which no encoder accepts.
+    """
+    return SURROGATES.sub(_spell, text)
+
+
+def printable(text: str) -> str:
+    r"""The text with its controls spelt out too, as in `\u001b`, which is also how TOML and JSON write them."""
+    return CONTROLS.sub(_spell, encodable(text))
+
+
+def one_line(text: str) -> str:
+    """A name made printable, where a line break would let its rest pass for another message."""
+    return printable(text).replace("\n", "\\n")
+
+
+def _spell(found: re.Match[str]) -> str:
+    code = ord(found[0])
+    is_byte = 0xDC80 <= code <= 0xDCFF
+    return f"\\x{code - 0xDC00:02x}" if is_byte else f"\\u{code:04x}"

@@ -4,12 +4,14 @@ import contextlib
 import functools
 import json
 import os
+import pwd
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
 
+from reconciler import wording
 from reconciler.cli import text
 from reconciler.errors import Refusal, describe
 from reconciler.home import Home
@@ -43,11 +45,13 @@ def shared_options(command: Command) -> Command:
     return click.option("--json", is_flag=True, help="Print JSON.", callback=keep, expose_value=False)(command)
 
 
-def current(*, rebind: bool = False) -> Context:
-    def given(name: str) -> str | None:
-        return click.get_current_context().meta.get(name.replace("-", "_")) or os.environ.get(_variable(name)) or None
+def given(option: str) -> str | None:
+    """The value of a shared option, from the command line or the environment."""
+    return click.get_current_context().meta.get(option.replace("-", "_")) or os.environ.get(_variable(option)) or None
 
-    return Context(Home(os.path.abspath(given("home") or _default_home())), given("bindings"), given("run-as"), rebind)
+
+def current(*, rebind: bool = False) -> Context:
+    return Context(_home(), given("bindings"), given("run-as"), rebind)
 
 
 def wants_json() -> bool:
@@ -55,10 +59,11 @@ def wants_json() -> bool:
 
 
 def emit(data: Any, render: Callable[[Any], None]) -> None:
+    """Prints plain data as JSON, or has it rendered. A renderer that uses only what it is handed is safe."""
     if wants_json():
         click.echo(json.dumps(data, indent=2))
     else:
-        render(data)
+        render(text.inert(data))
 
 
 def stream(name: str, items: Iterable[Any], render: Callable[[Any], str], *, follow: bool) -> None:
@@ -68,7 +73,7 @@ def stream(name: str, items: Iterable[Any], render: Callable[[Any], str], *, fol
         return
     with contextlib.suppress(KeyboardInterrupt):
         for item in items:
-            text.echo(json.dumps(item) if wants_json() else render(item))
+            text.echo(json.dumps(item) if wants_json() else render(text.inert(item)))
 
 
 def target_names(invocation: click.Context, _: click.Parameter, start: str) -> list[str]:
@@ -81,21 +86,48 @@ def target_names(invocation: click.Context, _: click.Parameter, start: str) -> l
     return []
 
 
-@contextlib.contextmanager
-def _refusals() -> Iterator[None]:
-    try:
-        yield
-    except (Refusal, OSError) as error:
-        if isinstance(error, BrokenPipeError):
-            raise
-        hint = "; run as the home's owner, or choose another --home" if isinstance(error, PermissionError) else ""
-        raise click.ClickException(describe(error) + hint) from None
-
-
 class Group(click.Group):
+    """Turns every expected error into one printable message."""
+
     def invoke(self, ctx: click.Context) -> Any:
-        with _refusals():
+        try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            message = error.format_message()
+            if wording.printable(message) == message:
+                raise
+            raise click.UsageError(wording.printable(message), error.ctx) from None
+        except BrokenPipeError:
+            raise
+        except (Refusal, OSError, UnicodeEncodeError) as error:
+            raise click.ClickException(wording.printable(_explain(error))) from None
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, UnicodeEncodeError):
+        return f"{error.object} is not UTF-8 text; rename it, or correct the argument"
+    if isinstance(error, PermissionError) and os.geteuid():
+        return _explain_denial(error, _home().path)
+    return describe(error)
+
+
+def _explain_denial(error: PermissionError, home: str) -> str:
+    """Says whose the home is, if that is why this user, who is not root, was denied."""
+    try:
+        owner = os.stat(home).st_uid
+    except OSError:
+        owner = 0  # It cannot be reached or made, which root could.
+    denied = os.path.abspath(str(error.filename or home))
+    concerns_home = os.path.commonpath([denied, home]) in (denied, home)
+    if owner == os.geteuid() or not concerns_home:
+        return f"{describe(error)}; check its owner and mode"
+    if owner == 0:
+        return f"you are not root, and may not use the home {home}; run this with sudo, or choose another --home"
+    try:
+        name = pwd.getpwuid(owner).pw_name
+    except KeyError:
+        name = f"uid {owner}"
+    return f"you are not root or {name}, the owner of the home {home}; run this as {name}, or choose another --home"
 
 
 @click.group(cls=Group, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -133,6 +165,10 @@ def command(function: Command) -> click.Command:
     return reconcile.command()(shared_options(function))
 
 
+def _home() -> Home:
+    return Home(os.path.abspath(given("home") or _default_home()))
+
+
 def _default_home() -> str:
     if os.geteuid() == 0:
         return "/var/lib/reconcile"
@@ -162,7 +198,7 @@ def _run(context: Context, once: bool) -> int:
 
     with progress.showing(quiet=wants_json()) as shown:
         status = session.run(context, shown.tell, once=True, tick=shown.tick)
-    emit(status, lambda _: text.echo(statuses.overview(status)))
+    emit(status, lambda found: text.echo(statuses.overview(found)))
     failed = any(
         each["state"] not in ("serving", "down") or (each["state"] == "serving" and each["error"])
         for each in status["targets"].values()

@@ -24,7 +24,7 @@ def check(paths: tuple[str, ...], ref: str | None, github: bool) -> None:
     """
     from reconciler import check as checker
 
-    found = checker.check(paths or (base.current().bindings or ".",), ref)
+    found = checker.check(paths or (base.given("bindings") or ".",), ref)
     base.emit(found, _annotate if github else _render)
     sys.exit(0 if found["ok"] else 1)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from reconciler import wording
 from reconciler.cli import base, statuses, text
 from reconciler.errors import Refusal, unknown_target
 from reconciler.loop import control
@@ -29,7 +30,11 @@ def status(target: str | None, watch: bool) -> None:
         found = _status(context, target)
         if base.wants_json():
             return json.dumps(found, indent=None if watch else 2)
-        return statuses.detail(target, found["targets"][target], found) if target else statuses.overview(found)
+        shown = text.inert(found)
+        if not target:
+            return statuses.overview(shown)
+        ((name, details),) = shown["targets"].items()
+        return statuses.detail(name, details, shown)
 
     if not watch:
         text.echo(look())
@@ -60,7 +65,9 @@ def show(target: str) -> None:
 
     from reconciler.operate import survey
 
-    base.emit(survey.binding(base.current(), target), lambda binding: click.echo(tomli_w.dumps(binding), nl=False))
+    binding = survey.binding(base.current(), target)
+    # Made printable after it is TOML, so that an escape is not escaped again and reads back as the same value.
+    base.emit(binding, lambda _: click.echo(wording.printable(tomli_w.dumps(binding)), nl=False))
 
 
 @base.command
@@ -75,7 +82,11 @@ def doctor() -> None:
             level = click.style(each["level"].ljust(7), fg=colours[each["level"]])
             text.echo(f"{level}  {each['subject'].ljust(width)}  {each['message']}")
 
-    found = checks.examine(base.current())
+    context = base.current()
+    # Whoever may not use the home hears that once, and not from every check. The checks report any other fault.
+    with contextlib.suppress(Refusal):
+        context.open(writable=False).close()
+    found = checks.examine(context)
     base.emit(found, render)
     sys.exit(0 if found["ok"] else 1)
 
@@ -87,6 +98,8 @@ def _status(context: Context, target: str | None) -> dict[str, Any]:
 
         found = survey.status(context)
     if target and target not in found["targets"]:
-        rejected = [text.problem(each) for each in found["rejected"] if each["file"].endswith(f"/{target}.toml")]
-        raise Refusal("\n".join(rejected) or unknown_target(target, found["targets"]))
+        rejected = [
+            text.problem(text.inert(each)) for each in found["rejected"] if each["file"].endswith(f"/{target}.toml")
+        ]
+        raise Refusal(click.unstyle("\n".join(rejected)) or unknown_target(target, found["targets"]))
     return found | {"targets": {target: found["targets"][target]}} if target else found

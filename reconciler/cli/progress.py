@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import queue
 import sys
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from reconciler import wording
 from reconciler.cli import text
 from reconciler.model.actions import Note
 
@@ -23,11 +25,21 @@ class Progress:
     tick: Callable[[dict[str, Any]], None] | None = None
 
 
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return wording.printable(super().format(record))
+
+
+# The loop logs an unexpected error with its traceback, which may quote anything. All who run a loop import this.
+if logging.lastResort:
+    logging.lastResort.setFormatter(_PrintableFormatter())
+
+
 def log(target: str, note: Note, *, as_json: bool = False) -> None:
     line = {"time": time.time(), "target": target or None, "kind": note.kind, "message": note.message}
     # The loop outlives whoever was reading its output.
     with contextlib.suppress(OSError):
-        text.echo(json.dumps(line) if as_json else text.event(time.time(), target, note.kind, note.message))
+        text.echo(json.dumps(line) if as_json else _line(target, note))
 
 
 @contextlib.contextmanager
@@ -78,9 +90,7 @@ def showing(*, quiet: bool, only: set[str] | None = None) -> Iterator[Progress]:
                 live.update(Group(*(spinners[name] for name in list(waits)[:MOST_LIVE_LINES])))
 
             def tell(target: str, note: Note) -> None:
-                live.console.print(
-                    Text.from_ansi(text.event(time.time(), target, note.kind, _brief(note).message)), soft_wrap=True
-                )
+                live.console.print(Text.from_ansi(_line(target, _brief(note))), soft_wrap=True)
 
             yield Progress(tell, tick)
 
@@ -102,6 +112,10 @@ class _Waits:
                 log(name, Note("waiting", line.removeprefix(f"{name}: ")))
 
 
+def _line(target: str, note: Note) -> str:
+    return text.event(time.time(), wording.printable(target), note.kind, wording.printable(note.message))
+
+
 def _brief(note: Note) -> Note:
     """The outcome that follows has the rest."""
     return Note(note.kind, note.message.partition("\n")[0])
@@ -110,7 +124,7 @@ def _brief(note: Note) -> Note:
 def _waits(status: dict[str, Any], only: set[str] | None) -> dict[str, str]:
     targets = status["targets"].items()
     return {
-        name: f"{name}: {text.wait(each)}"
+        name: wording.printable(f"{name}: {text.wait(each)}")
         for name, each in targets
         if each["waiting_for"] and (only is None or name in only)
     }

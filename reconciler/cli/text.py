@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from reconciler.wording import duration
+from reconciler import wording
 
 GOOD, BAD, BUSY = "green", "red", "yellow"
 KINDS = {
@@ -18,6 +18,21 @@ KINDS = {
     **dict.fromkeys(("failed", "died", "rejected", "damaged", "incident-opened"), BAD),
     **dict.fromkeys(("degraded", "overdue", "aborted", "reload"), BUSY),
 }
+
+
+def inert(data: Any) -> Any:
+    """A copy of plain data in which every string is printable.
+
+    Data passes through here on its way to a renderer, and not after, as only then can the
+    renderer's own colours be told from an escape in a file name, a key or an app's output.
+    """
+    if isinstance(data, str):
+        return wording.printable(data)
+    if isinstance(data, dict):
+        return {inert(key): inert(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [inert(item) for item in data]
+    return data
 
 
 def echo(line: str, *, error: bool = False) -> None:
@@ -53,7 +68,7 @@ def screen(*, plain: bool) -> Iterator[Callable[[str], None]]:
 
 def wait(target: dict[str, Any]) -> str:
     phase, left = target["phase"], target["waiting_seconds_left"]
-    limit = "" if left is None else f", {duration(left)} left"
+    limit = "" if left is None else f", {wording.duration(left)} left"
     return f"{phase + ', ' if phase else ''}waiting for {target['waiting_for']}{limit}"
 
 
@@ -64,4 +79,4 @@ def problem(found: dict[str, Any]) -> str:
 
 def relative(path: str) -> str:
     inside = os.path.relpath(path)
-    return path if inside.startswith("..") else inside
+    return wording.one_line(path if inside.startswith("..") else inside)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import pydantic
 
+from reconciler import wording
 from reconciler.desired.findings import Finding, dotted, explain, syntax_fix
 from reconciler.desired.outline import Outline
 from reconciler.errors import Refusal
@@ -37,10 +38,10 @@ class Problem:
         return f"{self.key + ': ' if self.key else ''}{self.cause}; {self.fix}"
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self) | {"message": self.message}
+        return asdict(self) | {"file": wording.encodable(self.file), "message": wording.encodable(self.message)}
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.message}"
+        return f"{wording.one_line(self.file)}:{self.line}: {wording.printable(self.message)}"
 
 
 class Rejected(Refusal):
@@ -61,6 +62,9 @@ class Document:
 
     @classmethod
     def read(cls, file: str) -> "Document":
+        # A binding's name is stored with its target, and the store holds only text.
+        if wording.SURROGATES.search(os.path.basename(file)):
+            raise _whole(file, "its name is not UTF-8 text", "rename it")
         try:
             # Not blocking, so that a FIFO is refused instead of waited for.
             with open(file, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as source:

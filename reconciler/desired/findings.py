@@ -9,6 +9,8 @@ from typing import Any
 import pydantic
 from pydantic_core import ErrorDetails
 
+from reconciler import wording
+
 Key = tuple[str | int, ...]
 Finding = tuple[Key, str, str]
 """A key, the cause and the fix."""
@@ -35,7 +37,8 @@ class Invalid(ValueError):
 
 
 def dotted(key: Key) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in key)
+    return wording.one_line("".join(parts).lstrip("."))
 
 
 def syntax_fix(line: str) -> str:
