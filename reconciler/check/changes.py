@@ -12,6 +12,7 @@ from reconciler.desired.recipe import Recipe
 from reconciler.desired.rules import pairs
 from reconciler.desired.rules import recipes as rules
 from reconciler.errors import Refusal
+from reconciler.observed import access, gitdirs
 from reconciler.observed.git import Git
 from reconciler.wire import contract, expected
 
@@ -70,11 +71,9 @@ def _follow_moves(earlier: dict[str, Recipe | None], survey: files.Survey) -> No
 
 def _earlier(base: str, survey: files.Survey, paths: Sequence[str]) -> dict[str, Recipe | None]:
     """The recipes that differ from `base`, as they were there."""
-    first = os.path.abspath(paths[0])
-    git = Git(first if os.path.isdir(first) else os.path.dirname(first))
+    git = _git_around(paths[0])
     if not git.succeeds("rev-parse", "--verify", "--end-of-options", f"{base}^{{commit}}"):
         raise Refusal(f"--base {base} is no commit of the repository at {git.directory}; fetch it first")
-    git = Git(os.fsdecode(git.run("rev-parse", "--show-toplevel")).rstrip("\n"))
     listed = git.run("diff", "--name-only", "--no-renames", "-z", base, "--", "*.toml")
     listed += git.run("ls-files", "--others", "-z", "--exclude-standard", "--", "*.toml")
     known = {os.path.realpath(file): file for file in survey.recipes}
@@ -88,6 +87,23 @@ def _earlier(base: str, survey: files.Survey, paths: Sequence[str]) -> dict[str,
             with contextlib.suppress(Refusal):
                 found[known.get(path, path)] = recipes.read(git.document(base, relative, path))
     return found
+
+
+def _git_around(path: str) -> Git:
+    """A git in the working tree that holds the path, as that repository's owner."""
+    top = gitdirs.working_tree(path if os.path.isdir(path) else os.path.dirname(os.path.abspath(path)))
+    directory = gitdirs.find(top) if top else None
+    if top is None or directory is None:
+        raise Refusal(f"--base needs a git repository, and {os.path.abspath(path)} is in none")
+    owner = gitdirs.owner(directory)
+    if owner and (closed := access.barrier(top, owner)):
+        raise Refusal(
+            f"git runs as the owner of {top}, {owner.name}, to whom {closed} is closed; "
+            "open that with `chmod o+x`, or move the repository"
+        )
+    git = Git(top, owner, git_directory=".git")
+    git.run("rev-parse", "--git-dir")  # If git cannot open it, its own message says why.
+    return git
 
 
 def _rollout(old: Recipe, new: Recipe, bound: list[files.BindingFile]) -> Iterator[Effect]:

@@ -186,7 +186,13 @@ RelativePath = Annotated[
     AfterValidator(_normal),
 ]
 Leaf = Annotated[RelativePath, rule(lambda path: "/" not in path, "must be a single name", "remove the directory")]
-Sha1 = Annotated[str, matching(r"[0-9a-f]{40}", "is not a commit id", "write all 40 lowercase hex digits")]
+CommitId = Annotated[
+    str,
+    matching(
+        r"[0-9a-f]{40}|[0-9a-f]{64}", "is not a commit id", "write all 40 lowercase hex digits, or 64 for SHA-256"
+    ),
+]
+Sha1 = CommitId
 Sha256 = Annotated[str, matching(r"[0-9a-f]{64}", "is not a SHA-256", "write 64 lowercase hex digits")]
 Origin = Annotated[Text, AfterValidator(_origin)]
 WorkingDirectory = Annotated[

@@ -9,6 +9,8 @@ from reconciler.model.target import Address, Provider, Target
 from reconciler.wire import activation, expected, lease
 
 LOCAL_REPOSITORY = "reconcile.invalid/local/tree"
+REVISION_DIGITS = 40
+"""All that Idunn's record holds. Of a SHA-256 commit that is a prefix, by which git still finds it."""
 
 # For as long as a record names the launch, so that memory does not grow with each deploy.
 _decoded: weakref.WeakKeyDictionary[Started, activation.Authority] = weakref.WeakKeyDictionary()
@@ -42,7 +44,7 @@ def expect(plan: Plan, backend: Address | None, signer_id: str) -> expected.Expe
         incarnation_id=f"incarnation-{plan.id[-32:]}",
         sealed_release_id=plan.release,
         source_repository=_repository(target),
-        source_revision=target.build.revision if target.build else plan.artifact[-40:],
+        source_revision=target.build.revision[:REVISION_DIGITS] if target.build else plan.artifact[-REVISION_DIGITS:],
         recipe_sha256=target.build.recipe_digest if target.build else target.digest,
         runtime_id=target.identity.runtime_id,
         expected_signer_identity_id=signer_id,

@@ -10,7 +10,7 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.build import Repository, Tree
 from reconciler.model.target import Target
-from reconciler.observed.git import Git
+from reconciler.observed.git import Failed, Git
 
 UNKNOWN = "unknown"
 """Stands for the revision, which only a fetch settles."""
@@ -40,13 +40,28 @@ def peek(source: Tree | Repository, name: str, home: Home | None = None) -> Docu
     if isinstance(source, Tree):
         return Document.read(recipe_name(source))
     if is_local(source.origin):
-        return Git(source.origin).document(source.pinned or source.ref, source.recipe_path, recipe_name(source))
+        return _in_local_origin(source)
     if home is None or not os.path.isdir(clone := clone_of(home, name, source)):
         return None
     try:
-        return Git(clone).document(source.pinned or head_of(name), source.recipe_path, recipe_name(source))
+        return Git.reading(clone).document(source.pinned or head_of(name), source.recipe_path, recipe_name(source))
     except Refusal:
         return None
+
+
+def _in_local_origin(source: Repository) -> Document:
+    git, revision = Git.reading(source.origin), source.pinned or source.ref
+    try:
+        return git.document(revision, source.recipe_path, recipe_name(source))
+    except Failed as failure:
+        if not git.succeeds("rev-parse", "--git-dir"):
+            who = f"its owner, {git.user.name}," if git.user else "this user"
+            raise Refusal(f"{failure}; make sure that {who} can read all of {source.origin}") from None
+        key = "pinned_revision" if source.pinned else "admitted_ref"
+        raise Refusal(
+            f"{source.origin} has no {revision}, or only part of it, as a shallow or partial clone may; "
+            f"push or fetch it there, or correct `{key}`"
+        ) from None
 
 
 def completed(target: Target, home: Home) -> Target:

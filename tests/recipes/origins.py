@@ -17,7 +17,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.headers["Authorization"] != f"Basic {base64.b64encode(LOGIN.encode()).decode()}":
-            return self.send_error(403)
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="git"')
+            return self.end_headers()
         path, _, query = self.path.partition("?")
         variables = {
             "PATH": os.environ["PATH"],
@@ -38,11 +40,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 @contextlib.contextmanager
 def hosted(host):
-    """Serves the repositories in the host's directory. Gives the port."""
+    """Serves the repositories in the host's directory, and has the host trust it by GIT_SSL_CAINFO. Gives the port."""
     pair, _ = certificates.issue(host.directory, "localhost")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*pair.values())
-    os.chmod(pair["certificate"], 0o644)
+    os.chmod(pair["certificate"], 0o600)
     host.environment |= {"GIT_SSL_CAINFO": pair["certificate"], "no_proxy": "localhost"}
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.socket, server.root = context.wrap_socket(server.socket, server_side=True), host.directory

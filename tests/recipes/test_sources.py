@@ -149,7 +149,7 @@ def test_a_git_look_alike_or_a_repeated_name_is_refused(project, freeze, tmp_pat
     git(project.path, "update-ref", "HEAD", git(project.path, "commit-tree", "-m", "odd", tree))
     if already_local:
         git(tmp_path, "clone", "--quiet", "--bare", project.path, "clone")
-    with pytest.raises(Refusal, match="could pass for" if already_local else "git fetch failed"):
+    with pytest.raises(Refusal, match="could pass for"):
         freeze(checkout=str(tmp_path / "clone"))
 
 
@@ -168,7 +168,7 @@ def test_a_private_https_origin_is_fetched_without_privileges_and_its_login_is_n
     with origins.hosted(host) as port:
         project.bind({"repository.origin": f"https://deploy:mistaken@localhost:{port}/web-project/.git"})
         said = host.run("--once", status=1)
-        assert "403" in said and "mistaken" not in said
+        assert "refused the login (HTTP 401)" in said and "mistaken" not in said
         project.bind({"repository.origin": f"https://{origins.LOGIN}@localhost:{port}/web-project/.git"})
         said = host.run("--dry-run") + host.run("--once")
     assert project.served() == "5"

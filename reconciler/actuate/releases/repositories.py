@@ -1,25 +1,25 @@
-"""Selects a commit, and freezes it: raw contents, with no `.git`, filter or line-ending conversion."""
+"""Selects a commit, and freezes it: raw contents, with no `.git`, filter or line-ending conversion.
 
-import base64
+Objects are fetched as `git clone` fetches them, without git's fsck, which refuses a whole history for
+one harmless flaw in it. What could do harm is refused here, in the one tree that is written.
+"""
+
 import os
 import re
 import subprocess
 import threading
-import urllib.parse
-from dataclasses import replace
 
 from reconciler.actuate import disk
-from reconciler.actuate.releases import trees
+from reconciler.actuate.releases import remotes, trees
+from reconciler.actuate.releases.remotes import Remote
 from reconciler.desired.document import Document
 from reconciler.errors import Abandoned, Refusal
 from reconciler.home import Home
 from reconciler.model.build import Repository
-from reconciler.observed import sources
+from reconciler.observed import gitdirs, sources
 from reconciler.observed.access import User
 from reconciler.observed.git import Git
 
-FETCH = "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--refmap=", "--"
-EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 # What a case-blind or Windows file system would take for `.git`.
 FORBIDDEN = re.compile(r"|\.|\.\.|(\.git|git~1)[. ]*([:\\].*)?", re.IGNORECASE | re.DOTALL)
 IGNORABLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
@@ -29,20 +29,13 @@ def freeze(
     home: Home, name: str, repository: Repository, user: User | None, into: str, stop: threading.Event
 ) -> tuple[str, Document]:
     """Gives the commit and its recipe."""
-    git = _logged_in(_open(home, name, repository, user, stop), repository.origin)
-    head = sources.head_of(name)
+    origin = _open(home, name, repository, user, stop)
+    git, head = origin.git, sources.head_of(name)
     disk.remove(f"{git.directory}/{head}.lock")
-    # By the remote's name, as a partial clone accepts a pack with holes from no other.
-    git.run(*FETCH, "origin", f"+{repository.ref}:{head}")
-    tip = git.run("rev-parse", "--verify", f"{head}^{{commit}}").decode().strip()
-    revision = repository.pinned or tip
-    if not git.succeeds("merge-base", "--is-ancestor", revision, tip):
-        raise Refusal(f"the pinned commit {revision} is not on {repository.ref}; push it, or correct `pinned_revision`")
-    if repository.minimum and not git.succeeds("merge-base", "--is-ancestor", repository.minimum, revision):
-        raise Refusal(f"{revision} does not descend from `minimum_revision`, {repository.minimum}")
+    revision = _select(origin, repository, head)
     if git.succeeds("config", "remote.origin.promisor"):
         # A partial clone would ask its origin for each file in turn. For a diff, it asks once for all.
-        git.run("diff-tree", "-r", "--shortstat", EMPTY_TREE, revision)
+        git.run("diff-tree", "-r", "--shortstat", git.line("hash-object", "-t", "tree", os.devnull), revision)
     recipe = git.document(revision, repository.recipe_path, sources.recipe_name(repository))
     links: dict[str, bytes] = {}
     submodules = _write_tree(git, revision, into, links)
@@ -50,8 +43,8 @@ def freeze(
         raise Refusal(f"the submodules of {revision[:12]} and `repository.gitlinks` disagree on {', '.join(odd)}")
     for path, commit in submodules.items():
         if not git.succeeds("rev-list", "--quiet", "--objects", "--max-count=1", commit):
-            origin = repository.gitlinks[path]
-            _logged_in(git, origin).run(*FETCH, _address(origin), f"+{commit}:{head}-{commit}")
+            gitlink = Remote.of(git, "reconcile-gitlink", repository.gitlinks[path], home.builds(name))
+            gitlink.fetch(f"+{commit}:{head}-{commit}")
         if _write_tree(git, commit, f"{into}/{path}", links):
             raise Refusal(f"the submodule {path} has submodules of its own, which a binding cannot name")
     # Links come last, so that nothing is ever written through one.
@@ -62,44 +55,64 @@ def freeze(
     return revision, recipe
 
 
-def _open(home: Home, name: str, repository: Repository, user: User | None, stop: threading.Event) -> Git:
-    clone, config = sources.clone_of(home, name, repository), f"{home.builds(name)}/gitconfig"
-    # A local origin may belong to anybody. Only a file's setting reaches the git that serves it.
-    disk.write(config, b"[safe]\n\tdirectory = *\n")
+def _open(home: Home, name: str, repository: Repository, user: User | None, stop: threading.Event) -> Remote:
+    """The origin, as its clone reaches it. The clone is made if there is none."""
+    clone = sources.clone_of(home, name, repository)
+    if not repository.checkout and os.path.isdir(clone) and not _has_fetched(clone, name):
+        disk.remove(clone)  # It may have been made for the other object format.
     disk.owned_directory(clone, user)
-    owner = os.stat(clone)
-    git = Git(clone, User("git", owner.st_uid, owner.st_gid) if owner.st_uid != os.geteuid() else None, config, stop)
-    if not os.listdir(clone):
-        git.run("init", "--quiet", "--bare", "--template=")
-    if not (os.path.exists(f"{clone}/HEAD") or os.path.exists(f"{clone}/.git")):
+    is_new = not os.listdir(clone)
+    # With the slash, so that a `.git` of the same name beside it is not taken for it.
+    directory = os.path.realpath(clone) if is_new else gitdirs.find(f"{clone}/")
+    if directory is None:
         raise Refusal(f"{clone} is not a git repository; empty it, or correct `checkout`")
-    origin = _address(repository.origin)
+    git = Git(directory, gitdirs.owner(directory), stop=stop)
+    origin = Remote.of(git, "origin", repository.origin, home.builds(name))
+    if is_new:
+        git.run("init", "--quiet", "--bare", "--template=", f"--object-format={origin.object_format(repository.ref)}")
+    address = remotes.address(repository.origin)
     if not git.succeeds("config", "remote.origin.url"):
-        git.run("config", "remote.origin.url", origin)
-    elif _address(os.fsdecode(git.run("config", "remote.origin.url")).strip()) != origin:
+        git.run("config", "remote.origin.url", address)
+    elif remotes.address(git.line("config", "remote.origin.url")) != address:
         raise Refusal(f"{clone} is a clone of another origin; remove it, or correct `checkout`")
-    return git
+    return origin
 
 
-def _logged_in(git: Git, origin: str) -> Git:
-    login = re.match(r"https://([^/]*)@", origin)
-    if not login:
-        return git
-    user, _, password = login[1].partition(":")
-    credentials = base64.b64encode(urllib.parse.unquote_to_bytes(f"{user}:{password}")).decode()
-    return replace(git, secret_setting=(f"http.{_address(origin)}.extraHeader", f"Authorization: Basic {credentials}"))
+def _has_fetched(clone: str, name: str) -> bool:
+    return Git(clone, gitdirs.owner(clone)).succeeds("rev-parse", "--verify", sources.head_of(name))
 
 
-def _address(origin: str) -> str:
-    """Without its login, and spelt as a binding's is once it is loaded."""
-    if origin.startswith("file:///"):
-        origin = urllib.parse.unquote(origin.removeprefix("file://"))
-    return os.path.normpath(origin) if sources.is_local(origin) else re.sub(r"^https://[^/]*@", "https://", origin)
+def _select(origin: Remote, repository: Repository, head: str) -> str:
+    """Fetches the branch, and gives the whole id of the commit to build."""
+    git, refspec = origin.git, f"+{repository.ref}:{head}"
+    origin.fetch(refspec)
+    objection = _objection(git, repository, head)
+    if objection and _is_shallow(git):
+        origin.fetch(refspec, "--unshallow")  # The origin may have more history than the clone.
+        objection = _objection(git, repository, head)
+    if objection and _is_shallow(git):
+        raise Refusal(f"{objection}; the origin is shallow, so `git fetch --unshallow` there may be all that it takes")
+    if objection:
+        raise Refusal(objection)
+    return git.line("rev-parse", "--verify", f"{repository.pinned or head}^{{commit}}")
+
+
+def _objection(git: Git, repository: Repository, head: str) -> str | None:
+    revision = repository.pinned or git.line("rev-parse", "--verify", f"{head}^{{commit}}")
+    if not git.succeeds("merge-base", "--is-ancestor", revision, head):
+        return f"the pinned commit {revision} is not on {repository.ref}; push it, or correct `pinned_revision`"
+    if repository.minimum and not git.succeeds("merge-base", "--is-ancestor", repository.minimum, revision):
+        return f"{revision} does not descend from `minimum_revision`, {repository.minimum}"
+    return None
+
+
+def _is_shallow(git: Git) -> bool:
+    return git.line("rev-parse", "--is-shallow-repository") == "true"
 
 
 def _write_tree(git: Git, revision: str, into: str, links: dict[str, bytes]) -> dict[str, str]:
     """Gives its submodules. Its symlinks are added to `links`."""
-    submodules, seen = {}, set()
+    submodules, seen, directories = {}, set(), {""}
     os.makedirs(into, exist_ok=True)
     listing = git.run("ls-tree", "-r", "-t", "-z", revision).split(b"\0")[:-1]
     with git.start("cat-file", "--batch") as objects:
@@ -108,6 +121,9 @@ def _write_tree(git: Git, revision: str, into: str, links: dict[str, bytes]) -> 
             (mode, kind, name), path = details.decode().split(), os.fsdecode(raw)
             if path in seen or any(FORBIDDEN.fullmatch(IGNORABLE.sub("", part)) for part in path.split("/")):
                 raise Refusal(f"{revision[:12]} holds the path {path!r}, which is repeated or could pass for .git")
+            # Else its name holds a slash, and could lead through a symlink or into a submodule.
+            if os.path.dirname(path) not in directories:
+                raise Refusal(f"{revision[:12]} holds the path {path!r}, which lies in no directory of its tree")
             if path.count("/") > trees.MOST_DEPTH:
                 raise Refusal(f"{revision[:12]} is nested more than {trees.MOST_DEPTH} directories deep")
             seen.add(path)
@@ -120,6 +136,8 @@ def _write_tree(git: Git, revision: str, into: str, links: dict[str, bytes]) -> 
                 with open(f"{into}/{path}", "rb") as text:
                     links[f"{into}/{path}"] = text.read(4096)
                 os.unlink(f"{into}/{path}")
+            elif kind == "tree":
+                directories.add(path)
             elif kind == "commit":
                 submodules[path] = name
     return submodules

@@ -1,0 +1,143 @@
+"""How git reaches an origin: with its login, trusting the host's authorities, or as a local one's owner."""
+
+import base64
+import hashlib
+import os
+import re
+import shlex
+import urllib.parse
+from dataclasses import dataclass, replace
+
+from reconciler.actuate import disk
+from reconciler.errors import Refusal, describe
+from reconciler.observed import files, gitdirs, sources
+from reconciler.observed.access import User
+from reconciler.observed.git import Failed, Git
+
+# A shallow origin's commits are passed over, without an error, unless the clone may become shallow too.
+FETCH = "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow", "--refmap="
+HOST_CONFIGURATION = ("XDG_CONFIG_HOME", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
+DENIED = re.compile(r"could not read (Username|Password)|Authentication failed|returned error: 40[13]")
+FIXES = {
+    r"certificate.*(subject name|host ?name)|subject name.*does not match": (
+        "use a host name that its certificate is for"
+    ),
+    r"(?i)certificate|CAfile": (
+        "if a private CA issued its certificate, add that to the host's trust store, "
+        "or name it with `git config --system http.sslCAInfo FILE`"
+    ),
+    r"couldn't find remote ref": "push that branch, or correct `admitted_ref`",
+    r"repository '.*' not found": "correct `origin`; a private one also looks so to a login that may not read it",
+    r"setpriv: not found": "reading another user's repository needs setpriv; install util-linux",
+    r"does not appear to be a git repository": "correct `origin`, or let its owner reach it",
+    r"Could not resolve|Failed to connect": "check `origin`, the network and the loop's `https_proxy`",
+    r"mismatched algorithms": "one of the origin and its clone uses SHA-256; remove the clone {clone}",
+    r"lazy fetching disabled|from promisor remote": "the origin is a partial clone; name a whole repository",
+}
+
+
+@dataclass(frozen=True)
+class Remote:
+    git: Git
+    """Set up to reach it, also when a partial clone does so by itself."""
+    name: str
+    origin: str
+
+    @classmethod
+    def of(cls, git: Git, name: str, origin: str, scratch: str) -> "Remote":
+        """`scratch` is a directory for files that git's user must be able to read."""
+        settings = {f"remote.{name}.url": address(origin)}
+        variables = {}
+        if not sources.is_local(origin):
+            settings |= _login(origin)
+            variables = _authorities(address(origin), scratch)
+        elif not git.is_root:
+            # It may belong to anybody. Only a file's setting reaches the git that serves it.
+            variables["GIT_CONFIG_GLOBAL"] = f"{scratch}/gitconfig"
+            disk.write(variables["GIT_CONFIG_GLOBAL"], b"[safe]\n\tdirectory = *\n")
+        elif (directory := gitdirs.find(origin)) and (owner := gitdirs.owner(directory)):
+            settings[f"remote.{name}.uploadpack"] = _upload_pack_as(owner, directory)
+        return cls(replace(git, settings=settings, variables=variables), name, origin)
+
+    def fetch(self, refspec: str, *options: str) -> None:
+        # By the remote's name, as a partial clone accepts a pack with holes from no other.
+        self._run(*FETCH, *options, "--", self.name, refspec)
+
+    def object_format(self, ref: str) -> str:
+        """The hash that its objects are named by, which a clone must share."""
+        listed = self._run("ls-remote", "--", self.name, ref)
+        return "sha256" if len(listed.partition(b"\t")[0]) == 64 else "sha1"
+
+    def _run(self, *arguments: str) -> bytes:
+        try:
+            return self.git.run(*arguments)
+        except Failed as failure:
+            raise Refusal(self._explain(failure)) from None
+
+    def _explain(self, failure: Failed) -> str:
+        if denial := DENIED.search(failure.said):
+            # Git's own words are about a prompt that it could not show.
+            status = "HTTP 403" if denial[0].endswith("403") else "HTTP 401"
+            if _login(self.origin):
+                cause, fix = "refused the login", "correct the user and token in `origin`, or renew the token"
+            else:
+                cause, fix = "needs a login", "write `origin` as https://USER:TOKEN@HOST/PATH"
+            return f"{address(self.origin)} {cause} ({status}); {fix}"
+        for symptom, fix in FIXES.items():
+            if re.search(symptom, failure.said):
+                return f"{str(failure).rstrip('.')}; {fix.format(clone=self.git.directory)}"
+        return str(failure)
+
+
+def address(origin: str) -> str:
+    """Without its login, and spelt as a binding's is once it is loaded."""
+    if origin.startswith("file:///"):
+        origin = urllib.parse.unquote(origin.removeprefix("file://"))
+    return os.path.normpath(origin) if sources.is_local(origin) else re.sub(r"^https://[^/]*@", "https://", origin)
+
+
+def _login(origin: str) -> dict[str, str]:
+    login = re.match(r"https://([^/]*)@", origin)
+    if not login:
+        return {}
+    user, _, password = login[1].partition(":")
+    credentials = base64.b64encode(urllib.parse.unquote_to_bytes(f"{user}:{password}")).decode()
+    return {f"http.{address(origin)}.extraHeader": f"Authorization: Basic {credentials}"}
+
+
+def _authorities(url: str, scratch: str) -> dict[str, str]:
+    """The variables that make git trust what the reconciler's user's own `git clone` would."""
+    variables = {}
+    if directory := os.environ.get("GIT_SSL_CAPATH") or _host_setting("http.sslCAPath", url, scratch):
+        variables["GIT_SSL_CAPATH"] = directory
+    if file := os.environ.get("GIT_SSL_CAINFO") or _host_setting("http.sslCAInfo", url, scratch):
+        # A copy, as the user that fetches may not be able to read the file.
+        copy = f"{scratch}/ca-{hashlib.sha256(os.fsencode(file)).hexdigest()[:12]}.pem"
+        try:
+            authorities = files.read(file)
+        except OSError as error:
+            raise Refusal(f"{describe(error)}; correct git's http.sslCAInfo, or GIT_SSL_CAINFO") from None
+        disk.write(copy, authorities)
+        variables["GIT_SSL_CAINFO"] = copy
+    return variables
+
+
+def _host_setting(key: str, url: str, scratch: str) -> str | None:
+    """A path from the system's or the user's git configuration, as it applies to this address."""
+    variables = {"HOME": os.path.expanduser("~")}
+    variables |= {name: os.environ[name] for name in HOST_CONFIGURATION if name in os.environ}
+    git = Git(scratch, variables=variables, isolated=False)
+    try:
+        return git.line("config", "--type=path", "--get-urlmatch", key, url)
+    except Failed:
+        return None
+
+
+def _upload_pack_as(owner: User, directory: str) -> str:
+    """The shell command that serves a local origin, which is all that runs under that origin's configuration."""
+    start, rest = gitdirs.way_into(directory, owner)
+    groups = f"--groups={','.join(map(str, owner.groups))}" if owner.groups else "--clear-groups"
+    become = ["setpriv", f"--reuid={owner.uid}", f"--regid={owner.gid}", groups, "--no-new-privs", "--"]
+    serve = ["git", "-c", "safe.directory=*", "upload-pack", rest]
+    # Git appends the origin's path, which `#` discards.
+    return f"cd {shlex.quote(start)} && exec {shlex.join([*become, *serve])} #"
