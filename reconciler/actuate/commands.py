@@ -1,41 +1,61 @@
-"""Short runs of the host's own programs."""
+"""Short runs of the host's own programs, which the event loop awaits."""
 
 import asyncio
-import contextlib
-import os
-import shutil
 
-from reconciler.errors import Refusal
-from reconciler.observed import output
+from reconciler.observed import commands
+from reconciler.observed.commands import Stalled, find
 
-SYSTEM_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
+__all__ = ["Stalled", "find", "run"]
+
+STDOUT, STDERR = 1, 2
 
 
-def find(name: str) -> str:
-    program = shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:{SYSTEM_PATH}")
-    if program is None:
-        raise Refusal(f"{name} is not installed")
-    return program
+class _Run(asyncio.SubprocessProtocol):
+    """Unlike asyncio's `Process`, it tells a program's exit from the closing of pipes that its children hold."""
+
+    def __init__(self) -> None:
+        self.output = {STDOUT: bytearray(), STDERR: bytearray()}
+        self.exited, self.finished = asyncio.Event(), asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.output[fd] += data
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.finished.set()
 
 
 async def run(*argv: str, seconds: float = 30) -> str:
-    """Gives what it printed. A failure is a `Refusal` with the end of what it said."""
-    process = await asyncio.create_subprocess_exec(
+    """Return what the program printed. A failure is a `Refusal` with the end of what it said.
+
+    At the limit, or if the caller is cancelled, the program is killed together with all that it started.
+    """
+    transport, running = await asyncio.get_running_loop().subprocess_exec(
+        _Run,
         find(argv[0]),
         *argv[1:],
         stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
-        env={**os.environ, "LC_ALL": "C"},
+        env=commands.environment(),
+        start_new_session=True,
     )
     try:
-        printed, said = await asyncio.wait_for(process.communicate(), seconds)
-    except TimeoutError:
-        raise Refusal(f"{argv[0]} did not finish within {seconds:g} s") from None
+        if not await _happens(running.finished, seconds):
+            raise Stalled(argv[0], seconds)
+    except BaseException:
+        commands.kill(transport.get_pid(), collected=running.exited.is_set())
+        await _happens(running.exited, commands.DEATH_SECONDS)
+        raise
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            process.kill()
-    if process.returncode:
-        lines = output.clean((said or printed).decode(errors="replace"), ()).strip().splitlines()
-        raise Refusal(f"{os.path.basename(argv[0])} failed: {' '.join(lines[-3:])[-600:] or process.returncode}")
-    return printed.decode(errors="replace")
+        transport.close()
+    printed, said = bytes(running.output[STDOUT]), bytes(running.output[STDERR])
+    return commands.outcome(argv[0], transport.get_returncode() or 0, printed, said)
+
+
+async def _happens(event: asyncio.Event, seconds: float) -> bool:
+    try:
+        async with asyncio.timeout(seconds):
+            return await event.wait()
+    except TimeoutError:
+        return False
