@@ -5,14 +5,14 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model import fragments
 from reconciler.model.record import ProcessId
-from reconciler.model.target import Certificate, Front
+from reconciler.model.target import ANY_HOST, Certificate, Front
 from reconciler.observed import certificates, files, members, processes
 
 NAME = re.compile(r"_|[a-z0-9][a-z0-9.-]*")
@@ -66,6 +66,11 @@ class Gateway:
     @property
     def firewall_mark(self) -> str:
         return f"{self.path}/firewall"
+
+    @property
+    def firewall_doubt(self) -> str:
+        """Stands in place of the mark while ufw may or may not have the rule."""
+        return f"{self.path}/firewall-unconfirmed"
 
     @property
     def access_log(self) -> str:
@@ -126,6 +131,26 @@ class Gateway:
 
     def owner(self, name: str) -> str | None:
         return _text(self.claim(name)) or None
+
+    def require_free(self, target: str, front: Front, names: Iterable[str]) -> None:
+        """Refuse names that another target holds, or that overlap with its names.
+
+        Bindings are checked against each other, but an earlier release may want what has since been given away.
+        """
+        names = list(names)
+        self._require_none_held(target, front, self.names() if ANY_HOST in names else [*names, ANY_HOST])
+
+    def require_same_tls(self, target: str, front: Front) -> None:
+        """The fragments of those who share a listener can differ only in whether they speak TLS."""
+        secure = front.certificate is not None
+        differing = (name for name in self.names() if os.path.exists(self.pair(name)) != secure)
+        self._require_none_held(target, front, differing)
+
+    def _require_none_held(self, target: str, front: Front, names: Iterable[str]) -> None:
+        for name in names:
+            if (owner := self.owner(name)) not in (None, target):
+                place = front.address if name == ANY_HOST else f"{name} on {front.address}"
+                raise Refusal(f"{place} is in use by the target {owner}; take that down, or choose another route")
 
     def selected(self, name: str) -> str | None:
         try:

@@ -3,30 +3,59 @@
 import asyncio
 import glob
 import os
+from collections import defaultdict
 
 from reconciler.actuate import commands, disk
+from reconciler.errors import Refusal
 from reconciler.model.target import Front
 from reconciler.observed.gateways import Gateway
 
-# Routes in the host's nginx may share a listener, and so a rule, while each has a directory and a lock of its own.
-_turn = asyncio.Lock()
 
+class Firewall:
+    """Calls for one gateway take effect in their order. A call that needs no ufw waits for no other listener."""
 
-async def allow(gateway: Gateway, front: Front) -> None:
-    if front.firewall and not os.path.exists(gateway.firewall_mark):
-        async with _turn:
-            if not _marks(gateway, front):
+    def __init__(self) -> None:
+        self._gateways: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        # Routes in the host's nginx may share a listener, and so a rule, while each has a gateway of its own.
+        self._listeners: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._ufw = asyncio.Lock()
+
+    async def allow(self, gateway: Gateway, front: Front) -> None:
+        if not front.firewall:
+            return
+        async with self._gateways[front.key]:
+            if os.path.exists(gateway.firewall_mark):
+                return
+            async with self._listeners[front.socket]:
+                if not _marks(gateway, front):
+                    await self._add_rule(gateway, front)
+                disk.write(gateway.firewall_mark, b"")
+                disk.remove(gateway.firewall_doubt)
+
+    async def remove(self, gateway: Gateway, front: Front) -> None:
+        """ufw takes the removal of a rule that is already gone for a success."""
+        async with self._gateways[front.key]:
+            if not (os.path.exists(gateway.firewall_mark) or os.path.exists(gateway.firewall_doubt)):
+                return
+            async with self._listeners[front.socket]:
+                if os.path.exists(gateway.firewall_mark):
+                    os.replace(gateway.firewall_mark, gateway.firewall_doubt)
+                if not _marks(gateway, front):
+                    async with self._ufw:
+                        await commands.run("ufw", "delete", *_rule(front))
+                disk.remove(gateway.firewall_doubt)
+
+    async def _add_rule(self, gateway: Gateway, front: Front) -> None:
+        """A ufw that is cut short may have added the rule. One that says that it failed has not."""
+        async with self._ufw:
+            in_doubt = os.path.exists(gateway.firewall_doubt)
+            disk.write(gateway.firewall_doubt, b"")
+            try:
                 await commands.run("ufw", *_rule(front), "comment", f"Idunn route {front.route_id}")
-            disk.write(gateway.firewall_mark, b"")
-
-
-async def remove(gateway: Gateway, front: Front) -> None:
-    """ufw takes the removal of a rule that is already gone for a success."""
-    if os.path.exists(gateway.firewall_mark):
-        async with _turn:
-            if len(_marks(gateway, front)) == 1:
-                await commands.run("ufw", "delete", *_rule(front))
-            disk.remove(gateway.firewall_mark)
+            except Refusal as refusal:
+                if not (in_doubt or isinstance(refusal, commands.Stalled)):
+                    disk.remove(gateway.firewall_doubt)
+                raise
 
 
 def _marks(gateway: Gateway, front: Front) -> list[str]:
