@@ -4,12 +4,12 @@ import functools
 import os
 import re
 import shutil
-import subprocess
 
 from reconciler.errors import Refusal
-from reconciler.observed import processes
+from reconciler.observed import commands, processes
 
 PLACES = ("/usr/sbin", "/usr/local/sbin", "/usr/local/nginx/sbin")
+NEEDED_MODULES = ("rewrite", "map", "proxy", "mirror", "upstream_keepalive")
 
 
 def find(setting: str | None) -> str:
@@ -27,12 +27,22 @@ def find(setting: str | None) -> str:
 @functools.cache
 def build(program: str) -> str:
     """Its version and how it was configured."""
-    return subprocess.run([program, "-V"], capture_output=True, text=True, timeout=10, check=False).stderr
+    return commands.capture(program, "-V", seconds=10).stderr.decode(errors="replace")
 
 
 def version(program: str) -> tuple[int, ...]:
     found = re.search(r"/(\d+)\.(\d+)\.(\d+)", build(program))
     return tuple(map(int, found.groups())) if found else ()
+
+
+def require_modules(program: str) -> None:
+    if lacking := [name for name in NEEDED_MODULES if f"--without-http_{name}_module" in build(program)]:
+        raise Refusal(f"{program} was built without {', '.join(lacking)}; install the distribution's nginx")
+
+
+def require_tls(program: str) -> None:
+    if "--with-http_ssl_module" not in build(program):
+        raise Refusal(f"{program} has no ssl module, which https routes need; install the distribution's nginx")
 
 
 def stream_module(program: str) -> str | None:

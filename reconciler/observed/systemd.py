@@ -1,16 +1,22 @@
 """What the host's systemd can do. A limit that it would accept and not enforce is refused."""
 
 import functools
+import grp
 import os
 import re
-import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from reconciler.errors import Refusal
-from reconciler.model.target import Target
+from reconciler.model.target import Target, Workload
+from reconciler.observed import commands
+from reconciler.observed.access import User
 
 OLDEST, OPEN_FILE, PRIVATE_PIDS = 247, 253, 257
 CGROUPS = Path("/sys/fs/cgroup")
+DYNAMIC_UIDS = range(61184, 65520)
+HIDDEN = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
+"""In a unit, these are empty."""
 
 
 def running() -> bool:
@@ -19,7 +25,7 @@ def running() -> bool:
 
 @functools.cache
 def version() -> int:
-    said = subprocess.run(["systemctl", "--version"], capture_output=True, text=True, timeout=10, check=False).stdout
+    said = commands.run("systemctl", "--version", seconds=10)
     return int(found[0]) if (found := re.search(r"\d+", said)) else 0
 
 
@@ -41,6 +47,25 @@ def require_able(target: Target, home: str) -> None:
     for path in (*sandbox.read_only_paths, *sandbox.read_write_paths, *sandbox.devices):
         if not os.path.exists(path) or (path in sandbox.devices and " " in path):
             raise Refusal(f"systemd cannot give it {path}; create that, or take it out of the binding")
+
+
+def unit_user(target: Target, workload: Workload, user: User) -> User:
+    """Whom a unit runs as, given the target's `user`. The first dynamic uid stands for any of them.
+
+    Each launch gets a new user, as under Idunn, unless the app writes files that no `state_group` owns.
+    """
+    sandbox = workload.sandbox
+    writes_as_itself = (target.state or sandbox.read_write_paths) and not sandbox.group
+    if not (workload.user or writes_as_itself):
+        user = User("its unit's", DYNAMIC_UIDS[0], user.gid)
+    return replace(user, gid=_gid(sandbox.group)) if sandbox.group else user
+
+
+def _gid(group: str) -> int:
+    try:
+        return (grp.getgrgid(int(group)) if group.isdigit() else grp.getgrnam(group)).gr_gid
+    except KeyError:
+        raise Refusal(f"there is no group {group}; create it, or change `state_group`") from None
 
 
 def _require_carried(target: Target, home: str) -> None:

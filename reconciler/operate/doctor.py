@@ -15,14 +15,13 @@ from reconciler.errors import Refusal, describe
 from reconciler.loop import control, report
 from reconciler.loop.context import Context
 from reconciler.model import actions
-from reconciler.model.build import Repository
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import access, nginx, pidfd, preflight, sockets, sources
+from reconciler.observed.preflight import users
 from reconciler.operate.survey import Survey
 
 OLDEST_NGINX = (1, 22)
-NEEDED_MODULES = ("rewrite", "map", "proxy", "mirror", "upstream_keepalive")
 FEWEST_DESCRIPTORS = 4096
 LEAST_FREE_BYTES = 256 << 20
 
@@ -82,12 +81,9 @@ def _modules(settings: Settings) -> str:
         program = nginx.find(settings.nginx)
     except Refusal:
         raise Caution("not checked without nginx") from None
-    build = nginx.build(program)
-    if lacking := [name for name in NEEDED_MODULES if f"--without-http_{name}_module" in build]:
-        raise Refusal(f"it was built without {', '.join(lacking)}; install the distribution's nginx")
-    if "--with-http_ssl_module" not in build:
-        raise Caution("it has no ssl module, so https routes will fail; install the distribution's nginx")
+    nginx.require_modules(program)
     try:
+        nginx.require_tls(program)
         nginx.stream_module(program)
     except Refusal as refusal:
         raise Caution(str(refusal)) from None
@@ -98,8 +94,7 @@ def _users(context: Context) -> str:
     named = access.lookup(context.run_as) if context.run_as else None
     if os.geteuid():
         raise Caution("apps run as you, and can read each other's keys and state; run as root to give each a user")
-    if not shutil.which("setpriv"):
-        raise Refusal("running apps as other users needs setpriv; install util-linux")
+    users.require_setpriv()
     if named:
         raise Caution(f"all apps run as {named.name}, and can read each other's files; drop --run-as to part them")
     return "each app gets a uid of its own"
@@ -166,16 +161,6 @@ def _refuse(message: str) -> str:
 
 def _target(target: Target, record: Record, context: Context, settings: Settings) -> str:
     preflight.check(actions.Preflight("", target, record.fronts, reason="doctor"), context.home, settings)
-    if isinstance(target.source, Repository) and not shutil.which("git"):
-        raise Refusal("its source is a git repository; install git")
-    if target.source is None:
-        program, directory = target.command[0], target.directory or "/"
-        if "/" in program and not program.startswith("/"):
-            # The sealed copy will be readable whatever the original's modes are, but not what a link leads out to.
-            program = os.path.realpath(access.find_program(program, directory, "", None))
-        if not program.startswith(f"{os.path.realpath(directory)}/"):
-            search = target.environment.get("PATH", os.environ.get("PATH", os.defpath))
-            access.find_program(program, directory, search, _user(target.workload.user))
     if (
         target.environment
         and os.stat(target.file).st_mode & 0o004

@@ -8,14 +8,21 @@ from pathlib import Path
 
 import pytest
 
+from reconciler.actuate.keys import Keys
+from reconciler.actuate.routes import Routes
+from reconciler.actuate.routes.embedded import EmbeddedNginx
 from reconciler.actuate.routes.shared import SharedNginx
+from reconciler.actuate.users import Users
 from reconciler.home import Home
 from reconciler.model import fragments
+from reconciler.model.actions import Membership, Reload, Select
 from reconciler.model.target import Address, Front, HostNginx
+from reconciler.observed.exits import Exits
+from reconciler.observed.gateways import Gateway
 from reconciler.runtime import launch
 from tests.privileged.machine import sh
 from tests.support import certificates
-from tests.support.host import Load, eventually, fetch, free_port
+from tests.support.host import Load, eventually, fetch, free_port, snapshot
 
 ECHO = """
 import os, socket
@@ -121,15 +128,128 @@ def test_a_fragment_that_nginx_would_refuse_or_ignore_never_goes_live(host, ngin
     host.bind("misplaced", route=nginx.route("misplaced", "http", driver="nginx-stream-tcp"))
     host.bind("unread", route=nginx.route(config_path=str(nginx.directory / "unread.conf")))
     host.bind("unsigned", route=nginx.route("unsigned", "http", **tls(host, "unsigned")))
-    for name in ("misplaced", "unread"):
-        host.write(name, (host.bindings / f"{name}.toml").read_text() + "[deadlines]\nrouting_seconds = 3\n")
     targets = host.json("--once", status=1)["targets"]
     assert '"proxy_pass" directive is not allowed here' in targets["misplaced"]["error"]
+    assert all("failed in Sealing" in targets[name]["error"] for name in ("misplaced", "unread", "unsigned"))
     assert "does not include" in targets["unread"]["error"] and "missing.pem" in targets["unsigned"]["error"]
     assert (nginx.fragments(), nginx.reloads()) == (["good.conf"], 1)
     assert not (nginx.directory / "unread.conf").exists()
     nginx.control("restart")
     assert host.get("good") == (200, "1")
+
+
+def foreseen(host):
+    """Why the dry run expects each failing target to fail. `doctor` must say the same."""
+    plan = host.json("--dry-run", status=None)
+    notes = {each["target"]: each["message"] for each in plan["notes"] if each["target"] in plan["failing"]}
+    findings = host.json("doctor", status=1 if notes else 0)["findings"]
+    errors = {each["subject"]: each["message"] for each in findings if each["level"] == "error"}
+    assert errors.keys() == notes.keys() and all(errors[name] in notes[name] for name in notes)
+    return notes
+
+
+def test_the_dry_run_finds_each_bad_fragment_and_writes_nothing(host, nginx):
+    nginx.site(theirs := free_port())
+    (logs := nginx.directory / "logs").mkdir()
+    # Not loaded yet, so nginx has made none of its files.
+    nginx.path("later", "http").write_text(f"""
+        client_body_temp_path {logs}/bodies;
+        server {{ listen 127.0.0.1:{theirs}; server_name taken.test; access_log {nginx.directory}/later.log; }}
+        server {{ listen unix:{nginx.directory}/http/later.sock; ssl_protocols TLSv1.3; }}  # listen 1;""")
+    nginx.path("upstream").write_text("upstream idunn_twin { server 127.0.0.1:9; }")
+    beside = {"stable_endpoint": f"http://127.0.0.1:{theirs}"}
+    host.bind("good", route=nginx.route("good"))
+    host.bind("fine", route=nginx.route("fine", "http", **beside, hosts=["free.test"]))
+    host.bind("namesake", route=nginx.route("namesake", "http", **beside, hosts=["taken.test"]))
+    host.bind("misplaced", route=nginx.route("misplaced", "http", driver="nginx-stream-tcp"))
+    host.bind("unread", route=nginx.route(config_path=str(nginx.directory / "unread.conf")))
+    host.bind("twin", route=nginx.route("twin"))
+    host.bind("unitless", route=nginx.route("unitless", reload_unit="missing.service"))
+    before, mounts = snapshot(host.directory), Path("/proc/self/mountinfo").read_text().count(str(host.directory))
+    notes = foreseen(host)
+    assert snapshot(host.directory) == before
+    assert Path("/proc/self/mountinfo").read_text().count(str(host.directory)) == mounts
+    expected = {
+        "namesake": f"another server in the host's nginx has the name taken.test on 127.0.0.1:{theirs}",
+        "misplaced": "must be included directly in `stream { }`",
+        "unread": "does not include",
+        "twin": 'duplicate upstream "idunn_twin"',
+        "unitless": "missing.service runs no nginx",
+    }
+    assert notes.keys() == expected.keys()
+    for name, words in expected.items():
+        assert words in notes[name]
+
+
+def test_a_clash_that_nginx_would_pass_in_its_test_is_foreseen(host, nginx):
+    nginx.site(host.port())
+    host.bind(route=nginx.route())
+    assert f"{nginx.path('theirs', 'http')} listens on 127.0.0.1:{host.port()} in `http" in foreseen(host)["web"]
+    host.bind(route=nginx.route(context="http"))
+    assert f"{nginx.path('theirs', 'http')} is the default server" in foreseen(host)["web"]
+    host.bind(route=nginx.route(context="http", hosts=["web.test"]))
+    assert foreseen(host) == {}
+
+
+def test_a_stateful_incumbent_is_not_stopped_for_a_route_that_cannot_be_loaded(host, nginx):
+    stateful = {"stateful": True}
+    pid = host.deploy(run=stateful, route=nginx.route())["pid"]
+    host.bind(version=2, run=stateful, route=nginx.route())
+    for text, words in (("lisen 80;", "theirs.conf:1"), ("access_log /missing/access.log;", "/missing/access.log")):
+        nginx.path("theirs", "http").write_text(text)
+        assert words in host.run("up", "web", status=1)
+        assert (host.target()["pid"], host.get()) == (pid, (200, "1"))
+    nginx.path("theirs", "http").unlink()
+    nginx.control("stop")
+    assert "runs no nginx" in host.run("up", "web", status=1)
+    assert host.target()["pid"] == pid
+    nginx.control("start")
+    host.run("up", "web")
+    assert host.get() == (200, "2")
+
+
+def test_an_error_elsewhere_holds_up_no_deploy_that_needs_no_reload(host, nginx):
+    host.deploy(route=nginx.route(context="http"))
+    nginx.path("theirs", "http").write_text("lisen 80;")
+    host.deploy(version=2, route=nginx.route(context="http"))
+    assert host.get() == (200, "2")
+
+
+def test_a_route_moves_between_contexts_on_its_own_port(host, nginx):
+    host.deploy(route=nginx.route())
+    host.deploy(version=2, route=nginx.route(context="http", route_id="second"))
+    assert (host.get(), nginx.path().exists()) == ((200, "2"), False)
+
+
+def test_a_dead_apps_selector_goes_while_systemctl_is_stalled(host, nginx):
+    (program := host.directory / "systemctl").write_text(
+        f"#!/bin/sh\ntouch {host.directory}/called\nwhile [ -e {host.directory}/stall ]; do sleep 0.02; done\n"
+        'exec /usr/bin/systemctl "$@"\n'
+    )
+    program.chmod(0o755)
+    home = Home(str(host.home))
+    place = HostNginx(str(nginx.path("web", "http")), nginx.unit)
+    front = Front("http", Address("127.0.0.1", host.port()), "web", host_nginx=place)
+    Keys(home)
+
+    def membership(backend):
+        return Membership(front, fragments.render(front, None, None, home.path), {"_": backend}, {}, True, 1)
+
+    async def story():
+        routes = Routes(home, EmbeddedNginx(home, Users(home, None), Exits(), None, range(0)), SharedNginx(home))
+        await routes.install("web", Select(membership("127.0.0.1:9"), reason=""))
+        (host.directory / "stall").touch()
+        reload = asyncio.create_task(routes.install("web", Reload(membership("127.0.0.1:9"), reason="")))
+        await asyncio.to_thread(eventually, (host.directory / "called").exists)
+        await routes.install("web", Select(membership(None), reason=""))
+        assert (Gateway.of(home, front).selected("_"), reload.done()) == (None, False)
+        (host.directory / "stall").unlink()
+        await reload
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", f"{host.directory}:{os.environ['PATH']}")
+        asyncio.run(story())
+    assert host.get()[0] == 503
 
 
 def tls(host, name):

@@ -3,22 +3,20 @@
 import asyncio
 import contextlib
 import os
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from reconciler import threads
 from reconciler.actuate import commands, disk
 from reconciler.actuate.routes import reloads
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.target import Front
-from reconciler.observed import gateways, nginx, processes, sockets
+from reconciler.observed import gateways, host_nginx, nginx
 from reconciler.observed.gateways import Gateway
 
 GATHER_SECONDS = 0.05
 OWNED = "owned"
-# The new bytes are mounted over the live file where only `nginx -T` sees them.
-TEST = 'mount --bind -- "$0" "$1" && shift && exec "$@"'
 
 
 @dataclass(eq=False)
@@ -62,7 +60,7 @@ class SharedNginx:
     async def _apply(self, name: str, batch: list[_Change]) -> None:
         """If a batch fails, each change is tried alone, so that one bad fragment blocks no other."""
         try:
-            master = await _master(name)
+            master = await threads.run(lambda: host_nginx.master(name))
             with contextlib.ExitStack() as staged:
                 valid = [change for change in batch if await self._stage(change, name, master, staged)]
                 if valid and master:
@@ -80,18 +78,16 @@ class SharedNginx:
 
     async def _stage(self, change: _Change, name: str, master: int | None, staged: contextlib.ExitStack) -> bool:
         """A withdrawal needs no running nginx: the fragment may be what keeps it from starting."""
-        front = change.front
+        front, fragment = change.front, change.fragment
         gateway, path = self._home.gateway(front), self._home.fragment(front)
         try:
-            if change.fragment:
-                if master is None:
-                    raise Refusal(f"{name} runs no nginx; start it, or correct `reload_unit`")
-                _require_bindable(front, master)
-                await _test(master, path, change.fragment, f"{gateway}/candidate.conf")
+            if fragment:
+                pid = host_nginx.require_master(name, master)
+                await threads.run(lambda: host_nginx.test(pid, front, path, fragment))
                 if not self._owns(front):
                     gateways.require_replaceable(path)
                 disk.write(f"{gateway}/{OWNED}", b"", durable=True)
-            staged.enter_context(reloads.Staged(Gateway(gateway), path, change.fragment))
+            staged.enter_context(reloads.Staged(Gateway(gateway), path, fragment))
         except (Refusal, OSError) as error:
             change.error = error
         return change.error is None
@@ -112,35 +108,3 @@ class SharedNginx:
 
     def _owns(self, front: Front) -> bool:
         return os.path.exists(f"{self._home.gateway(front)}/{OWNED}")
-
-
-async def _master(unit: str) -> int | None:
-    pid = int(await commands.run("systemctl", "show", "--property=MainPID", "--value", "--", unit))
-    return pid if b"master process" in processes.proc(pid, "cmdline") else None
-
-
-def _require_bindable(front: Front, master: int) -> None:
-    """`nginx -t` passes a port that is taken, and the reload then fails for every route in it."""
-    inodes = {each.inode for each in sockets.listeners(front.protocol, front.address.port)}
-    if not inodes & sockets.held_by(master) and (obstacle := sockets.obstacle(front.protocol, front.address)):
-        raise Refusal(obstacle)
-
-
-async def _test(master: int, path: str, fragment: str, scratch: str) -> None:
-    title = os.fsdecode(processes.proc(master, "cmdline")).strip("\0 ")
-    options = [word for pair in re.findall(r" (-[cegp]) (.+?)(?= -[a-zA-Z](?: |$)|$)", title) for word in pair]
-    program = os.readlink(f"/proc/{master}/exe").removesuffix(" (deleted)")
-    disk.write(scratch, fragment.encode())
-    if absent := not os.path.exists(path):
-        disk.write(path, b"")  # A mount needs a file, and an empty one means nothing to nginx.
-    try:
-        test = ("unshare", "--mount", "sh", "-c", TEST, scratch, path, program, "-T", "-q", *options)
-        loaded = await commands.run(*test)
-    except Refusal as refusal:
-        raise Refusal(str(refusal).replace("unshare failed", "`nginx -t` refused the fragment")) from None
-    finally:
-        disk.remove(scratch)
-        if absent and not gateways.fragment_bytes(path):
-            disk.remove(path)
-    if fragment not in loaded:
-        raise Refusal(f"the host's nginx does not include {path}; add an `include`, or correct `config_path`")

@@ -1,0 +1,46 @@
+"""Whether the identity that a launch would get is the one that its binding and its anchor expect."""
+
+import os
+
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.model.target import Target
+from reconciler.observed import files, identities
+from reconciler.observed.preflight import directories
+from reconciler.wire import contract, keys
+
+
+def check(target: Target, home: Home) -> None:
+    named = target.identity
+    if not (named.private_store or named.anchor_store or named.signer_id):
+        return
+    identity_id = _identity_id(target, home)
+    anchor = named.anchor_store if named.anchor_store and os.path.exists(named.anchor_store) else None
+    if identity_id:
+        identities.require_signer(identity_id, named.signer_id)
+        if anchor:
+            identities.require_anchored(keys.PROVIDER, identity_id, anchor)
+    elif named.signer_id or anchor:
+        pin = "`expected_signer_identity_id`" if named.signer_id else f"the trust anchor {anchor}"
+        raise Refusal(
+            f"it would get a new identity, which cannot match {pin}; "
+            f"name the identity's file in `secret_files.{contract.PRESENCE_IDENTITY_FILE}`, or remove that"
+        )
+    if named.anchor_store and not anchor:
+        directories.require_creatable(os.path.dirname(named.anchor_store), "trust_anchor_store")
+
+
+def _identity_id(target: Target, home: Home) -> str | None:
+    """None if the first launch is yet to make it."""
+    named = target.identity
+    if named.private_store:
+        if os.path.exists(named.private_store):
+            return identities.read(named.private_store).key.id
+        if named.signer_id:
+            raise Refusal(
+                f"there is no identity file {named.private_store}; put it there, "
+                f"or correct `secret_files.{contract.PRESENCE_IDENTITY_FILE}`"
+            )
+        directories.require_creatable(os.path.dirname(named.private_store), "secret_files")
+    seed = f"{home.keys}/target-{target.name}.seed"
+    return keys.Key(keys.PROVIDER, files.read(seed)).id if os.path.exists(seed) else None

@@ -1,0 +1,93 @@
+"""Whether the host's own nginx would take a route's fragment, and then send it the route's traffic."""
+
+import os
+import re
+
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.model import fragments
+from reconciler.model.target import ANY_HOST, Address, Front, HostNginx
+from reconciler.observed import access, gateways, host_nginx, nginx, nginx_dump, processes, systemd
+from reconciler.observed.gateways import Gateway
+
+ANY_BACKEND = Address("127.0.0.1", 9)
+"""Stands for the port that the launch will get. Nothing connects to it."""
+
+
+def check(front: Front, place: HostNginx, held: tuple[Front, ...], home: Home, *, makes_way: bool) -> None:
+    path, unit = place.config_path, place.reload_unit
+    _check_path(path, held, home)
+    if os.geteuid() or not systemd.running():
+        raise Refusal(f"reloading {unit} needs root and a running systemd; drop `config_path` and `reload_unit`")
+    master = host_nginx.require_master(unit, host_nginx.master(unit))
+    if front.driver == "http":
+        _check_workers_reach(master, home.gateway(front))
+    fragment = fragments.render(front, ANY_BACKEND, "unknown", home.path)
+    if gateways.fragment_in(path) == fragment and Gateway.of(home, front).loaded():
+        return  # nginx will not be reloaded.
+    host_nginx.require_reloadable(unit)
+    if not os.path.exists(home.challenge_guard):  # The home is yet to be made.
+        fragment = fragment.replace(fragments.quote(home.challenge_guard), os.devnull)
+    leaving = [home.fragment(old) for old in held if old.host_nginx and _is_replaced(old, front)]
+    trial = host_nginx.test(master, front, path, fragment, leaving=leaving, bind=not makes_way)
+    _check_traffic_arrives(front, path, trial)
+
+
+def _check_path(path: str, held: tuple[Front, ...], home: Home) -> None:
+    if "$" in home.path:
+        raise Refusal("the home's path holds a $, which nginx reads as a variable; choose another --home")
+    directory = os.path.dirname(path)
+    if not os.path.isdir(directory):
+        raise Refusal(f"there is no directory for {path}; create it, or correct `config_path`")
+    if os.path.isdir(path):
+        raise Refusal(f"{path} is a directory; name a file in `config_path`")
+    if not os.access(directory, os.W_OK):
+        raise Refusal(f"{directory} cannot be written to; run as root, or correct `config_path`")
+    if not any(home.fragment(other) == path for other in held):
+        gateways.require_replaceable(path)
+
+
+def _is_replaced(old: Front, new: Front) -> bool:
+    """Whether the old fragment is out of the way by the time that the new one is loaded."""
+    return old.collides(new) and (old.key != new.key or old.driver == new.driver == "http")
+
+
+def _check_workers_reach(master: int, gateway: str) -> None:
+    """They follow the route's selector for each request."""
+    for pid in sorted(nginx.accepting(master))[:1]:
+        status = processes.proc(pid, "status").decode(errors="replace")
+        numbers = dict(re.findall(r"^(Uid|Gid|Groups):(.*)$", status, re.MULTILINE))
+        if not numbers:
+            return  # It has just ended.
+        uid, gid = int(numbers["Uid"].split()[1]), int(numbers["Gid"].split()[1])
+        worker = access.User("nginx", uid, gid, tuple(map(int, numbers["Groups"].split())))
+        if closed := access.barrier(gateway, worker):
+            raise Refusal(
+                f"the workers of the host's nginx cannot reach {gateway}, because {closed} is closed to them; "
+                "`chmod o+x` that, or choose another --home"
+            )
+
+
+def _check_traffic_arrives(front: Front, path: str, trial: host_nginx.Trial) -> None:
+    """Refuse the clashes that `nginx -t` lets pass."""
+    listens = [each for each in nginx_dump.listens(trial.dump) if each.protocol == front.protocol]
+    for each in listens:
+        if each.context != host_nginx.context_of(front) and each.address.overlaps(front.address):
+            raise Refusal(
+                f"{each.file} listens on {each.address} in `{each.context} {{ }}`, and nginx cannot share a port "
+                "between that and this route; change `stable_endpoint`"
+            )
+    sharing = [each for each in listens if each.address == front.address]
+    if front.names == (ANY_HOST,) and sharing:
+        default = next((each for each in sharing if {"default_server", "default"} & set(each.options)), sharing[0])
+        if os.path.realpath(default.file) != os.path.realpath(path):
+            raise Refusal(
+                f"{default.file} is the default server on {front.address}, so it would get this route's traffic; "
+                "set `hosts`, or remove that server"
+            )
+    for name in front.names:
+        if f'conflicting server name "{name}" on {front.address},' in trial.warnings:
+            raise Refusal(
+                f"another server in the host's nginx has the name {name} on {front.address}; "
+                "remove that, or change `hosts`"
+            )

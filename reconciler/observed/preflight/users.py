@@ -1,0 +1,37 @@
+"""Whom a launch or a gateway would run as, found without giving out a uid."""
+
+import os
+from dataclasses import replace
+
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.model.target import Workload
+from reconciler.observed import access
+from reconciler.observed.access import User
+
+SETPRIV_PLACES = ("/usr/bin", "/bin", "/usr/sbin", "/sbin")
+
+
+def own(home: Home, role: str) -> User:
+    """The role's own user. One that has no uid yet will get a fresh one, which owns nothing."""
+    try:
+        uid = int(os.readlink(f"{home.users}/{role}"))
+    except FileNotFoundError:
+        return replace(access.STRANGER, name=role)
+    return User(role, uid, uid)
+
+
+def of_app(home: Home, name: str, workload: Workload) -> User | None:
+    """None when the reconciler is not root, and so has only its own user."""
+    if os.geteuid():
+        return None
+    user = own(home, f"app-{name}")
+    if workload.user:
+        named = access.lookup(workload.user)
+        return replace(named, groups=(*named.groups, user.gid))
+    return user
+
+
+def require_setpriv() -> None:
+    if not any(os.access(f"{place}/setpriv", os.X_OK) for place in SETPRIV_PLACES):
+        raise Refusal("running apps as other users needs setpriv; install util-linux")
