@@ -1,7 +1,3 @@
-import os
-import tempfile
-from pathlib import Path
-
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
@@ -10,19 +6,14 @@ from tests.support.host import ROOT, Host  # noqa: E402
 
 
 @pytest.fixture
-def host(tmp_path):
-    made = Host(tmp_path)
-    yield made
-    made.close()
+def host():
+    """With default settings. The test fails if `down --all` then leaves a process behind."""
+    with Host() as made:
+        yield made
 
 
 @pytest.fixture
-def open_host():
-    """Under root with default settings, in a place that other users can pass through."""
+def open_host(host):
     if not ROOT:
         pytest.skip("only root can give apps users of their own")
-    with tempfile.TemporaryDirectory() as directory:
-        os.chmod(directory, 0o755)
-        made = Host(Path(directory), run_as=None)
-        yield made
-        made.close()
+    return host

@@ -1,8 +1,5 @@
-import os
 import re
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -46,8 +43,9 @@ def test_every_binding_command_and_link_on_a_page_is_valid(page):
 def test_the_guide_works_from_top_to_bottom(host):
     script = "\n".join(blocks(generate.DOCS / "guide.md", "sh"))
     script = script.replace("8080", str(host.port())).replace("8081", str(host.port("site")))
-    environment = host.environment | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    done = subprocess.run(["bash", "-ec", script], cwd=host.directory, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=host.directory, env=host.environment, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "the old release still serves" in done.stdout and "no database" in done.stdout
 
@@ -56,7 +54,6 @@ def test_the_readme_shows_the_real_dry_run(host):
     (binding,), (shown,) = blocks(README, "toml"), blocks(README, "text")
     host.source.rename(host.directory / "web")
     binding, shown = (text.replace("8080", str(host.port())) for text in (binding, shown))
-    host.environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     host.write("web", binding)
     host.run("--once")
     host.write("web", binding.replace("\n\n[route]", '\nenvironment = { GREETING = "hello" }\n\n[route]'))

@@ -4,13 +4,10 @@ from tests.odin.fleet import Fleet
 
 
 @pytest.fixture(scope="package")
-def shared_fleet(tmp_path_factory):
-    made = Fleet(tmp_path_factory.mktemp("fleet"))
-    try:
+def shared_fleet():
+    with Fleet() as made:
         made.bring_up()
         yield made
-    finally:
-        made.close()
 
 
 @pytest.fixture

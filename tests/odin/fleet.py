@@ -6,14 +6,13 @@ import json
 import os
 import signal
 import socket
-import sys
 import tomllib
 from pathlib import Path
 
 import tomli_w
 
 from reconciler.wire import container, rudp, topology
-from tests.support.host import Host, eventually, processes_in
+from tests.support.host import PYTHON, Host, eventually, processes_in
 
 CHECKOUT = Path(__file__).parents[2]
 EXAMPLE = CHECKOUT / "examples" / "streampixels"
@@ -21,17 +20,14 @@ TARGETS = ("odin", "service", "web")
 
 
 class Fleet(Host):
-    def __init__(self, directory, *, programs=None, **keys):
-        super().__init__(directory, **keys)
-        self.fault, self._clock = self.switches / "fault", directory / "clock"
+    def __init__(self):
+        super().__init__()
+        self.fault, self._clock = self.switches / "fault", self.directory / "clock"
+        self.program = (PYTHON, Path(__file__).with_name("skipping.py"), self._clock)
         self.store, self.projection = self.home / "targets/odin/state/topology.cc", self.home / "odin/projection.cc"
-        self.environment["PATH"] = f"{programs or Path(sys.executable).parent}:{os.defpath}:/usr/sbin"
         self._releases, self._skipped = itertools.count(1), 0
         self._set_clock()
         self.keep_ports_apart((EXAMPLE / "settings.toml").read_text())
-
-    def command(self, *arguments):
-        return [sys.executable, Path(__file__).with_name("skipping.py"), self._clock, *map(str, arguments)]
 
     def bring_up(self):
         for name in TARGETS:

@@ -2,19 +2,14 @@ import fcntl
 import os
 import shutil
 import stat
-import subprocess
-import sys
-import sysconfig
-import tempfile
 import tomllib
-from pathlib import Path
 
 import pytest
 import tomli_w
 
 from reconciler.wire import activation, container, identity, keys, lease
-from tests.odin.fleet import CHECKOUT, TARGETS, Fleet
-from tests.support.host import ROOT, SYSTEM_PYTHON, eventually
+from tests.odin.fleet import CHECKOUT, TARGETS
+from tests.support.host import eventually, root_only
 
 EXPECTED, ACTIVATION, LEASE = "expected_incarnation", "runtime_activation", "process_write_lease"
 RUNNING_WRITER = [EXPECTED, LEASE, ACTIVATION]
@@ -45,7 +40,7 @@ def test_the_projection_names_the_running_launches_under_the_reconcilers_anchor(
 def test_a_failed_continuity_leaves_expected_only(fleet):
     [release] = fleet.home.glob(f"targets/service/releases/{fleet.target('service')['release']}/app.py")
     mode, program = release.stat().st_mode, release.read_bytes()
-    release.chmod(0o700)
+    release.chmod(0o755)
     release.write_text("#!/bin/sh\nexit 3\n")
     try:
         fleet.kill("service", state="waiting")
@@ -113,23 +108,7 @@ def test_an_unrouted_writer_is_deployed_supervised_and_leased_again_by_odins_wor
     eventually(lambda: fleet.projected("unrouted") == [])
 
 
-@pytest.mark.skipif(not ROOT, reason="only root can give each app a uid")
-def test_the_example_runs_with_a_uid_for_each_app():
-    with tempfile.TemporaryDirectory() as name:
-        directory = Path(name)
-        directory.chmod(0o755)
-        python = directory / "python3"
-        path = f"{CHECKOUT}:{sysconfig.get_path('platlib')}"
-        python.write_text(f'#!/bin/sh\nPYTHONPATH="{path}" exec {SYSTEM_PYTHON} -B "$@"\n')
-        python.chmod(0o755)
-        if subprocess.run([python, "-c", "import reconciler.runtime"], user=65534, capture_output=True).returncode:
-            pytest.skip(f"other users cannot run {SYSTEM_PYTHON} with the packages of {sys.executable}")
-        fleet = Fleet(directory, programs=directory, run_as=None)
-        try:
-            fleet.bring_up()
-            assert fleet.paint(0, 5)
-            fleet.deploy("service")
-            uids = {os.stat(f"/proc/{fleet.target(name)['pid']}").st_uid for name in TARGETS}
-            assert (len(uids - {0}), fleet.canvas()["pixels"][0]) == (3, "5")
-        finally:
-            fleet.close()
+@root_only
+def test_the_example_runs_with_a_uid_for_each_app(fleet):
+    uids = {os.stat(f"/proc/{fleet.target(name)['pid']}").st_uid for name in TARGETS}
+    assert len(uids - {0}) == 3

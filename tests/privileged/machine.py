@@ -29,7 +29,7 @@ def unit_of(pid):
 
 class Machine(Host):
     def __init__(self, directory):
-        super().__init__(directory, run_as=None)
+        super().__init__(directory)
         shutil.copy(Path(__file__).with_name("probe.py"), self.source)
 
     def probe(self, name="web", version=1, *, arguments=(), run=(), **keys):

@@ -6,19 +6,18 @@ import http.client
 import itertools
 import shutil
 import socket
-import sys
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.support.host import Host, plain
+from tests.support.host import PYTHON, Host, plain
 
 RUNS = {
     "signed": {},
     "plain": plain(),
-    "leased": {"command": [sys.executable, "writer.py", "signed"], "stateful": True},
+    "leased": {"command": [PYTHON, "writer.py", "signed"], "stateful": True},
     "tcp": plain("tcp"),
-    "fenced": {"command": [sys.executable, "-IS", "writer.py", "plain"], "stateful": True, "health_path": "/"},
+    "fenced": {"command": [PYTHON, "-IS", "writer.py", "plain"], "stateful": True, "health_path": "/"},
     "worker": {"command": ["sleep", "infinity"]},
 }
 STATEFUL = ("leased", "fenced")

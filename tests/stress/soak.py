@@ -217,6 +217,7 @@ def main():
         parser.error("it needs root, to make namespaces")
     if not options.inside:
         with tempfile.TemporaryDirectory(prefix="soak-") as directory:
+            os.chmod(directory, 0o755)
             return subprocess.call(
                 [*UNSHARE, sys.executable, "-m", __spec__.name, *sys.argv[1:], "--inside", directory]
             )

@@ -1,15 +1,14 @@
 import os
 import shutil
 import signal
-import sys
 from pathlib import Path
 
 import pytest
 
 from reconciler.actuate import logs
-from tests.support.host import alive, eventually, plain
+from tests.support.host import PYTHON, alive, eventually, plain
 
-UNRULY = {"command": [sys.executable, "unruly.py"]}
+UNRULY = {"command": [PYTHON, "unruly.py"]}
 CAUSES = {"drip": "took more than 3 s", "flood": "larger than 1 MiB", "garbage": "not one MessagePack value"}
 # Leaves the session, its parent, its environment, its directory and its output behind.
 ESCAPE = """(cd /; setsid env -i /bin/sh -c 'echo $$ >>"$0"; exec sleep 120' "$SWITCHES/$VERSION" >&- 2>&- &)"""
@@ -52,7 +51,7 @@ def test_a_child_that_escapes_everything_goes_with_its_own_launch_and_no_other(h
     def strays(version):
         return [int(pid) for pid in (host.switches / str(version)).read_text().split()]
 
-    run = plain() | {"command": ["sh", "-c", f"{ESCAPE}; exec {sys.executable} plain.py http"]}
+    run = plain() | {"command": ["sh", "-c", f"{ESCAPE}; exec {PYTHON} plain.py http"]}
     host.start()
     host.deploy(run=run)
     (first,) = eventually(lambda: strays(1))

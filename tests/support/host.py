@@ -1,28 +1,36 @@
-"""A home, a bindings directory and the real `reconcile` command, for tests of the whole system."""
+"""A home, a bindings directory and the real `reconcile` command, for tests of the whole system.
+
+The settings are a user's: under root, each app gets a uid of its own. So an app's command begins with
+`PYTHON`, never `sys.executable`, and it may write to `host.switches` but nowhere else in `host.directory`.
+"""
 
 import contextlib
 import http.client
 import json
 import os
+import secrets
 import shutil
 import signal
 import socket
 import subprocess
-import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
 
+import pytest
 import tomli_w
 
 from reconciler.home import Home
 from reconciler.loop import control
 from reconciler.loop.store import Store
+from tests.support.interpreter import PYTHON
+from tests.support.interpreter import SYSTEM_PYTHON as SYSTEM_PYTHON
 
 APP = Path(__file__).with_name("app.py")
-SYSTEM_PYTHON = "/usr/bin/python3"
-"""One that any user can run."""
+PRLIMIT = shutil.which("prlimit")
 ROOT = os.geteuid() == 0
+root_only = pytest.mark.skipif(not ROOT, reason="only root can give apps users of their own")
 _reserved = []
 
 
@@ -73,8 +81,22 @@ def processes_in(directory):
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             if Path(os.readlink(entry / "cwd").removesuffix(" (deleted)")).is_relative_to(directory):
-                found[int(entry.name)] = (entry / "cmdline").read_text(errors="replace").replace("\0", " ").strip()
+                found[int(entry.name)] = _title(entry)
     return found
+
+
+def processes_marked(mark):
+    """Every live process that has inherited this limit on file locks, with its title."""
+    found = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if f" {mark} " in (entry / "limits").read_text() and alive(entry.name):
+                found[int(entry.name)] = _title(entry)
+    return found
+
+
+def _title(entry):
+    return (entry / "cmdline").read_text(errors="replace").replace("\0", " ").strip()
 
 
 def snapshot(directory, *, without=()):
@@ -83,7 +105,7 @@ def snapshot(directory, *, without=()):
     return {path: (found.st_ino, found.st_mtime_ns) for path in paths for found in [path.lstat()]}
 
 
-def plain(kind="http", python=sys.executable):
+def plain(kind="http", python=PYTHON):
     """The `[run]` keys of an unmodified app."""
     return {
         "command": [python, "-IS", "plain.py", kind],
@@ -127,17 +149,28 @@ class Load:
 
 
 class Host:
-    def __init__(self, directory, *, prefix=(), run_as="root" if ROOT else None):
+    """Without a `directory` it makes one that other users can pass through, and `close` removes that."""
+
+    program = (PYTHON, "-m", "reconciler")
+
+    def __init__(self, directory=None, *, prefix=(), run_as=None):
+        self._temporary = directory is None
+        if directory is None:
+            directory = Path(tempfile.mkdtemp(prefix="host-"))
+            directory.chmod(0o755)
         self.directory, self.prefix = directory, list(prefix)
+        # Linux ignores the limit on file locks, and a child inherits it whatever else it sheds.
+        self._mark = 10**12 + secrets.randbelow(10**12)
         self.home, self.bindings = directory / "home", directory / "bindings"
         self.source, self.switches = directory / "source", directory / "switches"
         for each in (self.bindings, self.source, self.switches):
             each.mkdir()
+        self.switches.chmod(0o777)
         for app in (APP, APP.with_name("plain.py")):
             shutil.copy(app, self.source)
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("RECONCILE_")}
         self.environment |= {"RECONCILE_HOME": str(self.home), "RECONCILE_BINDINGS": str(self.bindings)}
-        # By default the apps must be able to read this checkout and its interpreter.
+        self.environment["PATH"] = f"{Path(PYTHON).parent}:{os.environ['PATH']}"
         self.environment |= {"RECONCILE_RUN_AS": run_as} if run_as else {}
         self.ports, self.loop, self._log = {}, None, directory / "loop.log"
 
@@ -154,7 +187,7 @@ class Host:
 
     def binding(self, name="web", version=1, *, mode="", run=(), route=(), **tables):
         environment = {"VERSION": str(version), "MODE": mode, "TARGET": name, "SWITCHES": str(self.switches)}
-        program = {"command": [sys.executable, "app.py"], "directory": "../source", "environment": environment}
+        program = {"command": [PYTHON, "app.py"], "directory": "../source", "environment": environment}
         binding = {"run": program | dict(run)}
         if route is not None:
             binding["route"] = {"stable_endpoint": f"http://127.0.0.1:{self.port(name)}"} | dict(route)
@@ -176,7 +209,7 @@ class Host:
         return self.wait(name, lambda target: target["state"] == "serving" and target["release"] != before)
 
     def command(self, *arguments):
-        return [*self.prefix, sys.executable, "-m", "reconciler", *map(str, arguments)]
+        return [PRLIMIT, f"--locks={self._mark}:", *self.prefix, *self.program, *map(str, arguments)]
 
     def run(self, *arguments, status=0):
         done = subprocess.run(
@@ -242,15 +275,44 @@ class Host:
         with contextlib.closing(Store(Home(str(self.home)), writable=False)) as store:
             return store.events(target=name)
 
-    def close(self):
+    def processes(self):
+        """All that this host's commands have started and that still runs, however it has detached itself."""
+        return processes_in(self.home) | processes_marked(self._mark)
+
+    def kill_everything(self):
+        """As a power cut would. A test that damages its home beyond `down --all` ends with this."""
         if self.loop:
             self.stop(signal.SIGKILL)
-        while left := processes_in(self.home):
+        while left := self.processes():
             for pid in left:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-        subprocess.run(["chmod", "-R", "u+w", self.directory], check=False, capture_output=True)
-        assert "Traceback (most recent call last):\n  File" not in self.log(), self.log()
+
+    def close(self):
+        """Stop everything as a user would, and fail if any process is left."""
+        try:
+            said = self._take_down() if self.processes() else ""
+            eventually(lambda: not self.processes(), 15, lambda: f"left behind: {self.processes()}\n{said}")
+            assert "Traceback (most recent call last):\n  File" not in self.log(), self.log()
+        finally:
+            self.kill_everything()
+            subprocess.run(["chmod", "-R", "u+rwX", self.directory], check=False, capture_output=True)
+            if self._temporary:
+                shutil.rmtree(self.directory)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def _take_down(self):
+        """With any other home that the test has made beside the first."""
+        homes = {self.home, *(store.parent for store in self.directory.glob("*/store.sqlite"))}
+        said = [self.run("down", "--all", "--home", home, status=None) for home in sorted(homes)]
+        if self.loop:
+            self.stop()
+        return "".join(said)
 
     def _live_status(self):
         return control.call(Home(str(self.home)), control.REPORT)

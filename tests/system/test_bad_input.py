@@ -1,8 +1,7 @@
 import shutil
 import socket
-import sys
 
-from tests.support.host import eventually
+from tests.support.host import PYTHON, eventually
 
 
 def test_an_invalid_binding_keeps_its_last_good_version_across_a_restart_while_others_carry_on(host):
@@ -80,14 +79,14 @@ def test_a_command_that_does_not_exist_is_named(host):
 
 def test_an_app_on_the_wrong_port_is_told_so(host):
     wrong = host.port("wrong")
-    command = [sys.executable, "-m", "http.server", "-b", "127.0.0.1", str(wrong)]
+    command = [PYTHON, "-m", "http.server", "-b", "127.0.0.1", str(wrong)]
     host.bind(run={"command": command}, deadlines={"warming_seconds": 6})
     said = host.run("--once", status=1)
     assert f"the app listens on 127.0.0.1:{wrong} instead: have it use $HOST and $PORT" in said
 
 
 def test_an_app_that_cannot_sign_is_pointed_to_health_path(host):
-    host.bind(run={"command": [sys.executable, "-m", "http.server", "-b", "{host}", "{port}"]})
+    host.bind(run={"command": [PYTHON, "-m", "http.server", "-b", "{host}", "{port}"]})
     assert "set `health_path`" in host.run("--once", status=1)
 
 
@@ -120,6 +119,6 @@ def test_wrong_usage_exits_2(host):
 
 def test_the_values_of_variables_appear_in_no_output(host):
     script = "import os, sys; sys.exit('cannot reach ' + os.environ['URL'])"
-    host.bind(run={"command": [sys.executable, "-c", script], "environment": {"URL": "postgres://me:hunter2@db"}})
+    host.bind(run={"command": [PYTHON, "-c", script], "environment": {"URL": "postgres://me:hunter2@db"}})
     said = host.run("--once", status=1) + host.run("status", "--json")
     assert "cannot reach ***" in said and "hunter2" not in said

@@ -5,12 +5,11 @@ import re
 import signal
 import socket
 import subprocess
-import sys
 import tomllib
 
 import pytest
 
-from tests.support.host import eventually, fetch, plain
+from tests.support.host import PYTHON, eventually, fetch, plain
 
 
 @pytest.fixture
@@ -21,7 +20,9 @@ def following(host):
     def follow(*arguments):
         path = host.directory / f"followed-{len(started)}"
         with path.open("w") as printed:
-            started.append(subprocess.Popen(host.command(*arguments), env=host.environment, stdout=printed))
+            # A shell's background job ignores SIGINT, and so would this.
+            command = ["env", "--default-signal=INT", *host.command(*arguments)]
+            started.append(subprocess.Popen(command, env=host.environment, stdout=printed))
         return path.read_text
 
     yield follow
@@ -53,7 +54,7 @@ def test_init_writes_a_sample_that_serves_and_never_overwrites(host):
 
 def test_init_binds_a_command_from_the_current_directory(host):
     (host.directory / "index.html").write_text("hello")
-    host.run("init", "--port", host.port(), "--", sys.executable, "-m", "http.server", "-b", "{host}", "{port}")
+    host.run("init", "--port", host.port(), "--", PYTHON, "-m", "http.server", "-b", "{host}", "{port}")
     host.run("init", "job", "--worker", "--stateful", "--directory", "source", "--", "sleep", "1000")
     assert [each["state"] for each in host.json("--once")["targets"].values()] == ["serving"] * 2
     assert host.get() == (200, "hello")
@@ -164,5 +165,5 @@ def test_completion_offers_target_names_and_the_unit_names_this_home(host):
     assert "_RECONCILE_COMPLETE" in host.run("completion", "bash")
     assert re.fullmatch(r"reconcile \d+\.\d+\.\d+\n", host.run("--version"))
     assert f"--home {host.home} --bindings {host.bindings}" in host.run("unit")
-    host.environment |= {"_RECONCILE_COMPLETE": "bash_complete", "COMP_WORDS": "reconcile logs w", "COMP_CWORD": "2"}
-    assert host.run() == "plain,web\n"
+    asking = {"_RECONCILE_COMPLETE": "bash_complete", "COMP_WORDS": "reconcile logs w", "COMP_CWORD": "2"}
+    assert subprocess.check_output(host.command(), env=host.environment | asking) == b"plain,web\n"

@@ -3,14 +3,13 @@ import shutil
 import signal
 import stat
 import subprocess
-import sys
 import threading
 from pathlib import Path
 
 import pytest
 
 from reconciler.wire import contract
-from tests.support.host import ROOT, SYSTEM_PYTHON, Host, Load, alive, eventually, plain
+from tests.support.host import PYTHON, ROOT, Load, alive, eventually, plain, root_only
 
 AS_ORDINARY_USER = ("unshare", "--user", "--map-user=1000", "--map-group=1000") if ROOT else ()
 
@@ -23,7 +22,7 @@ def test_a_dropped_binding_is_served_by_the_launch_that_status_names(host):
     host.start()
     host.write(
         "web",
-        f'[run]\ncommand = ["{sys.executable}", "app.py"]\ndirectory = "../source"\n\n'
+        f'[run]\ncommand = ["{PYTHON}", "app.py"]\ndirectory = "../source"\n\n'
         f'[route]\nstable_endpoint = "http://127.0.0.1:{host.port()}"\n',
     )
     target = host.wait(state="serving")
@@ -34,18 +33,15 @@ def test_a_dropped_binding_is_served_by_the_launch_that_status_names(host):
     assert f"127.0.0.1:{environment_of(host)['PORT']}" == target["backend"]
 
 
-def test_an_ordinary_user_deploys_redeploys_and_withdraws(tmp_path):
-    host = Host(tmp_path, prefix=AS_ORDINARY_USER, run_as=None)
-    try:
-        for version in range(1, 6):
-            host.deploy(version=version, rollout={"retain_releases": 2})
-            assert host.get() == (200, str(version))
-        assert len(list((host.home / "targets/web/releases").iterdir())) == 2
-        assert stat.S_IMODE(host.home.stat().st_mode) == 0o700
-        host.run("down", "--all")
-        eventually(lambda: not host.apps() and not host.nginx())
-    finally:
-        host.close()
+def test_an_ordinary_user_deploys_redeploys_and_withdraws(host):
+    host.prefix += AS_ORDINARY_USER
+    for version in range(1, 6):
+        host.deploy(version=version, rollout={"retain_releases": 2})
+        assert host.get() == (200, str(version))
+    assert len(list((host.home / "targets/web/releases").iterdir())) == 2
+    assert stat.S_IMODE(host.home.stat().st_mode) == 0o700
+    host.run("down", "--all")
+    eventually(lambda: not host.apps() and not host.nginx())
 
 
 def test_the_app_gets_the_launch_contract_and_little_else(host):
@@ -66,7 +62,7 @@ def test_the_app_gets_the_launch_contract_and_little_else(host):
 
 def test_the_descriptors_alone_are_enough_to_sign(host):
     unset = ["env", "-u", contract.ACTIVATION_KEY_FILE, "-u", contract.PRESENCE_IDENTITY_FILE]
-    host.deploy(run={"command": [*unset, sys.executable, "app.py"]})
+    host.deploy(run={"command": [*unset, PYTHON, "app.py"]})
     assert host.get() == (200, "1")
 
 
@@ -153,8 +149,9 @@ def test_comments_and_order_are_not_changes_but_up_picks_up_the_directory(host):
 
 
 @pytest.mark.parametrize("who", ["own uid", "root", "ordinary user"])
-def test_a_release_shares_what_has_not_changed_with_the_last_unless_its_app_could_write_it(open_host, who):
-    host, run = open_host, plain(python=SYSTEM_PYTHON)
+@root_only
+def test_a_release_shares_what_has_not_changed_with_the_last_unless_its_app_could_write_it(host, who):
+    run = plain()
     host.prefix += AS_ORDINARY_USER if who == "ordinary user" else ()
     host.environment |= {"RECONCILE_RUN_AS": "root"} if who == "root" else {}
     names = ["same", "edited", "chmodded", "linked/file"]
@@ -185,7 +182,7 @@ def test_the_release_keeps_symlinks_and_leaves_out_history_the_home_and_other_bi
     (host.source / "inside").symlink_to(".env")
     (host.directory / "outside").symlink_to(f"../{host.directory.name}/source/.env")
     os.mkfifo(host.source / "pipe")
-    host.deploy(run={"directory": "..", "command": [sys.executable, "source/app.py"]})
+    host.deploy(run={"directory": "..", "command": [PYTHON, "source/app.py"]})
     (release,) = (host.home / "targets/web/releases").iterdir()
     assert {each.name for each in release.iterdir()} == {"source", "switches", "outside"}
     assert {each.name for each in (release / "source").iterdir()} == {"app.py", "plain.py", ".env", "inside"}
@@ -231,7 +228,7 @@ def test_moving_the_endpoint_opens_the_new_listener_and_closes_the_old(host):
 
 def test_an_app_that_ignores_sigterm_is_killed(host):
     host.start()
-    old = host.deploy(mode="deaf")["pid"]
+    old = host.deploy(mode="deaf", run={"stop_seconds": 2})["pid"]
     host.deploy(version=2)
     os.kill(old, signal.SIGTERM)
     assert alive(old)
@@ -239,7 +236,7 @@ def test_an_app_that_ignores_sigterm_is_killed(host):
 
 
 def test_a_virtual_environments_scripts_run_the_sealed_copy(host):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", host.source / ".venv"], check=True)
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", host.source / ".venv"], check=True)
     script = host.source / ".venv/bin/serve"
     script.write_text(
         f"#!{host.source}/.venv/bin/python\nimport os, sys\n"

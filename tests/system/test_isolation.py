@@ -52,6 +52,7 @@ def test_a_newer_or_unreadable_store_is_refused_untouched(host):
         for command in (["--once"], ["status"], ["--dry-run"], ["down", "--all"]):
             assert words in host.run(*command, status=1)
         assert (store.read_bytes(), host.get()) == (content, (200, "1"))
+    host.kill_everything()
 
 
 def test_every_saved_store_opens_whole(tmp_path):

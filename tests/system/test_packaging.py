@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.host import PYTHON
+
 CHECKOUT = Path(__file__).parents[2]
 
 
@@ -32,7 +34,7 @@ def test_installed_outside_the_checkout_init_then_once_serves_the_sample(host, s
         ):
             run("git", *step, cwd=project, stderr=subprocess.DEVNULL)
         package = f"git+file://{project}"
-    run(sys.executable, "-m", "venv", "--without-pip", tool)
+    run(PYTHON, "-m", "venv", "--without-pip", tool)
     run(*pip, "--python", tool / "bin/python", "install", "--no-compile", package)
     reconcile = {"env": host.environment, "cwd": host.directory}
     run(tool / "bin/reconcile", "init", "--port", str(host.port()), **reconcile)

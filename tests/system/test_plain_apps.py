@@ -2,12 +2,11 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.host import SYSTEM_PYTHON, Load, alive, eventually, plain
+from tests.support.host import PYTHON, SYSTEM_PYTHON, Load, alive, eventually, plain, root_only
 
 WSGI = """
 def app(environ, start):
@@ -16,10 +15,10 @@ def app(environ, start):
 """
 NODE = "require('http').createServer((_, reply) => reply.end('1')).listen(process.env.PORT, process.env.HOST)"
 COMMANDS = {
-    "gunicorn": [sys.executable, "-m", "gunicorn", "-w", "3", "-b", "{host}:{port}", "hello:app"],
+    "gunicorn": [PYTHON, "-m", "gunicorn", "-w", "3", "-b", "{host}:{port}", "hello:app"],
     "node": ["node", "-e", NODE],
-    "shell wrapper": ["sh", "-c", f"{sys.executable} plain.py http; echo it ended"],
-    "daemonising wrapper": ["sh", "-c", f"(setsid {sys.executable} plain.py http &); exec sleep 1000"],
+    "shell wrapper": ["sh", "-c", f"{PYTHON} plain.py http; echo it ended"],
+    "daemonising wrapper": ["sh", "-c", f"(setsid {PYTHON} plain.py http &); exec sleep 1000"],
 }
 
 
@@ -44,7 +43,7 @@ def test_an_unmodified_app_is_deployed_replaced_and_restarted(host, kind):
 
 def test_the_standard_librarys_server_serves_its_sealed_directory(host):
     (host.source / "index.html").write_text("hello")
-    host.deploy(run={"command": [sys.executable, "-m", "http.server", "{port}"], "health_path": "/"})
+    host.deploy(run={"command": [PYTHON, "-m", "http.server", "{port}"], "health_path": "/"})
     assert host.get() == (200, "hello")
 
 
@@ -53,7 +52,7 @@ def test_a_stranger_that_answers_on_the_port_is_never_admitted(host):
     host.bind(run={"command": ["sh", "-c", f"echo $PORT > {host.switches}/port; exec sleep 1000"], "health_path": "/"})
     port = eventually(lambda: (host.switches / "port").read_text().strip())
     with subprocess.Popen(
-        [sys.executable, "plain.py", "http"], cwd=host.source, env={"HOST": "127.0.0.1", "PORT": port}
+        [PYTHON, "plain.py", "http"], cwd=host.source, env={"HOST": "127.0.0.1", "PORT": port}
     ) as stranger:
         try:
             assert "held by a process that is not this launch's" in host.failure()
@@ -63,7 +62,7 @@ def test_a_stranger_that_answers_on_the_port_is_never_admitted(host):
 
 
 def test_a_health_path_that_is_not_2xx_is_waited_for_and_named(host):
-    command = [sys.executable, "-m", "http.server", "-b", "{host}", "{port}"]
+    command = [PYTHON, "-m", "http.server", "-b", "{host}", "{port}"]
     host.bind(run={"command": command, "health_path": "/missing"}, deadlines={"warming_seconds": 4})
     assert "GET /missing was answered with HTTP 404" in host.run("--once", status=1)
 
@@ -79,7 +78,7 @@ def test_a_worker_is_admitted_once_it_stays_up(host):
 def test_a_stateful_plain_app_starts_only_when_every_earlier_writer_has_gone(host):
     # The lock passes to a stray that outlives the app, and a second writer would fail to take it.
     lock = 'exec 9>"$STATE_DIRECTORY/lock"; flock -n 9 || exit'
-    script = f"{lock}; (setsid sleep 1000 &); exec {sys.executable} plain.py http"
+    script = f"{lock}; (setsid sleep 1000 &); exec {PYTHON} plain.py http"
     run = {"command": ["sh", "-c", script], "health_path": "/", "stateful": True}
     host.start()
     host.deploy(run=run)
@@ -101,13 +100,13 @@ def inside(host, name, script):
     return host.get(name, f"/run/{f'exec 2>&1; {script}'.encode().hex()}")[1].strip()
 
 
-def test_under_root_one_app_can_neither_read_nor_signal_another(open_host):
-    host = open_host
+@root_only
+def test_under_root_one_app_can_neither_read_nor_signal_another(host):
     (host.directory / "token").write_text("hunter2")
     (host.directory / "token").chmod(0o600)
     for name in ("web", "api"):
         workload = {"secret_files": {"TOKEN": "../token"}, "descriptors": True}
-        host.bind(name, run=plain(python=SYSTEM_PYTHON) | {"stateful": True}, workload=workload)
+        host.bind(name, run=plain() | {"stateful": True}, workload=workload)
     targets = host.json("--once")["targets"]
     paths = inside(
         host,
@@ -136,25 +135,26 @@ def test_under_root_one_app_can_neither_read_nor_signal_another(open_host):
     assert inside(host, "api", 'cat "$STATE_DIRECTORY/data"') == "kept"
 
 
-def test_under_root_an_apps_variables_do_not_reach_what_still_runs_as_root(open_host):
-    open_host.switches.chmod(0o777)
-    variables = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(open_host.switches / "trace")}
-    open_host.deploy(run=plain(python=SYSTEM_PYTHON) | {"environment": variables})
-    owners = {trace.stat().st_uid for trace in open_host.switches.iterdir()}
+@root_only
+def test_under_root_an_apps_variables_do_not_reach_what_still_runs_as_root(host):
+    variables = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(host.switches / "trace")}
+    host.deploy(run=plain() | {"environment": variables})
+    owners = {trace.stat().st_uid for trace in host.switches.iterdir()}
     assert owners and 0 not in owners
 
 
-def test_an_interpreter_that_the_apps_user_cannot_read_is_named(open_host):
-    (private := open_host.directory / "private").mkdir(0o700)
+@root_only
+def test_an_interpreter_that_the_apps_user_cannot_read_is_named(host):
+    (private := host.directory / "private").mkdir(0o700)
     shutil.copy(SYSTEM_PYTHON, private)
-    open_host.bind(run=plain(python=str(private / "python3")))
-    said = open_host.run("--once", status=1)
+    host.bind(run=plain(python=str(private / "python3")))
+    said = host.run("--once", status=1)
     assert f"because {private} is closed to it" in said and "--run-as" in said
 
 
-def test_a_low_port_works_for_root_and_is_explained_to_anybody_else(open_host):
-    host = open_host
-    host.bind(run=plain(python=SYSTEM_PYTHON), route={"stable_endpoint": "http://127.0.0.1"})
+@root_only
+def test_a_low_port_works_for_root_and_is_explained_to_anybody_else(host):
+    host.bind(run=plain(), route={"stable_endpoint": "http://127.0.0.1"})
     network = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     host.prefix = [*network, "unshare", "--user", "--map-user=1000", "--map-group=1000"]
     assert "port 80 needs a privilege; run as root" in host.run("--once", "--home", host.directory / "other", status=1)

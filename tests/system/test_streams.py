@@ -2,7 +2,6 @@ import asyncio
 import os
 import signal
 import socket
-import sys
 
 import pytest
 
@@ -13,7 +12,7 @@ from reconciler.home import Home
 from reconciler.model.actions import Membership
 from reconciler.model.target import Address, Front
 from reconciler.observed.exits import Exits
-from tests.support.host import eventually, plain
+from tests.support.host import PYTHON, eventually, plain
 
 SIGNED_ECHO = """
 import socketserver
@@ -61,7 +60,7 @@ def test_a_tcp_deploy_is_one_confirmed_reload_and_a_restart_is_none(host):
 
 def test_a_tcp_app_signs_over_its_own_framing(host):
     (host.source / "signed.py").write_text(SIGNED_ECHO)
-    keys = stream(host) | {"run": {"command": [sys.executable, "signed.py"]}}
+    keys = stream(host) | {"run": {"command": [PYTHON, "signed.py"]}}
     host.start()
     assert host.deploy(**keys)["last_proof"] == "the app signed that it is active"
 

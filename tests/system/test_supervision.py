@@ -12,7 +12,7 @@ from reconciler.home import Home
 from reconciler.loop.context import Context
 from reconciler.loop.engine import Engine
 from reconciler.observed import clock, nginx
-from tests.support.host import SYSTEM_PYTHON, Load, alive, eventually, fetch, plain, snapshot
+from tests.support.host import PYTHON, Load, alive, eventually, fetch, plain, snapshot
 
 
 def test_a_killed_app_is_restarted_from_its_sealed_release(host):
@@ -34,9 +34,7 @@ def test_a_dead_app_has_no_selector_so_a_squatter_on_its_port_gets_no_traffic(ho
     os.kill(before["pid"], signal.SIGKILL)
     host.wait(state="waiting", retiring=0)
     port = before["backend"].rpartition(":")[2]
-    with subprocess.Popen(
-        [host.command()[0], "-m", "http.server", "-b", "127.0.0.1", port], cwd=host.source
-    ) as squatter:
+    with subprocess.Popen([PYTHON, "-m", "http.server", "-b", "127.0.0.1", port], cwd=host.source) as squatter:
         try:
             eventually(lambda: fetch(int(port)))
             assert host.get()[0] == 503
@@ -111,9 +109,8 @@ def test_a_gateway_whose_directory_was_deleted_is_still_found(host, command):
 
 
 @pytest.mark.parametrize("damage", ["rm -r run", "rm *.log", "chmod 700 ."])
-def test_a_gateway_s_directory_is_mended_without_a_reload(open_host, damage):
-    host = open_host
-    pid, workers = host.deploy(run=plain(python=SYSTEM_PYTHON))["pid"], host.nginx()
+def test_a_gateway_s_directory_is_mended_without_a_reload(host, damage):
+    pid, workers = host.deploy(run=plain())["pid"], host.nginx()
     subprocess.run(damage, shell=True, cwd=host.gateway(), check=True)
     host.run("--once", status=None)
     assert (host.get(path="/large", body=bytes(500_000))[0], host.nginx()) == (200, workers)
@@ -158,6 +155,8 @@ def test_a_day_of_observation_writes_nothing_and_runs_no_nginx(host, monkeypatch
     calls, wrapper = host.directory / "calls", host.directory / "nginx"
     wrapper.write_text(f'#!/bin/sh\necho "$@" >> {calls}\nexec {nginx.find(None)} "$@"\n')
     wrapper.chmod(0o755)
+    calls.touch()
+    calls.chmod(0o666)
     host.home.mkdir()
     (host.home / "settings.toml").write_text(f'nginx = "{wrapper}"')
     pid, workers = host.deploy()["pid"], host.nginx()
@@ -214,7 +213,7 @@ def test_a_reused_pid_gets_no_signal(host):
 
 
 def test_strays_that_left_the_session_go_with_their_launch(host):
-    script = f"setsid sleep 1000 & env -i sleep 1000 & exec {host.command()[0]} app.py"
+    script = f"setsid sleep 1000 & env -i sleep 1000 & exec {PYTHON} app.py"
     host.start()
     pid = host.deploy(run={"command": ["sh", "-c", script]})["pid"]
     first = host.apps()
