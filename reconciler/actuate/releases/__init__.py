@@ -21,11 +21,12 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model import actions
 from reconciler.model.build import BuildPlan, Repository, Tree
-from reconciler.model.record import Plan
 from reconciler.model.target import Target
-from reconciler.observed import access, files, output, sources
+from reconciler.observed import access, files, manifests, output, releases, sources
 from reconciler.observed.access import User
 from reconciler.observed.exits import Exits
+from reconciler.observed.manifests import Manifest
+from reconciler.observed.trees import Rules, content, is_cache
 
 MOST_COPIES = 8
 MOST_FETCHES = 4
@@ -65,33 +66,40 @@ class Releases:
                 return await self._seal_recipe(action, target.build, path)
             # Through a file that is shared, an app that can write to its release would change the other too.
             like = action.like
-            earlier = self._path_of(like) if like and not any(map(_owns_its_release, (target, like.target))) else None
+            earlier = (
+                releases.path_of(self._home, like)
+                if like and not any(map(_owns_its_release, (target, like.target)))
+                else None
+            )
             async with self._copies:
-                return await trees.in_thread(lambda stop: self._copy(target, path, earlier, stop))
+                return await trees.in_thread(lambda stop: self._copy(target, action.id, earlier, stop))
 
     async def prune(self, name: str, action: actions.Prune) -> None:
         work = self._home.work(name, action.release)
         async with self._lock(action.release):
             await steps.Workshop(work, "", None, self._exits).halt()
-            for path in (work, self._home.release(name, action.workload, action.release)):
+            release = self._home.release(name, action.workload, action.release)
+            for path in (work, release, manifests.path_of(self._home, name, action.release)):
                 await asyncio.to_thread(disk.remove, path)
 
     def _lock(self, key: str) -> asyncio.Lock:
         return self._locks.setdefault(key, asyncio.Lock())
 
-    def _path_of(self, plan: Plan) -> str:
-        return self._home.release(plan.target.name, plan.target.workload, plan.release)
-
-    def _copy(self, target: Target, path: str, earlier: str | None, stop: threading.Event) -> str:
+    def _copy(self, target: Target, release: str, earlier: str | None, stop: threading.Event) -> str:
+        path = self._home.release(target.name, target.workload, release)
         disk.remove(path)
         if target.directory is None:
             disk.directory(path, 0o555)
             return target.digest
-        copier = local.copier(self._home, target.file, target.directory, stop)
-        relocating = replace(copier, rewrite=local.relocation(target.directory, path))
-        digest = relocating.tree(target.directory, path, earlier)
-        trees.sync(copier.written)
+        digest, manifest = local.seal(self._home, target, target.directory, path, earlier, stop)
+        self._finish(target, release, manifest)
         return f"sha256-{digest}"
+
+    def _finish(self, target: Target, release: str, manifest: Manifest) -> None:
+        path = manifests.path_of(self._home, target.name, release)
+        disk.directory(os.path.dirname(path), 0o700)
+        disk.write(path, manifests.encode(manifest), 0o600, durable=True)
+        os.chmod(self._home.release(target.name, target.workload, release), 0o555)
 
     def _freeze(
         self, target: Target, source: Tree | Repository, user: User | None, work: str, stop: threading.Event
@@ -102,7 +110,7 @@ class Releases:
         if isinstance(source, Repository):
             revision, recipe = repositories.freeze(self._home, target.name, source, user, frozen, stop)
         elif os.path.isfile(name := sources.recipe_name(source)):
-            revision = local.freeze(self._home, target.file, source.directory, frozen, stop)
+            revision = local.freeze(self._home, target, source.directory, frozen, stop)
             recipe = replace(Document.read(trees.inside(frozen, source.recipe_path)), file=name)
         else:
             raise Refusal(f"there is no recipe {name}; correct `source.directory` or `recipe_path`")
@@ -116,11 +124,13 @@ class Releases:
         receipt = f"{work}/sealed"
         if not os.path.exists(receipt):
             await asyncio.to_thread(disk.remove, path)
-            if like and os.path.isdir(earlier := self._path_of(like)):
-                await asyncio.to_thread(_link_tree, earlier, path)
+            if like and not await asyncio.to_thread(releases.alteration, self._home, like):
+                await asyncio.to_thread(_link_tree, releases.path_of(self._home, like), path)
                 digest = like.artifact
             else:
                 digest = await self._build(action.target, plan, work, path)
+            manifest = await asyncio.to_thread(manifests.describe, content(path, Rules(incidental=is_cache)))
+            await asyncio.to_thread(self._finish, action.target, action.id, manifest)
             disk.write(receipt, digest.encode(), durable=True)
         for leftover in set(os.listdir(work)) - {"sealed"}:
             await asyncio.to_thread(disk.remove, f"{work}/{leftover}")

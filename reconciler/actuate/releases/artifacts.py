@@ -5,6 +5,8 @@ import os
 import threading
 
 from reconciler.actuate.releases import trees
+from reconciler.actuate.releases.copier import Copier
+from reconciler.actuate.releases.room import Room
 from reconciler.errors import Refusal
 from reconciler.model.build import Artifact, BuildPlan
 
@@ -18,7 +20,6 @@ def install(plan: BuildPlan, places: dict[str | None, str], release: str, stop: 
             digests[artifact.destination] = _install(artifact, plan, places[artifact.runner], release, stop, written)
         except Refusal as refusal:
             raise Refusal(f"the artifact {artifact.destination}: {refusal}") from None
-    os.chmod(release, 0o555)
     trees.sync(written)
     return digests[plan.program]
 
@@ -30,17 +31,19 @@ def _install(
     if not os.path.exists(source):
         raise Refusal(f"there is no {artifact.source}; correct its `source`, or the step that should make it")
     members = set(artifact.executable_members)
-    copier = trees.Copier(stop, executable=lambda path, _: artifact.executable or path in members, written=written)
+    copier = Copier(stop, Room(release), executable=lambda path, _: artifact.executable or path in members)
     if os.path.isdir(source):
         if artifact.executable:
             fix = "name a file" if artifact.destination == plan.program else "list its `executable_members`"
             raise Refusal(f"{artifact.source} is a directory, so it cannot be executable; {fix}")
         digest = copier.tree(source, destination)
+        os.chmod(destination, 0o555)
         trees.require_contained(destination)
     elif members:
         raise Refusal(f"{artifact.source} is a file, so it has no `executable_members`; use `executable`")
     else:
         digest = copier.file(source, destination)
+    written += copier.written
     for member in members:
         path = f"{os.path.realpath(destination)}/{member}"
         if os.path.realpath(path) != path or not os.path.isfile(path):

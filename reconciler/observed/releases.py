@@ -1,0 +1,64 @@
+"""Compares a sealed release with its source, and with what it was. All of it reads only, and blocks."""
+
+import os
+
+from reconciler.errors import Refusal, describe
+from reconciler.home import Home
+from reconciler.model.record import Plan
+from reconciler.model.target import Target
+from reconciler.observed import manifests, older_releases, trees
+from reconciler.observed.older_releases import UNNAMED
+
+
+def path_of(home: Home, plan: Plan) -> str:
+    return home.release(plan.target.name, plan.target.workload, plan.release)
+
+
+def changed_files(home: Home, target: Target, plan: Plan) -> list[str]:
+    """The sorted paths in which the target's directory now differs from what was sealed for the plan.
+
+    Times and Python's caches do not count. What cannot be compared counts as changed, and where no
+    path can be named for that, the answer is `["."]`.
+    """
+    if target.directory is None:
+        return []
+    rules = trees.source_rules(home, target, target.directory)
+    manifest = manifests.load(home, plan.target.name, plan.release)
+    try:
+        if manifest is None:
+            return older_releases.changes(plan, path_of(home, plan), target.directory, rules)
+        return manifests.changes(manifest, trees.content(target.directory, rules))
+    except (OSError, Refusal):
+        return [UNNAMED]
+
+
+def source_digest(home: Home, target: Target) -> str:
+    """What sealing the target now would give as `Plan.artifact`. Executable bits are no part of it."""
+    if target.source:
+        raise Refusal(f"{target.name} is built from a recipe, so only a build can tell its digest")
+    if target.directory is None:
+        return target.digest
+    rules = trees.source_rules(home, target, target.directory)
+    try:
+        return f"sha256-{trees.digest(trees.content(target.directory, rules))}"
+    except OSError as error:
+        raise Refusal(f"its directory cannot be read: {describe(error)}") from None
+
+
+def alteration(home: Home, plan: Plan) -> str | None:
+    """A phrase that says how the plan's release differs from what was sealed. None if it does not."""
+    release = path_of(home, plan)
+    if not os.path.isdir(release):
+        return f"{release} is gone"
+    manifest = manifests.load(home, plan.target.name, plan.release)
+    try:
+        if manifest is None:
+            altered = older_releases.alterations(plan, release)
+        else:
+            altered = manifests.alterations(manifest, release)
+    except (OSError, Refusal) as error:
+        return f"{release} cannot be read ({describe(error)})"
+    if not altered:
+        return None
+    what = "a file" if altered == [UNNAMED] else manifests.named(altered)
+    return f"{what} changed in {release} after it was sealed"
