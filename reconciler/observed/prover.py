@@ -2,12 +2,9 @@
 
 import asyncio
 import contextlib
-import functools
-import re
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from reconciler.home import Home
@@ -16,7 +13,7 @@ from reconciler.model.actions import Challenge
 from reconciler.model.facts import Proof, Verdict
 from reconciler.model.record import Started
 from reconciler.model.target import ANY_HOST, SIGNING, Address, Capability, Route
-from reconciler.observed import clock, exchange, members, processes, sockets
+from reconciler.observed import clock, exchange, guards, members, processes, sockets
 from reconciler.observed.gateways import Gateway
 from reconciler.wire import challenge, codec
 
@@ -151,12 +148,8 @@ class Prover:
         front = question.route.front
         headers = {"Host": _host_name(question.route) or str(_reachable(front.address))}
         if question.challenge.via == "stable" and front.driver == "http":
-            return headers | {fragments.CHALLENGE_HEADER: self._secret}
+            return headers | {fragments.CHALLENGE_HEADER: guards.secret_for(self._home, front)}
         return headers | ({"X-Forwarded-Proto": "https"} if front.certificate else {})
-
-    @functools.cached_property
-    def _secret(self) -> str:
-        return "".join(re.findall("[0-9a-f]{32}", Path(self._home.challenge_guard).read_text()))
 
 
 async def await_idle(backend: Address | None) -> None:
