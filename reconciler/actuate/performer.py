@@ -26,7 +26,7 @@ class Performer:
         users = Users(home, run_as)
         self._home = home
         self._logs = logs.Capper(home)
-        self.ports = Ports(settings.ports)
+        self.ports = Ports(settings.ports, home)
         self.workloads = Workloads(home, Keys(home), users, self.ports, exits)
         self._releases = Releases(home, users, exits, builds=settings.builds, engine=settings.container_engine)
         self._routes = Routes(

@@ -5,7 +5,9 @@ import socket
 from collections import defaultdict
 from collections.abc import Iterable
 
+from reconciler.actuate.workloads.reservations import Reservations
 from reconciler.errors import Refusal
+from reconciler.home import Home
 from reconciler.model.record import Record
 from reconciler.model.target import Address, Front, Route
 from reconciler.observed import sockets
@@ -14,27 +16,34 @@ from reconciler.observed import sockets
 class Ports:
     """A port is nobody's between the choice and the app's bind, and again after the app dies.
 
-    So each is also held under an abstract socket name, which every home on the host sees, for as
-    long as its target's record names it.
+    So for as long as a launch or a route may use it, it is reserved on disk, which holds while the loop is
+    stopped. It is also locked under an abstract socket name, which decides between loops that choose at once.
     """
 
-    def __init__(self, default: range) -> None:
+    def __init__(self, default: range, home: Home) -> None:
         self.default = default
+        self._reserved = Reservations(home)
         self._stable: set[int] = set()
         self._locks: dict[int, socket.socket] = {}
         self._held: dict[str, set[int]] = defaultdict(set)
+        for port, target in self._reserved.targets.items():
+            self._held[target].add(port)
+            self._lock(port)
 
     def claim(self, target: str, route: Route, prefer: Address | None) -> Address:
         span = range(route.private_ports[0], route.private_ports[1] + 1) if route.private_ports else self.default
         protocol = route.front.protocol
         if prefer and prefer.port in self._held[target] and not sockets.bind_error(protocol, prefer):
             return prefer
+        taken = self._stable | self._reserved.of_others() | self._reserved.targets.keys()
+        if prefer and prefer.port not in taken and self._take(target, protocol, prefer, lingering=True):
+            return prefer
         # An app that does not set SO_REUSEADDR cannot bind where connections still linger.
         for lingering, port in itertools.product((False, True), span):
-            if port in self._locks or port in self._stable:
+            if port in taken:
                 continue
             address = Address(route.private_host, port)
-            if not sockets.bind_error(protocol, address, lingering=lingering) and self._hold(target, port):
+            if self._take(target, protocol, address, lingering=lingering):
                 return address
         raise Refusal(f"no private port is free in {span[0]}-{span[-1]} on {route.private_host}; widen the range")
 
@@ -43,20 +52,35 @@ class Ports:
         self._stable.update(front.address.port for front in fronts)
 
     def follow(self, record: Record) -> None:
+        """Hold the ports that the record names, and no others of its target."""
         backends = [launch.backend for launch in record.launches()]
-        backends += [record.admitted.started.backend] if record.admitted else []
+        backends += [record.admitted.started.backend] if record.admitted and record.fronts else []
         named, held = {backend.port for backend in backends if backend}, self._held[record.name]
         for port in held - named:
             held.remove(port)
-            self._locks.pop(port).close()
-        for port in named - held:
-            self._hold(record.name, port)
+            self._reserved.remove(port)
+            if lock := self._locks.pop(port, None):
+                lock.close()
+        if missing := named - held:
+            for port in missing - self._reserved.of_others() - self._reserved.targets.keys():
+                self._hold(record.name, port)
 
     def close(self) -> None:
         for lock in self._locks.values():
             lock.close()
+        self._reserved.close()
+
+    def _take(self, target: str, protocol: str, address: Address, *, lingering: bool) -> bool:
+        return not sockets.bind_error(protocol, address, lingering=lingering) and self._hold(target, address.port)
 
     def _hold(self, target: str, port: int) -> bool:
+        if not self._lock(port):
+            return False
+        self._held[target].add(port)
+        self._reserved.add(port, target)
+        return True
+
+    def _lock(self, port: int) -> bool:
         lock = socket.socket(socket.AF_UNIX)
         try:
             lock.bind(f"\0reconcile-port-{port}")
@@ -64,5 +88,4 @@ class Ports:
             lock.close()
             return False
         self._locks[port] = lock
-        self._held[target].add(port)
         return True
