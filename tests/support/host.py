@@ -21,6 +21,8 @@ from pathlib import Path
 import pytest
 import tomli_w
 
+from reconciler.actuate.accounts import Register
+from reconciler.actuate.workloads import reservations
 from reconciler.home import Home
 from reconciler.loop import control
 from reconciler.loop.store import Store
@@ -30,6 +32,7 @@ from tests.support.interpreter import SYSTEM_PYTHON as SYSTEM_PYTHON
 APP = Path(__file__).with_name("app.py")
 PRLIMIT = shutil.which("prlimit")
 ROOT = os.geteuid() == 0
+AS_ORDINARY_USER = ("unshare", "--user", "--map-user=1000", "--map-group=1000") if ROOT else ()
 root_only = pytest.mark.skipif(not ROOT, reason="only root can give apps users of their own")
 _reserved = []
 
@@ -99,6 +102,17 @@ def _title(entry):
     return (entry / "cmdline").read_text(errors="replace").replace("\0", " ").strip()
 
 
+def leave_no_trace(directory):
+    """Remove the users and the reserved ports of every home that is, or was, under the directory."""
+    directory = directory.resolve()
+    for reserved, home in reservations.directories().items():
+        if Path(home).is_relative_to(directory):
+            shutil.rmtree(reserved, ignore_errors=True)
+    if ROOT and (uids := [uid for uid, by in Register().claims().items() if Path(by.home).is_relative_to(directory)]):
+        with Register.locked() as register:
+            register.remove(uids)
+
+
 def snapshot(directory, *, without=()):
     """Changes with any write below the directory."""
     paths = (path for path in (directory, *directory.rglob("*")) if not path.name.endswith(without))
@@ -111,6 +125,11 @@ def plain(kind="http", python=PYTHON):
         "command": [python, "-IS", "plain.py", kind],
         **({"health_path": "/"} if kind == "http" else {"health": "connect"}),
     }
+
+
+def inside(host, name, script):
+    """What a shell script prints when a `plain` app runs it."""
+    return host.get(name, f"/run/{f'exec 2>&1; {script}'.encode().hex()}")[1].strip()
 
 
 class Load:
@@ -297,6 +316,7 @@ class Host:
         finally:
             self.kill_everything()
             subprocess.run(["chmod", "-R", "u+rwX", self.directory], check=False, capture_output=True)
+            leave_no_trace(self.directory)
             if self._temporary:
                 shutil.rmtree(self.directory)
 

@@ -9,9 +9,7 @@ from pathlib import Path
 import pytest
 
 from reconciler.wire import contract
-from tests.support.host import PYTHON, ROOT, Load, alive, eventually, plain, root_only
-
-AS_ORDINARY_USER = ("unshare", "--user", "--map-user=1000", "--map-group=1000") if ROOT else ()
+from tests.support.host import AS_ORDINARY_USER, PYTHON, Load, alive, eventually, plain, root_only
 
 
 def environment_of(host, name="web"):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.host import PYTHON, SYSTEM_PYTHON, Load, alive, eventually, plain, root_only
+from tests.support.host import PYTHON, SYSTEM_PYTHON, Load, alive, eventually, inside, plain, root_only
 
 WSGI = """
 def app(environ, start):
@@ -94,10 +94,6 @@ def test_a_secret_arrives_as_a_private_copy_and_a_limit_that_cannot_be_enforced_
     assert inside(host, "web", 'cat "$TOKEN"; stat -c " %a" "$TOKEN"') == "hunter2 400"
     host.bind(run=plain(), workload={"memory_mebibytes": 64})
     assert "memory_mebibytes: cannot be honoured by the process driver" in host.run("--once", status=1)
-
-
-def inside(host, name, script):
-    return host.get(name, f"/run/{f'exec 2>&1; {script}'.encode().hex()}")[1].strip()
 
 
 @root_only
