@@ -136,8 +136,16 @@ class ProgramFinder:
         for interpreter in interpreters.needed_by(path):
             self._require_readable(path, interpreter, subject)
             whose = f"the interpreter {interpreter.name}, which {program} needs,"
-            chain += self._chain(interpreter.name, whose, depth + 1)
+            chain += self._chain(self._once_sealed(path, interpreter.name), whose, depth + 1)
         return chain
+
+    def _once_sealed(self, script: str, interpreter: str) -> str:
+        """A virtual environment's scripts get the Python beside them, wherever the environment was made."""
+        scripts, name = os.path.dirname(script), os.path.basename(interpreter)
+        is_python = interpreter.startswith("/") and interpreter.endswith(f"/bin/{name}") and name.startswith("python")
+        if is_python and self._is_copied(script) and os.path.exists(f"{scripts}/../pyvenv.cfg"):
+            return f"{scripts}/{name}" if os.path.lexists(f"{scripts}/{name}") else interpreter
+        return interpreter
 
     def _find(self, program: str, subject: str) -> str:
         places = [""] if "/" in program else self.search.split(os.pathsep)
@@ -155,10 +163,12 @@ class ProgramFinder:
         raise Refusal(f"{subject} was not found {where}; install it, or correct the command or PATH")
 
     def _obstacle(self, path: str, subject: str) -> str | None:
-        if self.is_copied(path):
+        if self._is_copied(path):
             executable, closed = bool(os.stat(path).st_mode & stat.S_IXUSR), None
         else:
             executable, closed = os.access(path, os.X_OK), barrier(self._leaving_the_copy(path), self.user)
+        if not executable and os.statvfs(path).f_flag & os.ST_NOEXEC:
+            return f"{subject} is on a file system that is mounted noexec; move it, or mount that with exec"
         if not executable:
             return f"{subject} is not executable; `chmod +x` it, or put its interpreter first"
         if closed:
@@ -169,12 +179,12 @@ class ProgramFinder:
         return None
 
     def _require_readable(self, path: str, interpreter: interpreters.Interpreter, subject: str) -> None:
-        if not (self.user and interpreter.reads_the_file) or self.is_copied(path):
+        if not (self.user and interpreter.reads_the_file) or self._is_copied(path):
             return
         if not permits(path, os.stat(path), self.user, os.R_OK):
             raise Refusal(f"{subject} is a script that {self.user} cannot read; run `chmod o+r {shlex.quote(path)}`")
 
-    def is_copied(self, path: str) -> bool:
+    def _is_copied(self, path: str) -> bool:
         """Whether the release will have its own copy of this file."""
         return self.unsealed and self._is_inside(path) and os.path.realpath(path).startswith(f"{self.directory}/")
 

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from reconciler.observed.state import fingerprint
-from tests.support.host import ROOT
+from tests.support.host import root_only
 
 
 @pytest.fixture
@@ -98,9 +98,9 @@ except Refusal as refusal:
     return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.strip()
 
 
-@pytest.mark.skipif(not ROOT, reason="only root can make a directory of another owner")
-def test_what_the_app_cannot_enter_is_passed_over_and_what_it_can_enter_unseen_is_refused(open_host):
-    (state := open_host.directory / "state").mkdir()
+@root_only
+def test_what_the_app_cannot_enter_is_passed_over_and_what_it_can_enter_unseen_is_refused(host):
+    (state := host.directory / "state").mkdir()
     os.chown(state, 65534, 65534)
     (state / "lost+found").mkdir(0o700)
     (state / "into").symlink_to("lost+found/file")

@@ -41,3 +41,16 @@ def test_an_interpreter_that_units_cannot_see_is_named_and_works_once_it_is_moun
     assert f"a unit cannot see {tools}/sh" in refused(host, pid, run=run, workload=UNIT)
     host.deploy(version=3, run=run, workload=UNIT | {"read_only_paths": [tools]})
     assert host.get() == (200, "3")
+
+
+def test_a_writable_path_that_a_new_group_would_lose_is_named(host):
+    (uploads := host.directory / "uploads").mkdir()
+    sh("chgrp", "www-data", uploads)
+    uploads.chmod(0o2770)
+    workload = UNIT | {"read_write_paths": [str(uploads)]}
+    pid = host.probe(workload=workload | {"state_group": "www-data"})["pid"]
+    said = refused(host, pid, run={"command": ["python", "probe.py"]}, workload=workload | {"state_group": "daemon"})
+    assert f"could not write to {uploads}" in said
+    sh("sh", "-c", re.search(r"`(chgrp .*?)`", said)[1])
+    host.run("up", "web")
+    assert host.inside(f"open('{uploads}/file', 'w').write('x')") == 1

@@ -20,15 +20,12 @@ from reconciler.home import Home
 from reconciler.model.actions import Preflight
 from reconciler.model.record import Plan
 from reconciler.observed import preflight
-from tests.support.host import SYSTEM_PYTHON, plain, snapshot
+from tests.support.host import SYSTEM_PYTHON, plain, root_only, snapshot
 
 STATEFUL = plain(python=SYSTEM_PYTHON) | {"stateful": True}
 STRANGER = 54321
 
-
-@pytest.fixture
-def host(open_host):
-    return open_host
+pytestmark = root_only
 
 
 def target_of(host, name="web"):
@@ -133,6 +130,18 @@ def test_a_private_source_is_no_obstacle_as_its_copy_will_be_open(host):
     assert verdict(host) == ""
 
 
+def test_an_environment_from_another_path_is_judged_by_its_own_python(host):
+    (scripts := host.source / "venv/bin").mkdir(parents=True)
+    (host.source / "venv/pyvenv.cfg").touch()
+    script(scripts / "serve", "#!/elsewhere/venv/bin/python\n")
+    (scripts / "python").symlink_to(SYSTEM_PYTHON)
+    host.bind(run={"command": ["venv/bin/serve"]})
+    assert verdict(host) == ""
+    (scripts / "python").unlink()
+    (scripts / "python").symlink_to("/usr/bin/python3.0")
+    assert "venv/bin/python, which venv/bin/serve needs, was not found" in verdict(host)
+
+
 def test_a_sealed_release_is_judged_in_place_of_its_source(host):
     tool = shutil.copy("/bin/sh", host.directory / "tool")
     host.bind(run={"command": ["./start"]})
@@ -188,6 +197,24 @@ def test_the_advice_for_a_state_of_another_owner_works(host):
     Users(Home(str(host.home)), None).own("app-web")
     follow(host, host.run("up", "web", status=1))
     assert in_app(host, 'cd "$STATE_DIRECTORY" && touch new && echo more >>file && cat file') == "kept\nmore\n"
+
+
+def test_one_file_deep_in_the_state_is_enough_to_keep_a_new_user_out(host):
+    pid = host.deploy(run=STATEFUL)["pid"]
+    state = host.home / "targets/web/state"
+    assert in_app(host, f"cd {state} && mkdir -p a/b/c && touch a/b/c/rows.db && chmod 777 . a a/b a/b/c") == ""
+    host.bind(version=2, run=STATEFUL, workload={"user": "nobody"})
+    assert f"could not write to {state}/a/b/c/rows.db" in host.run("--once", status=1)
+    assert host.target()["pid"] == pid
+
+
+def test_the_advice_for_a_targets_directory_that_lost_its_group_works(host):
+    host.deploy(run=STATEFUL)
+    os.chown(host.home / "targets/web", 0, 0)
+    host.bind(version=2, run=STATEFUL)
+    follow(host, host.run("--once", status=1))
+    host.run("up", "web")
+    assert host.get() == (200, "2")
 
 
 def test_the_advice_for_a_closed_directory_on_the_way_works(host):
@@ -291,3 +318,18 @@ def test_a_missing_ufw_is_named(host, monkeypatch):
     monkeypatch.setenv("PATH", str(host.directory))
     monkeypatch.setattr("reconciler.observed.commands.SYSTEM_PATH", str(host.directory))
     assert 'ufw is not installed; install it, or set `firewall = "none"`' in verdict(host)
+
+
+def test_without_root_a_closed_directory_is_no_obstacle_but_one_that_hides_writes_is(host):
+    (state := host.directory / "state").mkdir()
+    for name in ("lost+found", "backups"):
+        (state / name).mkdir(0o700)
+    for own in (host.directory, host.bindings, state):
+        os.chown(own, STRANGER, STRANGER)
+    host.prefix = ["setpriv", f"--reuid={STRANGER}", f"--regid={STRANGER}", "--clear-groups"]
+    for version in (1, 2):
+        host.deploy(version=version, run=STATEFUL, workload={"state_root": str(state)})
+    (state / "backups").chmod(0o733)
+    host.bind(version=3, run=STATEFUL, workload={"state_root": str(state)})
+    assert f"failed in Sealing: {state}/backups cannot be read" in host.run("--once", status=1)
+    assert host.get() == (200, "2")

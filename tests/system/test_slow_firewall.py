@@ -69,13 +69,13 @@ class Listener:
 
 
 @pytest.fixture
-def tell(open_host, monkeypatch):
-    (open_host.directory / "ufw").write_text(UFW)
-    (open_host.directory / "ufw").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{open_host.directory}:{os.environ['PATH']}")
+def tell(host, monkeypatch):
+    (host.directory / "ufw").write_text(UFW)
+    (host.directory / "ufw").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{host.directory}:{os.environ['PATH']}")
 
     async def run(story):
-        listener = Listener(open_host)
+        listener = Listener(host)
         async with asyncio.timeout(20):
             await story(listener)
             await listener.ask(actions.Withdraw, "last")

@@ -3,16 +3,14 @@
 import itertools
 import os
 import shlex
-import stat
-from dataclasses import dataclass
-from functools import cached_property
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.target import Target, Workload
-from reconciler.observed import access, receipts, state, systemd
+from reconciler.observed import access, state
 from reconciler.observed.access import User
 from reconciler.observed.preflight import users
+from reconciler.observed.preflight.ownership import Ownership
 
 MOST_ENTRIES = 20_000
 MOST_ENTRIES_BEFORE_A_FENCE = 1_000_000
@@ -21,7 +19,7 @@ MOST_ENTRIES_BEFORE_A_FENCE = 1_000_000
 
 def check(target: Target, user: User | None, home: Home, *, thorough: bool) -> None:
     workload = target.workload
-    runner = _runner(target, workload, user)
+    runner = users.of_launch(home, target, workload)
     _check_own_directory(target.name, user, home)
     for path, key in ((workload.release_root, "release_root"), (workload.runtime_root, "runtime_root")):
         if path:
@@ -30,19 +28,11 @@ def check(target: Target, user: User | None, home: Home, *, thorough: bool) -> N
     if target.stateful:
         _check_lease(home.lease(target.name, workload), workload, runner)
     most = MOST_ENTRIES_BEFORE_A_FENCE if thorough else MOST_ENTRIES
+    ownership = Ownership(target, runner or access.myself(), home)
     if target.state:
-        directory = home.state(target)
-        if not os.path.isdir(directory):
-            require_creatable(directory, "state_root")
-        if workload.state_root:
-            _require_way(directory, runner)
-        if os.path.isdir(directory):
-            _Writer(target, runner, home).require_able(directory, most)
+        _check_state(home.state(target), ownership, most)
     for path in workload.sandbox.read_write_paths:
-        _require_way(path, runner)
-        if target.stateful:
-            for _ in itertools.islice(state.walk(path), most):
-                pass  # The walk refuses what a fingerprint could not read.
+        _check_writable_path(path, ownership, most)
 
 
 def require_creatable(directory: str, key: str) -> None:
@@ -58,8 +48,30 @@ def require_creatable(directory: str, key: str) -> None:
         raise Refusal(f"nothing can be created in {directory}, as {nearest} {why}; correct that, or `{key}`")
 
 
-def _runner(target: Target, workload: Workload, user: User | None) -> User | None:
-    return systemd.unit_user(target, workload, user) if user and workload.driver == "systemd-transient" else user
+def _check_state(directory: str, ownership: Ownership, most_entries: int) -> None:
+    target, exists = ownership.target, os.path.isdir(directory)
+    if not exists:
+        require_creatable(directory, "state_root")
+    if target.workload.state_root:
+        _require_way(directory, ownership.user)
+    if not exists:
+        return
+    if not target.stateful:
+        access.require_reach(directory, ownership.user)
+    elif _is_read_only(directory):
+        raise Refusal(f"the state {directory} is on a read-only file system; mount it writable")
+    else:
+        ownership.require_writable(directory, most_entries)
+
+
+def _check_writable_path(path: str, ownership: Ownership, most_entries: int) -> None:
+    """An app may need only a socket there, or one corner. So it is refused only what it would lose."""
+    _require_way(path, ownership.user)
+    if ownership.was_written_by_another(path):
+        ownership.require_writable(path, most_entries)
+    elif ownership.target.stateful:
+        for _ in itertools.islice(state.walk(path), most_entries):
+            pass  # The walk refuses what a fingerprint could not read.
 
 
 def _check_own_directory(name: str, user: User | None, home: Home) -> None:
@@ -92,79 +104,3 @@ def _check_lease(path: str, workload: Workload, user: User | None) -> None:
     for file in (path, f"{path}.lock"):
         if os.path.lexists(file) and not (os.path.isfile(file) and os.access(file, os.R_OK)):
             raise Refusal(f"{file} is not a readable file; remove it, or correct `process_write_lease.record_path`")
-
-
-@dataclass(frozen=True)
-class _Writer:
-    """Judges an existing state directory, which the reconciler never gives to another owner by itself."""
-
-    target: Target
-    runner: User | None
-    home: Home
-
-    @cached_property
-    def user(self) -> User:
-        return self.runner or access.myself()
-
-    def require_able(self, directory: str, most_entries: int) -> None:
-        top = os.path.realpath(directory)
-        if _is_read_only(top):
-            raise Refusal(f"the state {directory} is on a read-only file system; mount it writable")
-        blocked: dict[str, state.Entry] = {}
-        for entry in itertools.islice(state.walk(top), most_entries):
-            if entry.root not in blocked and self._is_blocked(entry, top):
-                blocked[entry.root] = entry
-        if blocked:
-            first = next(iter(blocked.values()))
-            mode = stat.S_IMODE(first.found.st_mode)
-            raise Refusal(
-                f"{self.user} could not write to {first.path} (owner {first.found.st_uid}:{first.found.st_gid}, "
-                f"mode {mode:04o}); {self._advice(blocked)}"
-            )
-
-    def _is_blocked(self, entry: state.Entry, top: str) -> bool:
-        found = entry.found
-        wanted = os.R_OK | os.W_OK | (os.X_OK if stat.S_ISDIR(found.st_mode) else 0)
-        if entry.path == top:
-            return not access.permits(top, found, self.user, wanted)
-        if not (stat.S_ISDIR(found.st_mode) or stat.S_ISREG(found.st_mode)):
-            return False
-        # The new user needs no more than the owner has: git, for one, keeps its files read-only.
-        if access.permits(entry.path, found, self.user, wanted & found.st_mode >> 6):
-            return False
-        return not self._is_not_the_apps(entry, top)
-
-    def _is_not_the_apps(self, entry: state.Entry, top: str) -> bool:
-        """Whether the app does without it: the file system's own, or an operator's that it lives with already."""
-        owner, behind_link = entry.found.st_uid, entry.root != top
-        if owner == 0 and (behind_link or "/lost+found/" in f"{entry.path.removeprefix(top)}/"):
-            return True
-        return (owner == 0 or behind_link or owner in systemd.DYNAMIC_UIDS) and self._keeps_its_user is True
-
-    @cached_property
-    def _keeps_its_user(self) -> bool | None:
-        """Whether the launches that exist have the same user. None if there are none."""
-        launches = receipts.of_target(self.home, self.target.name)
-        return all(self._has_same_user(launch.workload) for launch in launches) if launches else None
-
-    def _has_same_user(self, workload: Workload) -> bool:
-        try:
-            earlier = _runner(self.target, workload, users.of_app(self.home, self.target.name, workload))
-        except Refusal:
-            return False  # That user or group has been deleted.
-        return earlier is None or (earlier.uid, earlier.gid) == (self.user.uid, self.user.gid)
-
-    def _advice(self, blocked: dict[str, state.Entry]) -> str:
-        name, user, paths = self.target.name, self.user, shlex.join(blocked)
-        if user.uid == access.STRANGER.uid:
-            return f"it gets its uid at its first deploy, so `reconcile up {name}` will name the `chown` to run"
-        if user.uid == systemd.DYNAMIC_UIDS[0]:
-            fix = f"chgrp -R {user.gid} {paths} && chmod -R g=u {paths}"
-        else:
-            fix = f"chown -R {user.uid}:{user.gid} {paths}"
-        top = next(iter(blocked.values()))
-        if top.path == top.root and stat.S_ISDIR(top.found.st_mode) and top.found.st_mode & 0o700 != 0o700:
-            fix = f"chmod u+rwx {shlex.quote(top.path)} && {fix}"
-        # The launch that is running would lose its files.
-        first = f"`reconcile down {name}`, then " if self._keeps_its_user is False else ""
-        return f"run {first}`{fix}` as root, then `reconcile up {name}`"

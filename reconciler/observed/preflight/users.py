@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.model.target import Workload
-from reconciler.observed import access
+from reconciler.model.target import Target, Workload
+from reconciler.observed import access, systemd
 from reconciler.observed.access import User
 
 SETPRIV_PLACES = ("/usr/bin", "/bin", "/usr/sbin", "/sbin")
@@ -30,6 +30,12 @@ def of_app(home: Home, name: str, workload: Workload) -> User | None:
         named = access.lookup(workload.user)
         return replace(named, groups=(*named.groups, user.gid))
     return user
+
+
+def of_launch(home: Home, target: Target, workload: Workload) -> User | None:
+    """The same as `of_app`, but for a unit, which may get a new user or another group."""
+    user = of_app(home, target.name, workload)
+    return systemd.unit_user(target, workload, user) if user and workload.driver == "systemd-transient" else user
 
 
 def require_setpriv() -> None:
