@@ -1,66 +1,77 @@
-"""Keeps output within bounds. Apps write straight to their files, so that no pipe ties them to the loop."""
+"""Opens the logs of launches and builds, and stores beside each the secrets that its readers are to mask."""
 
 import contextlib
+import json
 import os
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Sequence
 
+from reconciler import threads
 from reconciler.actuate import disk
+from reconciler.actuate.keeper import KeeperClient
 from reconciler.home import Home
-from reconciler.model.record import Build, Launch, Record
-from reconciler.model.target import Front
-from reconciler.observed.gateways import Gateway
-
-MOST_BYTES = 10 * 1024 * 1024
-KEPT_BYTES = 1024 * 1024
-KEPT_FILES = 10
+from reconciler.keeper import segments
+from reconciler.model.record import Record
+from reconciler.model.target import Target
+from reconciler.observed import output
 
 
-class Capper:
-    def __init__(self, home: Home) -> None:
-        self._home, self._room = home, _room(home)
+class Logs:
+    def __init__(self, home: Home, mebibytes: int) -> None:
+        self._home = home
+        self.keeper = KeeperClient(home, mebibytes * 1024 * 1024)
+        self._adopted: set[str] = set()
 
-    def flooded(self) -> bool:
-        """A flood could fill a disk between two scans. One cheap call notices it, whoever it comes from."""
-        return self._room - _room(self._home) > MOST_BYTES
+    def tend(self, records: Sequence[Record]) -> None:
+        """Revive the keeper if need be, and take over the logs that an earlier version began."""
+        with contextlib.suppress(OSError):  # On a full disk, the next scan tries again.
+            self.keeper.tend(self._direct_writers(records))
+            for record in records:
+                if record.name not in self._adopted:
+                    self._adopt(record)
+                    self._adopted.add(record.name)
 
-    def cap(self, records: Iterable[Record]) -> None:
-        home, paths, fronts = self._home, list[str](), dict[str, Front]()
-        for record in records:
-            paths += [home.log(record.name, launch) for launch in record.launches()]
-            paths += [home.build_log(record.name)] if isinstance(record.deploy, Build) else []
-            fronts |= {front.key: front for front in record.fronts}
-        for gateway in (Gateway.of(home, front) for front in fronts.values()):
-            paths += [gateway.access_log, gateway.error_log]
-        for path in paths:
-            _cap(path)
-        self._room = _room(home)
+    def begin(self, log: str, secrets: set[str]) -> None:
+        """Create a log if it is missing, and add to its secrets. It may run in a thread."""
+        disk.directory(os.path.dirname(log), 0o700)
+        _store_secrets(log, secrets | (output.stored_secrets(log) or set()))
+        os.close(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
+
+    @contextlib.asynccontextmanager
+    async def building(self, target: Target) -> AsyncIterator[None]:
+        """Keep the output of the target's steps, if any run. The first of them replaces the last build's log."""
+        log = self._home.build_log(target.name)
+        secrets = await threads.run(lambda: output.secrets_of(target))
+        self.begin(log, secrets)
+        for segment in segments.of(log)[:-1]:
+            disk.remove(segment)
+        with open(log, "rb") as last_build, self.keeper.pipe(log):
+            try:
+                yield
+            finally:
+                # A secret file may have been replaced while the build waited or ran.
+                secrets |= await threads.run(lambda: output.secrets_of(target))
+                with contextlib.suppress(OSError):
+                    if os.fstat(last_build.fileno()).st_nlink:
+                        secrets |= output.stored_secrets(log) or set()
+                    _store_secrets(log, secrets)
+
+    def _direct_writers(self, records: Sequence[Record]) -> dict[str, int]:
+        return {
+            log: launch.started.process.pid
+            for record in records
+            for launch in record.launches()
+            if launch.started and not self.keeper.has_pipe(log := self._home.log(record.name, launch))
+        }
+
+    def _adopt(self, record: Record) -> None:
+        """Store what is still known of the secrets of logs that have none, before their releases are pruned."""
+        directory = self._home.logs(record.name)
+        logs = [log for log in segments.by_log(directory) if not os.path.exists(segments.secrets_file(log))]
+        if logs:
+            secrets = output.secrets_in(self._home, record)
+            for log in sorted(logs, key=lambda log: (len(log), log)):
+                _store_secrets(log, secrets)
 
 
-def open_for(home: Home, name: str, launch: Launch) -> str:
-    directory = home.logs(name)
-    disk.directory(directory, 0o711)
-    serials = sorted(int(stem) for entry in os.listdir(directory) if (stem := entry.removesuffix(".log")).isdigit())
-    live = {entry.partition("-")[0] for entry in os.listdir(home.launches(name))}
-    for serial in serials[:-KEPT_FILES]:
-        if str(serial) not in live:
-            disk.remove(f"{directory}/{serial}.log")
-            disk.remove(f"{directory}/{serial}.log.1")
-    return home.log(name, launch)
-
-
-def _room(home: Home) -> int:
-    with contextlib.suppress(OSError):
-        found = os.statvfs(home.path)
-        return found.f_bfree * found.f_frsize
-    return 0
-
-
-def _cap(path: str) -> None:
-    """Move the end of an oversized log to `path.1`, and empty it."""
-    with contextlib.suppress(OSError):
-        if os.stat(path).st_size > MOST_BYTES:
-            with open(path, "r+b") as log:
-                log.seek(-KEPT_BYTES, os.SEEK_END)
-                end = log.read(KEPT_BYTES)
-                log.truncate(0)
-            disk.write(f"{path}.1", end, 0o600)
+def _store_secrets(log: str, secrets: set[str]) -> None:
+    disk.write(segments.secrets_file(log), json.dumps(sorted(secrets)).encode(), 0o600)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from reconciler.errors import Refusal
+from reconciler.keeper import layout
 from reconciler.model.record import ProcessId
 from reconciler.observed import members, pidfd, processes
 from reconciler.observed.access import User
@@ -61,9 +62,7 @@ def spawn(
             return moved
 
         gate, opener = map(hold, os.pipe())
-        output = hold(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600))
-        if user:
-            os.fchown(output, user.uid, -1)  # Or it could not open /dev/stdout.
+        output = hold(_open_output(log, user))
         opened = [hold(os.open(path, os.O_RDONLY)) for path in descriptors]
         passed = dict(enumerate([gate, output, output, *opened]))
         if lock is not None:
@@ -114,6 +113,16 @@ async def end(leader: ProcessId, marker: str, directory: str, grace: float, exit
             send(process, signal.SIGKILL)
         await asyncio.sleep(0.005)
     exits.forget(leader)
+
+
+def _open_output(log: str, user: User | None) -> int:
+    """The log's pipe to the keeper if it has one, and otherwise the file itself, as nginx needs."""
+    with contextlib.suppress(FileNotFoundError):
+        return os.open(layout.pipe_of(log), os.O_RDWR)
+    descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
+    if user:
+        os.fchown(descriptor, user.uid, -1)  # Or it could not open /dev/stdout.
+    return descriptor
 
 
 def _in_new_session(command: list[str], environment: dict[str, str], descriptors: dict[int, int]) -> int:

@@ -1,22 +1,55 @@
 """`reconcile logs`."""
 
-import dataclasses
+import contextlib
+import re
+import time
+from datetime import date, datetime
+from typing import Any
 
 import click
 
 from reconciler.cli import base
 
+UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+AMOUNT = re.compile(r"(\d+(?:\.\d+)?)([smhdw])")
+NO_TIME = "-".ljust(len("2000-01-01 00:00:00.000"))
+
+
+def _moment(_: click.Context, __: click.Parameter, given: str | None) -> float | None:
+    """A duration before now, a date with or without a time, a time of today, or a `time` from the JSON."""
+    if given is None:
+        return None
+    if re.fullmatch(f"(?:{AMOUNT.pattern})+", given):
+        return time.time() - sum(float(number) * UNIT_SECONDS[unit] for number, unit in AMOUNT.findall(given))
+    if re.fullmatch(r"\d{9,}(\.\d+)?", given):
+        return float(given)
+    with contextlib.suppress(ValueError, OverflowError):
+        is_time_of_day = re.match(r"\d\d:", given)
+        return datetime.fromisoformat(f"{date.today()} {given}" if is_time_of_day else given).timestamp()
+    raise click.BadParameter(f"{given!r} is no duration or time; write 90s, 1h30m, 2d, 14:05 or '2030-01-31 14:05'.")
+
 
 @base.command
 @click.argument("target", shell_complete=base.target_names)
-@click.option("-n", "--lines", "last", default=100, type=click.IntRange(0), show_default=True, help="Of each log.")
+@click.option("-n", "--lines", "last", type=click.IntRange(0), help="The last so many, of all launches together.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing what is added.")
-def logs(target: str, last: int, follow: bool) -> None:
-    """Show the output of TARGET's app and of its last build. The values of its variables are masked."""
-    from reconciler.operate import history
+@click.option("--since", metavar="WHEN", callback=_moment, help="From 10m, 2h or 1d ago, or from a date or time.")
+@click.option("--previous", is_flag=True, help="Only the launch before the one that serves.")
+@click.option("--access", is_flag=True, help="The target's requests, from its gateway.")
+def logs(target: str, last: int | None, follow: bool, since: float | None, previous: bool, access: bool) -> None:
+    """Show the output of TARGET's app and of its last build. The values of its variables are masked.
 
-    def render(line: dict[str, str]) -> str:
-        return f"{click.style(line['source'] + ' |', dim=True)} {line['text']}"
+    Without -n or --since: the last 100 lines each of the build, the newest two launches and any other that runs.
+    """
+    if previous and (follow or access):
+        raise click.UsageError("--previous goes with neither --follow nor --access.")
+    from reconciler.operate import logs
 
-    found = history.logs(base.current(), target, last, follow=follow)
-    base.stream("lines", map(dataclasses.asdict, found), render, follow=follow)
+    query = logs.Query(target, last=last, since=since, previous=previous, access=access, follow=follow)
+    lines = ({"time": line.time, "source": line.source, "text": line.text} for line in logs.show(base.current(), query))
+    base.stream("lines", lines, _render, follow=follow)
+
+
+def _render(line: dict[str, Any]) -> str:
+    when = datetime.fromtimestamp(line["time"]).isoformat(" ", "milliseconds") if line["time"] else NO_TIME
+    return click.style(f"{when} {line['source']} |", dim=True) + f" {line['text']}"

@@ -88,10 +88,14 @@ LOCATIONS = """\
         include {guard};
         proxy_pass http://{upstream};
     }}"""
+# nginx's `combined`, and then the name that the request matched, which tells the targets of a listener apart.
+LOG_FORMAT = """\
+log_format reconcile '$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent '
+    '"$http_referer" "$http_user_agent" $reconcile_name';"""
 # Only requests for a known name are logged, and challenges never are.
 LOGS = """
         error_log error.log error;
-        access_log access.log combined buffer=64k flush=2s;"""
+        access_log access.log reconcile buffer=64k flush=2s;"""
 
 
 def render(front: Front, backend: Address | None, expected: str | None, home: str) -> str:
@@ -143,7 +147,7 @@ def _embedded_http(front: Front) -> str:
             "    error_log error.log alert;  # or every handshake for an unknown name is logged",
         ]
     locations = LOCATIONS.format(upstream="$reconcile_upstream", guard="challenge.conf", logs=LOGS)
-    return _server(*head, PROXY, FIND_SELECTOR, locations)
+    return f"{LOG_FORMAT}\n{_server(*head, PROXY, FIND_SELECTOR, locations)}"
 
 
 @functools.lru_cache(maxsize=2048)

@@ -1,55 +1,101 @@
-"""The output of apps and builds."""
+"""The output of apps and builds, as it may be shown: without secrets, and without terminal controls."""
 
 import contextlib
+import json
 import os
 import re
 from collections.abc import Iterable
 
 from reconciler.home import Home
+from reconciler.keeper import segments
 from reconciler.model.record import Launch, Record
 from reconciler.model.target import Target
-from reconciler.observed import files
+from reconciler.observed import files, logfiles, processes
 
 TAIL_BYTES = 2048
 TAIL_LINES = 12
 SHORTEST_SECRET = 6
+MASK = "***"
 UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def tail(path: str, secrets: Iterable[str] = ()) -> str:
+def tail(path: str, secrets: Iterable[str] = (), *, has_ended: bool = True) -> str:
+    """The last lines of a log, masked. Once its writer has ended, they include those still in its pipe."""
+    masked = {*secrets, *(stored_secrets(path) or ())}
+    # Read more than is shown, so that a secret is not cut before it is recognised.
+    size = 8 * TAIL_BYTES + max(map(len, masked), default=0)
     try:
-        with open(path, "rb") as log:
-            # Read more than is shown, so that a secret is not cut before it is recognised.
-            log.seek(max(os.fstat(log.fileno()).st_size - 8 * TAIL_BYTES, 0))
-            text = log.read(8 * TAIL_BYTES).decode(errors="replace")
+        text = logfiles.end_of(path, size, has_ended=has_ended)
     except OSError:
         return ""
-    return "\n".join(clean(text, secrets)[-TAIL_BYTES:].splitlines()[-TAIL_LINES:])
+    return "\n".join(clean(text, masked)[-TAIL_BYTES:].splitlines()[-TAIL_LINES:])
 
 
 def of_launch(home: Home, record: Record, launch: Launch) -> str:
     """The end of a launch's output, masked."""
-    return tail(home.log(record.name, launch), secrets_in(record))
+    log = home.log(record.name, launch)
+    secrets = () if os.path.exists(segments.secrets_file(log)) else secrets_in(home, record)
+    return tail(log, secrets, has_ended=not (launch.started and processes.alive(launch.started.process)))
 
 
-def secrets_in(record: Record) -> set[str]:
-    known = (*record.targets(), *(plan.target for plan in record.history), record.wanted)
-    return set().union(*(secrets_of(target) for target in known if target))
+def stored_secrets(log: str) -> set[str] | None:
+    """What the launch or build was given, or None if that is not known."""
+    try:
+        return set(json.loads(files.read(segments.secrets_file(log))))
+    except (OSError, ValueError):
+        return None
+
+
+def secrets_in(home: Home, record: Record) -> set[str]:
+    """The best guess for a log that has none stored: those of every known release and running launch."""
+    targets = [
+        target for target in (*record.targets(), *(plan.target for plan in record.history), record.wanted) if target
+    ]
+    variables = {variable for target in targets for variable in target.secret_files}
+    copies = [
+        f"{home.launch(record.name, launch)}/{variable}" for launch in record.launches() for variable in variables
+    ]
+    return contents_of(copies).union(*map(secrets_of, targets))
 
 
 def secrets_of(target: Target) -> set[str]:
-    """The values of its variables, and the lines of its secret files, at launch and in its build."""
+    """The values of its variables, and what its secret files hold now, at launch and in its build."""
     steps = target.build.steps if target.build else ()
-    found = {value for each in (target.environment, *(step.environment for step in steps)) for value in each.values()}
-    for path in (path for each in (target.secret_files, *(step.secrets for step in steps)) for path in each.values()):
+    values, paths = set(target.environment.values()), list(target.secret_files.values())
+    for step in steps:
+        values.update(step.environment.values())
+        paths += step.secrets.values()
+    return values | contents_of(paths)
+
+
+def contents_of(paths: Iterable[str]) -> set[str]:
+    found = set()
+    for path in paths:
         with contextlib.suppress(OSError):
-            found.update(map(str.strip, files.read(path).decode(errors="replace").splitlines()))
+            found.add(files.read(path).decode(errors="replace"))
     return found
+
+
+class Mask:
+    """Hides each secret whole, and each of its lines wherever that appears alone. It keeps the number of lines."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        pieces = set()
+        for secret in secrets:
+            lines = secret.strip().splitlines()
+            pieces.update(["\n".join(lines), *map(str.strip, lines)])
+        self._pieces = sorted((piece for piece in pieces if len(piece) >= SHORTEST_SECRET), key=len, reverse=True)
+
+    def clean(self, text: str) -> str:
+        printable, removed = UNPRINTABLE.subn("", self._hide(text))
+        return self._hide(printable) if removed else printable  # A colour code may have split a secret.
+
+    def _hide(self, text: str) -> str:
+        for piece in self._pieces:
+            text = text.replace(piece, MASK + f"\n{MASK}" * piece.count("\n"))
+        return text
 
 
 def clean(text: str, secrets: Iterable[str]) -> str:
     """Without terminal controls, and without the values of the app's variables."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= SHORTEST_SECRET:
-            text = text.replace(secret, "***")
-    return UNPRINTABLE.sub("", text)
+    return Mask(secrets).clean(text)

@@ -1,12 +1,14 @@
 """The contract that both workload drivers keep."""
 
 import os
+import resource
 import signal
 from pathlib import Path
 
 import pytest
 
 from reconciler.wire import contract
+from tests.logs.support import kill_keeper_for_good, newest_log, texts
 from tests.support.host import alive, eventually, processes_in
 
 
@@ -29,8 +31,21 @@ def test_a_launch_gets_its_variables_its_secrets_and_a_log(host, workload):
     assert host.inside("open('new', 'w')") in ("EACCES", "EROFS")
     assert host.inside("os.read(0, 1).hex()") == ""
     assert host.inside("os.getuid() > 60000, os.getgid()") == [True, int(os.readlink(host.home / "users/app-web"))]
-    (log,) = host.home.glob("targets/web/logs/[0-9]*.log")
-    assert log.read_text() == "said on stdout\nsaid on stderr\n"
+    assert host.inside("Path('/dev/stdout').write_text('reopened\\n')") == 9
+    assert texts(host) == ["said on stdout", "said on stderr", "reopened"]
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    soft = max(resource.getrlimit(resource.RLIMIT_NOFILE)[0], min(hard, 65536))
+    assert host.inside(f"__import__('resource').getrlimit({resource.RLIMIT_NOFILE})") == [soft, hard]
+
+
+@pytest.mark.parametrize("descriptors", [False, True])
+def test_an_app_can_print_while_no_keeper_and_no_loop_runs(host, workload, descriptors):
+    host.probe(workload=workload | {"descriptors": descriptors})
+    kill_keeper_for_good(host.home)
+    assert host.inside("os.write(1, b'out\\n'), os.write(2, b'err\\n')") == [4, 4]
+    host.run("--once")
+    eventually(lambda: newest_log(host).read_text().endswith("err\n"))
+    assert texts(host, "-n", 2) == ["out", "err"]
 
 
 def test_keys_bundle_and_lease_are_in_the_custody_that_rust_apps_demand(host, workload):

@@ -133,7 +133,7 @@ def test_a_named_user_needs_a_pid_namespace(host):
 def test_a_program_that_the_unit_cannot_see_is_named(host):
     (program := Path("/home", host.directory.name)).symlink_to(sys.executable)
     error = refusal(host, run={"command": [str(program)], "health": "connect"}, workload=UNIT)
-    assert str(program) in error and "No such file" in error
+    assert str(program) in error and "not found" in error
 
 
 def test_text_that_systemd_cannot_carry_is_refused_by_name(host):

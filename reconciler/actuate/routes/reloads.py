@@ -73,7 +73,7 @@ def complaints(log: str) -> Callable[[], str | None]:
         if not os.path.isfile(log):
             return None
         with open(log, "rb") as file:
-            file.seek(offset)
+            file.seek(offset if os.fstat(file.fileno()).st_size >= offset else 0)  # It may have been rotated.
             lines = [line for line in file.read(1 << 20).decode(errors="replace").splitlines() if "[emerg]" in line]
         # nginx goes on trying a failed bind for 2.5 s, and the reload may still take.
         final = any("bind() to" not in line for line in lines)

@@ -7,8 +7,9 @@ import weakref
 from dataclasses import replace
 
 from reconciler import threads
-from reconciler.actuate import disk, leases, logs, writers
+from reconciler.actuate import disk, leases, writers
 from reconciler.actuate.keys import Keys
+from reconciler.actuate.logs import Logs
 from reconciler.actuate.users import Users
 from reconciler.actuate.workloads import bundle, connections
 from reconciler.actuate.workloads.driver import Driver, Job
@@ -22,13 +23,14 @@ from reconciler.model import actions, codec
 from reconciler.model.facts import StopReport
 from reconciler.model.record import Launch, Plan, ProcessId, Started
 from reconciler.model.target import HOST, PORT, STATE, Address
-from reconciler.observed import access, processes, receipts, sockets
+from reconciler.observed import access, output, processes, receipts, sockets
 from reconciler.observed.access import User
 from reconciler.observed.exits import Exits
 
 
 class Workloads:
-    def __init__(self, home: Home, keys: Keys, users: Users, ports: Ports, exits: Exits) -> None:
+    def __init__(self, home: Home, keys: Keys, users: Users, ports: Ports, logs: Logs, exits: Exits) -> None:
+        self._logs = logs
         self._home, self._keys, self._users, self._ports, self._exits = home, keys, users, ports, exits
         self._drivers: dict[str, Driver] = {"process": ProcessDriver(home), "systemd-transient": SystemdDriver(home)}
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -73,7 +75,8 @@ class Workloads:
             disk.write(f"{self._home.launch(name, launch)}/{receipts.FILE}", receipt, 0o600)
 
         try:
-            started = issued.started(await self._drivers[launch.workload.driver].start(job, record))
+            with self._logs.keeper.pipe(job.log):
+                started = issued.started(await self._drivers[launch.workload.driver].start(job, record))
             if action.writes_at_once:
                 await threads.run(lambda: writers.record(self._home, plan, replace(launch, started=started)))
         finally:
@@ -90,7 +93,8 @@ class Workloads:
         issued = bundle.issue(self._home, self._keys, plan, launch, backend)
         words = self._command(plan, backend)
         argv = [access.find_program(words[0], release, issued.environment["PATH"], user), *words[1:]]
-        log = logs.open_for(self._home, target.name, launch)
+        log = self._home.log(target.name, launch)
+        self._logs.begin(log, issued.secrets | output.secrets_of(target))
         job = Job(target, launch, argv, release, issued.environment, issued.private, issued.descriptors, log, user)
         if target.stateful:
             leases.prepare(self._home, target.name, launch)

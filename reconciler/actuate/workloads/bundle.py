@@ -22,6 +22,8 @@ class Bundle:
     environment: dict[str, str]
     private: dict[str, str]
     descriptors: tuple[str, ...]
+    secrets: set[str]
+    """What the secret files held when they were copied for the launch."""
 
     def started(self, process: ProcessId) -> Started:
         expected, issued = self.authority.expected, self.authority.activation
@@ -53,6 +55,7 @@ def issue(home: Home, ring: Keys, plan: Plan, launch: Launch, backend: Address |
     os.chmod(public, 0o555)
 
     contents = {variable: files.read(path) for variable, path in target.secret_files.items()}
+    given = {data.decode(errors="replace") for data in contents.values()}
     keys_by_variable = {contract.ACTIVATION_KEY_FILE: seed, contract.PRESENCE_IDENTITY_FILE: provider.file}
     if target.workload.descriptors or target.readiness not in UNMODIFIED:
         contents |= keys_by_variable
@@ -66,6 +69,7 @@ def issue(home: Home, ring: Keys, plan: Plan, launch: Launch, backend: Address |
         _environment(home, plan, backend) | {contract.BUNDLE: public},
         {variable: f"{own}/{variable}" for variable in contents},
         tuple(keys_by_variable) if target.workload.descriptors else (),
+        given,
     )
 
 

@@ -22,6 +22,7 @@ class Job:
     descriptors: tuple[str, ...]
     """The variables whose files are also opened as descriptors, from 3 on."""
     log: str
+    """It has a pipe to the keeper while the driver starts the launch."""
     user: User | None
     lock: int | None = None
     """The lock on its state directory, for its processes to inherit."""

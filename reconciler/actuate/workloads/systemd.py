@@ -6,6 +6,7 @@ import grp
 import os
 import pwd
 import re
+import resource
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from reconciler.actuate.workloads.driver import Job
 from reconciler.actuate.workloads.stopping import Stopper
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.keeper import layout
 from reconciler.model.record import Launch, ProcessId
 from reconciler.observed import members, output, processes, systemd
 from reconciler.observed.access import User
@@ -44,6 +46,8 @@ ISOLATION = (
 )
 FIRST_DYNAMIC_UID = 61184
 START_SECONDS = 30
+# systemd opens the log's pipe only for writing, which would bring SIGPIPE whenever no keeper reads it.
+REOPEN_OUTPUT = 'exec "$@" 1<>/proc/self/fd/1 2>&1'
 # Without OpenFile=, the keys arrive as standard input and output, and a shell moves them into place.
 MOVE_KEYS = 'export LISTEN_PID=$$; exec "$@" 3<&0 4<&1 </dev/null >&2'
 
@@ -67,8 +71,9 @@ class SystemdDriver:
         piped = bool(keys) and systemd.version() < systemd.OPEN_FILE
         properties = [*ISOLATION, *await _identity(job), *self._mounts(job), *_limits(job), *_stopping(job.launch)]
         properties += self._private(job, piped)
+        pipe = layout.pipe_of(job.log)
         if not piped:
-            properties += [f"StandardOutput=append:{job.log}", "StandardError=inherit"]
+            properties += [f"StandardOutput=append:{pipe}", "StandardError=inherit"]
             named = zip(keys, contract.DESCRIPTOR_NAMES.split(":"), strict=False)
             properties += [f"OpenFile={_escaped(path)}:{name}:read-only" for path, name in named]
         arguments = [
@@ -81,9 +86,8 @@ class SystemdDriver:
             "--",
             *_command(job.argv, piped),
         ]
-        disk.write(job.log, b"", 0o600)
         try:
-            await (_run_piped(unit, arguments, keys, job.log) if piped else commands.run("systemd-run", *arguments))
+            await (_run_piped(unit, arguments, keys, pipe) if piped else commands.run("systemd-run", *arguments))
         except Refusal as refusal:
             raise Refusal(f"{refusal}{await _last_words(job)}") from None
         process = processes.identify(int(await _show(unit, "MainPID")))
@@ -161,6 +165,8 @@ def _own_unit() -> str:
 
 def _limits(job: Job) -> Iterator[str]:
     sandbox = job.launch.workload.sandbox
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    yield f"LimitNOFILE={soft}:{hard}"  # What a child of the loop would inherit.
     if sandbox.memory_mebibytes:
         yield f"MemoryMax={sandbox.memory_mebibytes}M"
     if sandbox.cpu_quota_percent:
@@ -175,18 +181,17 @@ def _limits(job: Job) -> Iterator[str]:
 
 
 def _command(argv: list[str], piped: bool) -> list[str]:
-    """systemd expands variables in every word. `$$` prevents that, but not in the program's own path."""
-    if piped or "$" in argv[0]:
-        argv = ["/bin/sh", "-c", MOVE_KEYS if piped else 'exec "$@"', "sh", *argv]
-    return [word.replace("$", "$$") for word in argv]
+    """The shell replaces itself with the program. systemd expands variables in every word, which `$$` prevents."""
+    words = ["/bin/sh", "-c", MOVE_KEYS if piped else REOPEN_OUTPUT, "sh", *argv]
+    return [word.replace("$", "$$") for word in words]
 
 
-async def _run_piped(unit: str, arguments: list[str], keys: list[str], log: str) -> None:
+async def _run_piped(unit: str, arguments: list[str], keys: list[str], pipe: str) -> None:
     """Rust apps accept only keys that root owns, and so only descriptors that root opened.
 
     `--pipe` hands three over. It then waits for the unit, which does not need it.
     """
-    with open(keys[0], "rb") as first, open(keys[1], "rb") as second, open(log, "ab") as said:
+    with open(keys[0], "rb") as first, open(keys[1], "rb") as second, open(pipe, "r+b", buffering=0) as said:
         client = await asyncio.create_subprocess_exec(
             commands.find("systemd-run"), "--pipe", *arguments, stdin=first, stdout=second, stderr=said
         )
@@ -204,12 +209,12 @@ async def _run_piped(unit: str, arguments: list[str], keys: list[str], log: str)
 
 async def _last_words(job: Job) -> str:
     """What goes wrong before the app runs, systemd tells only to its journal."""
-    secrets, journal = output.secrets_of(job.target), ""
+    secrets, journal = output.stored_secrets(job.log) or (), ""
     with contextlib.suppress(Refusal):
         await commands.run("journalctl", "--sync")
         query = f"UNIT={_unit(job.launch)}", "--priority=err", "--lines=3", "--output=cat", "--quiet"
         journal = await commands.run("journalctl", *query)
-    lines = [*output.tail(job.log, secrets).splitlines(), *output.clean(journal, secrets).splitlines()]
+    lines = [*output.tail(job.log).splitlines(), *output.clean(journal, secrets).splitlines()]
     return "\n  ".join(["; its output ends with:", *lines]) if lines else ""
 
 
