@@ -55,7 +55,8 @@ def alteration(home: Home, plan: Plan) -> str | None:
         if manifest is None:
             altered = older_releases.alterations(plan, release)
         else:
-            altered = manifests.alterations(manifest, release)
+            # Python replaces a stale compiled file if it may. Only a recipe's manifest lists those.
+            altered = [each for each in manifests.alterations(manifest, release) if not trees.is_cache(each)]
     except (OSError, Refusal) as error:
         return f"{release} cannot be read ({describe(error)})"
     if not altered:

@@ -46,7 +46,7 @@ class Changing(Refusal):
 
     def __init__(self, what: str) -> None:
         super().__init__(
-            f"{what} changed while the directory was being copied. If an upload or an edit was under way, "
+            f"{what} was being changed while the directory was copied. If an upload or an edit was under way, "
             "deploy again. If a program writes there, as to a database or a log, move that out of the directory; "
             "an app's own data belongs in the $STATE_DIRECTORY that `stateful = true` gives it"
         )

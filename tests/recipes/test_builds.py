@@ -82,7 +82,9 @@ def test_a_step_gets_its_words_as_written_and_only_the_variables_that_it_declare
     host.environment["OPERATORS_TOKEN"] = "private"
     pid = host.json("--once")["targets"]["web"]["pid"]
     variables = dict(each.split("=", 1) for each in project.served("variables").split("\0")[:-1])
-    assert variables.keys() - {"PWD", "SHLVL", "_"} == {"ASKED", "COMMIT", "HOME", "PATH", "RECONCILE_LAUNCH"}
+    given = {"ASKED", "COMMIT", "HOME", "LANG", "PATH", "RECONCILE_LAUNCH", "USER"}
+    assert variables.keys() - {"PWD", "SHLVL", "_"} == given
+    assert variables["LANG"] == "C.UTF-8" and variables["USER"]
     assert (variables["ASKED"], project.served("words").splitlines()) == (words[2], words)
     assert Path(f"/proc/{pid}/cmdline").read_text().split("\0")[-7:-1] == words
     assert not (tmp_path / "ran").exists()
@@ -175,3 +177,19 @@ def test_what_is_not_built_is_refused_by_name_before_any_step(host, tmp_path):
     for name in features:
         assert f"`{name}`" in targets[name]["error"] and "not built" in targets[name]["error"]
     assert not (tmp_path / "built").exists()
+
+
+def test_an_altered_release_is_built_again_instead_of_being_linked(host, project):
+    project.commit(script="echo $$ >out/build")
+    project.bind()
+    first = host.home / "targets/web/releases" / host.json("--once")["targets"]["web"]["release"]
+    build = project.served("build")
+    project.bind({"rollout.drain_seconds": 2})
+    project.up()
+    assert project.served("build") == build
+    for version in first.parent.glob("*/out/version"):
+        version.chmod(0o644)
+        version.write_text("9")
+    project.bind({"rollout.drain_seconds": 3})
+    project.up()
+    assert project.served() == "1" and project.served("build") != build

@@ -109,7 +109,7 @@ def test_podman_reads_every_limit_from_the_command_line(podman, tmp_path):
     config, limits = found["Config"], found["HostConfig"]
     assert (config["User"], config["WorkingDir"], config["Cmd"]) == ("1500:1600", "/workspace/sub", ["sh", "$(x) y"])
     assert {"ASKED=a 'b' $c", "TOKEN=/run/idunn/secrets/TOKEN"} <= set(config["Env"])
-    assert {each.partition("=")[0] for each in config["Env"]} <= {"ASKED", "TOKEN", "PATH", "TERM", "container"}
+    assert {each.partition("=")[0] for each in config["Env"]} <= {"ASKED", "TOKEN", "USER", "PATH", "TERM", "container"}
     assert (limits["Memory"], limits["CpuQuota"] / limits["CpuPeriod"], limits["PidsLimit"]) == (64 << 20, 0.5, 20)
     assert (limits["NetworkMode"], limits["ReadonlyRootfs"], limits["AutoRemove"]) == ("none", True, True)
     assert "no-new-privileges" in limits["SecurityOpt"] and not found["BoundingCaps"]

@@ -6,14 +6,15 @@ the next begins. Nothing uses a release until its sealing is recorded.
 
 import asyncio
 import contextlib
+import glob
 import os
-import shutil
 import threading
 import weakref
 from dataclasses import replace
 
 from reconciler.actuate import disk
-from reconciler.actuate.releases import artifacts, local, repositories, steps, trees
+from reconciler.actuate.releases import artifacts, local, privacy, repositories, room, steps, trees
+from reconciler.actuate.releases.room import NoRoom, Room
 from reconciler.actuate.users import Users
 from reconciler.desired import recipes
 from reconciler.desired.document import Document
@@ -21,12 +22,13 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model import actions
 from reconciler.model.build import BuildPlan, Repository, Tree
+from reconciler.model.record import Plan
 from reconciler.model.target import Target
-from reconciler.observed import access, files, manifests, output, releases, sources
+from reconciler.observed import access, files, gitdirs, manifests, output, releases, sources
 from reconciler.observed.access import User
 from reconciler.observed.exits import Exits
 from reconciler.observed.manifests import Manifest
-from reconciler.observed.trees import Rules, content, is_cache
+from reconciler.observed.trees import walk
 
 MOST_COPIES = 8
 MOST_FETCHES = 4
@@ -56,50 +58,72 @@ class Releases:
         return recipes.complete(target, recipe, revision)
 
     async def seal(self, action: actions.Seal) -> str:
-        """Gives the digest of what was sealed."""
+        """Gives the digest of what was sealed. If it fails, what it wrote is gone."""
         target = action.target
         self._users.app(target)
         path = self._home.release(target.name, target.workload, action.id)
         disk.directory(os.path.dirname(path))
         async with self._lock(action.id):
-            if target.build:
-                return await self._seal_recipe(action, target.build, path)
-            # Through a file that is shared, an app that can write to its release would change the other too.
-            like = action.like
-            earlier = (
-                releases.path_of(self._home, like)
-                if like and not any(map(_owns_its_release, (target, like.target)))
-                else None
-            )
-            async with self._copies:
-                return await trees.in_thread(lambda stop: self._copy(target, action.id, earlier, stop))
+            try:
+                if target.build:
+                    return await self._seal_recipe(action, target.build, path)
+                async with self._copies:
+                    return await trees.in_thread(lambda stop: self._copy(action, path, stop))
+            except Exception:
+                # Pruning waits for the store, which may be waiting for this very space.
+                await asyncio.to_thread(self._discard, target, action.id)
+                raise
+
+    def protect(self, plan: Plan) -> None:
+        """Make an existing release private, and open to the app as this plan runs it. Quick, and safe to repeat.
+
+        The release may be from the first version, from a backup, or shared with a plan that has another user.
+        """
+        path = releases.path_of(self._home, plan)
+        if plan.target.workload.release_root and os.path.isdir(path):
+            self._open(plan.target, path)
 
     async def prune(self, name: str, action: actions.Prune) -> None:
         work = self._home.work(name, action.release)
+        release = self._home.release(name, action.workload, action.release)
         async with self._lock(action.release):
             await steps.Workshop(work, "", None, self._exits).halt()
-            release = self._home.release(name, action.workload, action.release)
             for path in (work, release, manifests.path_of(self._home, name, action.release)):
                 await asyncio.to_thread(disk.remove, path)
 
     def _lock(self, key: str) -> asyncio.Lock:
         return self._locks.setdefault(key, asyncio.Lock())
 
-    def _copy(self, target: Target, release: str, earlier: str | None, stop: threading.Event) -> str:
-        path = self._home.release(target.name, target.workload, release)
+    def _open(self, target: Target, path: str) -> None:
+        privacy.open_to_app(path, target.workload, self._users.own(f"app-{target.name}"))
+
+    def _discard(self, target: Target, release: str) -> None:
+        """Remove all of a seal but its frozen source, which it needs if a crash makes it run again."""
+        disk.remove(self._home.release(target.name, target.workload, release))
+        _empty(self._home.work(target.name, release), keeping="source")
+
+    def _copy(self, action: actions.Seal, path: str, stop: threading.Event) -> str:
+        target, like = action.target, action.like
         disk.remove(path)
         if target.directory is None:
             disk.directory(path, 0o555)
             return target.digest
+        earlier = None
+        # Through a file that is shared, an app that can write to its release would change the other too.
+        if like and not (_owns_its_release(target) or _owns_its_release(like.target)):
+            earlier = releases.path_of(self._home, like)
         digest, manifest = local.seal(self._home, target, target.directory, path, earlier, stop)
-        self._finish(target, release, manifest)
+        self._finish(action, path, manifest)
         return f"sha256-{digest}"
 
-    def _finish(self, target: Target, release: str, manifest: Manifest) -> None:
-        path = manifests.path_of(self._home, target.name, release)
-        disk.directory(os.path.dirname(path), 0o700)
-        disk.write(path, manifests.encode(manifest), 0o600, durable=True)
-        os.chmod(self._home.release(target.name, target.workload, release), 0o555)
+    def _finish(self, action: actions.Seal, path: str, manifest: Manifest) -> None:
+        """Keep the manifest, and open the release, which has been private to the reconciler so far."""
+        file, data = manifests.path_of(self._home, action.target.name, action.id), manifests.encode(manifest)
+        disk.directory(os.path.dirname(file), 0o700)
+        Room(file).require(len(data), "the release's manifest")
+        self._open(action.target, path)
+        disk.write(file, data, 0o600, durable=True)
+        disk.sync(path)
 
     def _freeze(
         self, target: Target, source: Tree | Repository, user: User | None, work: str, stop: threading.Event
@@ -107,34 +131,62 @@ class Releases:
         frozen = f"{work}/source"
         disk.remove(work)
         disk.directory(work, 0o700)
-        if isinstance(source, Repository):
-            revision, recipe = repositories.freeze(self._home, target.name, source, user, frozen, stop)
-        elif os.path.isfile(name := sources.recipe_name(source)):
-            revision = local.freeze(self._home, target, source.directory, frozen, stop)
-            recipe = replace(Document.read(trees.inside(frozen, source.recipe_path)), file=name)
-        else:
-            raise Refusal(f"there is no recipe {name}; correct `source.directory` or `recipe_path`")
-        trees.require_contained(frozen)
-        trees.sync(trees.contents(frozen))  # The build may resume after a power cut.
+        try:
+            if isinstance(source, Repository):
+                revision, recipe = self._check_out(target.name, source, user, frozen, stop)
+            elif os.path.isfile(name := sources.recipe_name(source)):
+                revision = local.freeze(self._home, target, source.directory, frozen, stop)
+                recipe = replace(Document.read(trees.inside(frozen, source.recipe_path)), file=name)
+            else:
+                raise Refusal(f"there is no recipe {name}; correct `source.directory` or `recipe_path`")
+            trees.require_contained(frozen)
+            trees.sync(trees.contents(frozen))  # The build may resume after a power cut.
+        except Exception:
+            disk.remove(work)
+            raise
         return revision, recipe
 
+    def _check_out(
+        self, name: str, repository: Repository, user: User | None, into: str, stop: threading.Event
+    ) -> tuple[str, Document]:
+        clone = sources.clone_of(self._home, name, repository)
+        rooms, what = [Room(clone), Room(into)], "fetching the repository"
+        for each in rooms:
+            each.require(room.MIB, what)
+        try:
+            with room.watched(rooms, what, stop.set):
+                return repositories.freeze(self._home, name, repository, user, into, stop)
+        except NoRoom:
+            # The reconciler's own clone is only a cache. A `checkout` loses just what git had not finished.
+            unfinished = glob.glob(f"{glob.escape(gitdirs.find(f'{clone}/') or clone)}/objects/*/tmp_*")
+            for path in unfinished if repository.checkout else [clone]:
+                disk.remove(path)
+            raise
+
     async def _seal_recipe(self, action: actions.Seal, plan: BuildPlan, path: str) -> str:
-        name, like = action.target.name, action.like
-        work = self._home.work(name, action.id)
+        work = self._home.work(action.target.name, action.id)
         receipt = f"{work}/sealed"
         if not os.path.exists(receipt):
             await asyncio.to_thread(disk.remove, path)
-            if like and not await asyncio.to_thread(releases.alteration, self._home, like):
-                await asyncio.to_thread(_link_tree, releases.path_of(self._home, like), path)
-                digest = like.artifact
+            manifest = await asyncio.to_thread(self._share, action.like, path) if action.like else None
+            if action.like and manifest:
+                digest = action.like.artifact
             else:
                 digest = await self._build(action.target, plan, work, path)
-            manifest = await asyncio.to_thread(manifests.describe, content(path, Rules(incidental=is_cache)))
-            await asyncio.to_thread(self._finish, action.target, action.id, manifest)
+                manifest = await asyncio.to_thread(manifests.describe, walk(path))
+            await asyncio.to_thread(self._finish, action, path, manifest)
             disk.write(receipt, digest.encode(), durable=True)
-        for leftover in set(os.listdir(work)) - {"sealed"}:
-            await asyncio.to_thread(disk.remove, f"{work}/{leftover}")
+        await asyncio.to_thread(_empty, work, keeping="sealed")
         return files.read(receipt).decode()
+
+    def _share(self, like: Plan, path: str) -> Manifest | None:
+        """Link a release to the files of one with the same inputs. None if that one is not known to be intact."""
+        earlier = releases.path_of(self._home, like)
+        manifest = manifests.load(self._home, like.target.name, like.release)
+        if manifest is None or manifests.alterations(manifest, earlier):
+            return None
+        _link_tree(earlier, path, manifest)
+        return manifest
 
     async def _build(self, target: Target, plan: BuildPlan, work: str, path: str) -> str:
         name = target.name
@@ -155,7 +207,25 @@ def _owns_its_release(target: Target) -> bool:
     return True
 
 
-def _link_tree(earlier: str, path: str) -> None:
-    """Files that never change can be shared, and pruning either release leaves the other whole."""
-    shutil.copytree(earlier, path, symlinks=True, copy_function=os.link)
-    trees.sync([parent for parent, _, _ in os.walk(path)])
+def _link_tree(earlier: str, path: str, manifest: Manifest) -> None:
+    """Link what was sealed, and nothing that an app added. Pruning either release leaves the other whole."""
+    space, directories = Room(path), []
+    os.mkdir(path, 0o700)
+    for entry in walk(earlier):
+        copy = f"{path}/{entry.relative}"
+        if entry.relative in manifest:
+            space.take(0, f"linking {entry.path}")
+            if entry.kind == "dir":
+                os.mkdir(copy, 0o700)
+                directories.append(copy)
+            else:
+                os.link(entry.path, copy, follow_symlinks=False)
+    for directory in directories:
+        os.chmod(directory, 0o555)
+    trees.sync([path, *directories])
+
+
+def _empty(work: str, *, keeping: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        for name in set(os.listdir(work)) - {keeping}:
+            disk.remove(f"{work}/{name}")

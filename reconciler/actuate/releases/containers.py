@@ -35,7 +35,9 @@ def command(
     program: str, name: str, runner: Runner, container: Container, step: Step, user: User, workspace: str
 ) -> list[str]:
     """To be run in the workspace's parent. Variables go through a file, as anybody can read a command line."""
-    variables = step.environment | {variable: f"{SECRETS}/{variable}" for variable in step.secrets}
+    # The image has no passwd entry for this uid. It may well set its own LANG.
+    variables = {"USER": user.name, **step.environment}
+    variables |= {variable: f"{SECRETS}/{variable}" for variable in step.secrets}
     disk.write(f"{workspace}.env", "".join(f"{key}={value}\n" for key, value in variables.items()).encode(), 0o600)
     if not os.path.exists(f"{workspace}.machine-id"):
         disk.write(f"{workspace}.machine-id", f"{secrets.token_hex(16)}\n".encode(), 0o444)

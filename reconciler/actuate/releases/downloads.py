@@ -6,6 +6,7 @@ import os
 import httpx
 
 from reconciler.actuate.releases import trees
+from reconciler.actuate.releases.room import Room
 from reconciler.errors import Refusal
 from reconciler.model.build import Input
 
@@ -15,6 +16,7 @@ MOST_BYTES = 8 << 30
 async def fetch(pinned: Input, workspace: str) -> None:
     path, digest = trees.inside(workspace, pinned.destination), hashlib.sha256()
     os.makedirs(os.path.dirname(path), exist_ok=True)
+    room = Room(workspace)
     # The digest is of the file as it is published, so it must not be unpacked on the way.
     client = httpx.AsyncClient(
         follow_redirects=True,
@@ -29,6 +31,7 @@ async def fetch(pinned: Input, workspace: str) -> None:
             with open(path, "wb") as file:
                 async for chunk in response.aiter_raw():
                     digest.update(chunk)
+                    room.take(len(chunk), f"the input {pinned.url}")
                     file.write(chunk)
                     if file.tell() > MOST_BYTES:
                         raise Refusal(f"the input {pinned.url} is larger than {MOST_BYTES >> 30} GiB")

@@ -6,11 +6,11 @@ import threading
 
 from reconciler.actuate.releases import trees
 from reconciler.actuate.releases.copier import Copier
-from reconciler.actuate.releases.relocation import relocation
+from reconciler.actuate.releases.relocation import Relocation
 from reconciler.actuate.releases.room import Room
 from reconciler.home import Home
 from reconciler.model.target import Target
-from reconciler.observed import manifests
+from reconciler.observed import databases, live_code, manifests
 from reconciler.observed.manifests import Manifest
 from reconciler.observed.trees import Changing, content, source_rules
 
@@ -19,7 +19,8 @@ def seal(
     home: Home, target: Target, top: str, into: str, earlier: str | None, stop: threading.Event
 ) -> tuple[str, Manifest]:
     """Copy `run.directory` so that the copy runs its own files. Gives its digest and its manifest."""
-    copier = Copier(stop, Room(into), source_rules(home, target, top), rewrite=relocation(top, into))
+    live_code.require_own_code(home, target)
+    copier = Copier(stop, Room(into), source_rules(home, target, top), rewrite=Relocation(top, into).rewrite)
     digest = _copy_at_rest(copier, top, into, earlier)
     trees.sync(copier.written)
     return digest, copier.manifest
@@ -40,7 +41,9 @@ def _copy_at_rest(copier: Copier, top: str, into: str, earlier: str | None) -> s
     """Copy, and then look at the source again. If it is as it was read, the copy shows it at one moment."""
     try:
         digest = copier.tree(top, into, earlier)
-        changed = manifests.changes(copier.manifest, content(top, copier.rules))
+        # First the databases: a transaction that ends after this look has changed its file by the next.
+        changed = databases.being_written(top, copier.manifest)
+        changed = changed or manifests.changes(copier.manifest, content(top, copier.rules))
     except FileNotFoundError as error:
         raise Changing(error.filename) from None
     if changed:

@@ -4,12 +4,16 @@ import asyncio
 import contextlib
 import math
 import os
+import pwd
+import resource
 import shutil
+import signal
 import threading
 from dataclasses import dataclass, replace
 
 from reconciler.actuate import commands, disk, spawn
-from reconciler.actuate.releases import containers, trees
+from reconciler.actuate.releases import containers, room, trees
+from reconciler.actuate.releases.room import Room
 from reconciler.errors import Abandoned, Refusal
 from reconciler.model import codec
 from reconciler.model.build import BuildPlan, Step
@@ -101,11 +105,19 @@ class Workshop:
             argv = containers.command(engine, self._container_name, runner, runner.container, step, user, workspace)
             directory, environment, user = self.work, dict(os.environ), None
         else:
-            environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": f"{workspace}.home", **step.environment}
+            environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": f"{workspace}.home"}
+            environment |= {"USER": user.name if user else _own_name(), "LANG": "C.UTF-8", **step.environment}
             argv = [access.find_program(step.argv[0], directory, environment["PATH"], user), *step.argv[1:]]
+
+        what = f"the step {step.id}"
+        rooms = [Room(place) for place in (workspace, runner.cache) if place]
+        largest_file = max(each.require(room.MIB, what) for each in rooms)
 
         def record(process: ProcessId) -> None:
             os.setpriority(os.PRIO_PROCESS, process.pid, max(NICENESS, os.nice(0)))
+            # One write can be quicker than the watch. Only a lower limit can be set, and not on every user.
+            with contextlib.suppress(PermissionError, ValueError):
+                resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (largest_file, largest_file))
             disk.write(f"{self.work}/step.json", codec.dumps(Running(process, engine if runner.container else None)))
 
         with open(self.log, "a") as log:
@@ -114,15 +126,36 @@ class Workshop:
             argv, directory=directory, environment=environment, marker=self.work, log=self.log, user=user, record=record
         )
         try:
-            return await self.exits.wait(process, math.inf)
+            with room.watched(rooms, what, lambda: _kill_group(process)):
+                ending = await self.exits.wait(process, math.inf)
+            if ending != SUCCESS:
+                for each in rooms:
+                    each.require(room.MIB, what)
+            return ending
         finally:
             await self.halt()
 
 
+def _own_name() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return os.environ.get("USER", str(os.geteuid()))
+
+
+def _kill_group(process: ProcessId) -> None:
+    """Quick, and safe from any thread. `halt` then ends whatever had left the group."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
 def _copy_writable(source: str, workspace: str, stop: threading.Event) -> None:
+    space = Room(os.path.dirname(workspace))
+
     def copy(original: str, duplicate: str) -> None:
         if stop.is_set():
             raise Abandoned
+        space.take(os.path.getsize(original), "copying the source for a build")
         shutil.copyfile(original, duplicate)
         os.chmod(duplicate, os.stat(original).st_mode | 0o200)
 
