@@ -3,9 +3,14 @@
 import difflib
 from collections.abc import Collection
 
+from reconciler import wording
+
 
 class Refusal(Exception):
     """Something cannot be done. The message names the cause and, where there is one, the fix."""
+
+    def __str__(self) -> str:
+        return wording.encodable(super().__str__())  # It is stored, and may name a file in any bytes.
 
 
 class Abandoned(Exception):
@@ -14,8 +19,8 @@ class Abandoned(Exception):
 
 def describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    return str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
+        return wording.encodable(f"{error.strerror}: {error.filename}") if error.filename else error.strerror
+    return str(error) if isinstance(error, Refusal) else wording.encodable(f"{type(error).__name__}: {error}")
 
 
 def unknown_target(name: str, known: Collection[str]) -> str:

@@ -21,6 +21,18 @@ class Home:
         return f"{self.path}/store.sqlite"
 
     @property
+    def record_files(self) -> str:
+        return f"{self.path}/records"
+
+    @property
+    def origin(self) -> str:
+        return f"{self.path}/origin.json"
+
+    @property
+    def targets(self) -> str:
+        return f"{self.path}/targets"
+
+    @property
     def settings(self) -> str:
         return f"{self.path}/settings.toml"
 

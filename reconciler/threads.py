@@ -7,7 +7,7 @@ pool that other targets need, and does not keep the program from exiting.
 import asyncio
 import queue
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from concurrent import futures
 from typing import Any, Generic, TypeVar
 
@@ -33,12 +33,12 @@ class StallGuard(Generic[T]):
     """Reads facts for callers that cannot await, giving the last answer in place of one that hangs."""
 
     def __init__(self) -> None:
-        self._answers: dict[Hashable, T] = {}
-        self._stalled: dict[Hashable, futures.Future[T]] = {}
+        self._answers: dict[str, T] = {}
+        self._stalled: dict[str, futures.Future[T]] = {}
 
-    def read(self, path: Hashable, work: Callable[[], T]) -> T:
+    def read(self, path: str, work: Callable[[], T]) -> T:
         """Return what `work` finds at `path`. Raises Refusal if that hangs and has never answered."""
-        self._stalled = {other: future for other, future in self._stalled.items() if not future.done()}
+        self._stalled = {other: future for other, future in self._stalled.copy().items() if not future.done()}
         if path not in self._stalled:
             hurried = self._stalled and path in self._answers
             future = _submit(work)

@@ -15,10 +15,10 @@ from reconciler.observed import writers
 
 def lock(home: Home, target: Target) -> int:
     """Return a descriptor that holds the lock for as long as any process has it open."""
-    directory = home.state(target)
+    directory, own = home.state(target), writers.own_byte(home, target.name)
     with writers.opened(directory) as descriptor:
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, writers.own_lock(home, target))
-        if writers.is_in_use(home, target, descriptor):
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, writers.FLOCK.pack(fcntl.F_RDLCK, 0, own, 1, 0))
+        if writers.is_in_use(descriptor, writers.last_writer(home, target.name, directory), own):
             raise Refusal(f"another target is using {directory}; take that down, or give each its own `state_root`")
         return os.dup(descriptor)
 
@@ -31,12 +31,12 @@ def record(home: Home, plan: Plan, launch: Launch) -> None:
         launch=launch.id,
         release=plan.id,
         generation=target.state.generation if target.state and target.state.declared else None,
-        owner=writers.own_byte(home, target),
+        owner=writers.own_byte(home, target.name),
         inode=os.stat(home.state(target)).st_ino,
         process=launch.started.process if launch.started else None,
     )
     held = lock(home, target)
     try:
-        disk.write(writers.writer_file(home, target), codec.dumps(writer), durable=True)
+        disk.write(writers.writer_file(home, target.name, home.state(target)), codec.dumps(writer), durable=True)
     finally:
         os.close(held)

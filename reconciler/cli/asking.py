@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from reconciler import wording
 from reconciler.cli import base, text
 
 if TYPE_CHECKING:
@@ -15,14 +16,14 @@ if TYPE_CHECKING:
 @base.command
 @click.argument("targets", nargs=-1, shell_complete=base.target_names)
 def up(targets: tuple[str, ...]) -> None:
-    """Deploy TARGETS again, with their directories as they are now. With none, deploy all.
+    """Deploy TARGETS again, with their directories as they are now. With none, deploy all that changed.
 
     `profile:NAME` stands for every binding that lists NAME in `profiles`. Providers go first.
-    It also ends a `down` or a `rollback`.
+    A target that is named gets a new launch even if nothing changed. It also ends a `down` or a `rollback`.
     """
     from reconciler.operate import survey
 
-    _ask("up", *survey.stages(base.current(), targets))
+    _ask("up", *survey.stages(base.current(), targets), if_changed=not targets)
 
 
 @base.command
@@ -32,7 +33,11 @@ def down(targets: tuple[str, ...], everything: bool) -> None:
     """Stop TARGETS and withdraw their routes, until `up` or a changed binding. State is kept."""
     if everything == bool(targets):
         raise click.UsageError("Name the targets, or pass --all.")
-    _ask("halt" if everything else "down", targets)
+    if everything:
+        _ask("halt", [])
+    from reconciler.operate import survey
+
+    _ask("down", *survey.dependents_first(base.current(), targets), keep_going=True)
 
 
 @base.command
@@ -75,11 +80,33 @@ def resolve(target: str, restore: bool, redeploy: bool) -> None:
 @click.option("--reason", default="by an operator", help="Shown in `status` while it is engaged.")
 def brake(target: str, lifecycle: bool, release: bool, reason: str) -> None:
     """Halt TARGET's deploys or restarts, or allow them again. What is serving stays."""
-    why = None if release else " ".join(reason.split())[:200] or "by an operator"
+    why = None if release else " ".join(wording.encodable(reason).split())[:200] or "by an operator"
     _ask("brake", [target], brake="lifecycle" if lifecycle else "deployment", reason=why)
 
 
-def _ask(verb: "Verb", *stages: Sequence[str], **options: Any) -> None:
+@base.command
+@click.argument("target", shell_complete=base.target_names)
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+def purge(target: str, yes: bool) -> None:
+    """Delete all that is left of TARGET, whose binding is gone: its state, releases, logs, keys and uid."""
+    from reconciler.operate import survey
+
+    found = survey.remains(base.current(), target)
+    if not yes:
+        if not sys.stdin.isatty():
+            raise click.ClickException(
+                f"this deletes {target}'s data for good; pass --yes to do so without being asked"
+            )
+        click.confirm(f"Delete {', '.join(found.paths)} for good?", abort=True, err=True)
+    if found.is_up:
+        from reconciler.model.facts import Request
+        from reconciler.operate import session
+
+        session.ask(base.current(), [target], Request("down"), lambda name, note: None, None)
+    _ask("purge", [target])
+
+
+def _ask(verb: "Verb", *stages: Sequence[str], keep_going: bool = False, **options: Any) -> None:
     """One stage of targets after another, as long as they succeed. An empty stage means everything."""
     from reconciler.cli import progress
     from reconciler.model.facts import EVERYTHING, Request
@@ -92,7 +119,7 @@ def _ask(verb: "Verb", *stages: Sequence[str], **options: Any) -> None:
                 base.current(), stage or [EVERYTHING], Request(verb, **options), shown.tell, shown.tick
             )
         results += [{"target": name, "ok": reply.ok, "message": reply.message} for name, reply in replies.items()]
-        if not all(reply.ok for reply in replies.values()):
+        if not (keep_going or all(reply.ok for reply in replies.values())):
             break
     outcome = {"ok": all(result["ok"] for result in results), "results": results}
     base.emit(outcome, _render)

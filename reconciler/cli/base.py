@@ -199,8 +199,11 @@ def _run(context: Context, once: bool) -> int:
     with progress.showing(quiet=wants_json()) as shown:
         status = session.run(context, shown.tell, once=True, tick=shown.tick)
     emit(status, lambda found: text.echo(statuses.overview(found)))
-    failed = any(
-        each["state"] not in ("serving", "down") or (each["state"] == "serving" and each["error"])
-        for each in status["targets"].values()
-    )
-    return int(failed or bool(status["rejected"]))
+    return 0 if is_well(status) else 1
+
+
+def is_well(status: dict[str, Any]) -> bool:
+    """Whether every target serves without an error, or is down, and no file is rejected."""
+    targets = status["targets"].values()
+    well = all(each["state"] == "down" or (each["state"] == "serving" and not each["error"]) for each in targets)
+    return well and not status["rejected"]

@@ -24,7 +24,8 @@ def render(plan: dict[str, Any]) -> None:
     lines += [f"{click.style(note['target'], bold=True)}: {note['message']}" for note in plan["notes"]]
     lines += [text.problem(each) for each in plan["rejected"]]
     counts = f"{wording.count(len(plan['actions']), 'action')}, {wording.count(plan['reloads'], 'reload')}"
-    text.echo("\n".join([*lines, f"{counts}. Nothing was changed." if lines else "Nothing to do."]))
+    idle = not (plan["pending"] or plan["rejected"] or plan["failing"])
+    text.echo("\n".join([*lines, "Nothing to do." if idle else f"{counts}. Nothing was changed."]))
 
 
 def _coloured(unified: str) -> list[str]:

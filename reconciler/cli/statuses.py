@@ -37,7 +37,7 @@ def detail(name: str, target: dict[str, Any], status: dict[str, Any]) -> str:
     facts = {
         "binding": target["file"] and text.relative(target["file"]),
         "endpoint": target["endpoint"] and " ".join((target["endpoint"], *target["hosts"])),
-        "release": target["release"],
+        "release": target["release"] and target["release"] + (", rolled back" if target.get("rolled_back") else ""),
         "process": target["pid"] and f"{process}, up {wording.duration(target['uptime_seconds'])}",
         "proof": proof,
         "certificate": certificate and (certificate["error"] or f"expires {certificate['expires'][:10]}"),
@@ -45,6 +45,7 @@ def detail(name: str, target: dict[str, Any], status: dict[str, Any]) -> str:
         "retiring": target["retiring"] and wording.count(target["retiring"], "earlier launch", "earlier launches"),
         "this hour": ", ".join(budgets) or "no restarts, no reloads",
         **{f"{brake} brake": f"engaged: {reason}" for brake, reason in target["brakes"].items()},
+        "note": "\n".join(target.get("notices", ())),
         "incident": "\n".join(f"{kind}: {advice}" for kind, advice in target["incidents"].items()),
         "error": target["error"] and target["error"].removeprefix(f"{name}: "),
         "loop": not status["loop"] and "not running, so nothing is restarted or repaired",
@@ -79,6 +80,7 @@ def _remarks(name: str, target: dict[str, Any]) -> list[str]:
     remarks = [click.style(text.indent(target["error"]), fg=text.BAD)] if target["error"] else []
     if target["waiting_for"]:
         remarks.append(f"{name}: {text.wait(target)}")
+    remarks += [f"{name}: {notice}" for notice in target.get("notices", ())]
     remarks += [f"{name}: incident {kind}: {advice}" for kind, advice in target["incidents"].items()]
     remarks += [f"{name}: the {brake} brake is engaged: {reason}" for brake, reason in target["brakes"].items()]
     if certificate := target["certificate"]:

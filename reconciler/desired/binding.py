@@ -48,11 +48,11 @@ class Gitlink(Table):
 class Repository(Table):
     origin: v.Origin = Field(description="An `https://` or `file://` address, or a path.")
     admitted_ref: Branch | None = Field(None, description="The only branch deployed. By default the origin's `HEAD`.")
-    minimum_revision: v.Sha1 | None = Field(None, description="The commit must be this one, or descend from it.")
+    minimum_revision: v.CommitId | None = Field(None, description="The commit must be this one, or descend from it.")
     selection: Literal["ref-head", "pinned-object", "signed-release"] | None = Field(
         None, description="By default it follows from `pinned_revision`. `signed-release` is refused at deploy."
     )
-    pinned_revision: v.Sha1 | None = Field(None, description="A commit on the branch, instead of its head.")
+    pinned_revision: v.CommitId | None = Field(None, description="A commit on the branch, instead of its head.")
     release_authority_store: v.AbsolutePath | None = Field(None, description="For `signed-release`.")
     checkout: v.AbsolutePath | None = Field(None, description="The bare clone. By default under the home.")
     recipe_path: v.RelativePath = Field("deployment/idunn/recipe.toml", description="The recipe's place in the tree.")

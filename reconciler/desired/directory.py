@@ -4,7 +4,7 @@ import fcntl
 import os
 import signal
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from reconciler.desired import claims, lowering, ordering
 from reconciler.desired.document import Document, Problem, Rejected
@@ -40,6 +40,7 @@ class Directory:
         self.unfinished: set[str] = set()
         self._taken = claims.Claims()
         self._accepted: dict[str, Target] = {}
+        self._needed: set[str] = set()
 
     def scan(self, names: Iterable[str] | None = None) -> dict[str, Entry | None]:
         """Look at all files, or only the named ones. Gives each that changed, with what it held before."""
@@ -76,7 +77,7 @@ class Directory:
                 return None
             self._accepted[target.name] = target
             self._taken.add(target)
-            found[target.name] = Desired("present", target)
+            found[target.name] = Desired("present", target, needed=target.name in self._needed)
         return found
 
     def is_unfinished(self, file: str) -> bool:
@@ -104,6 +105,9 @@ class Directory:
             else:
                 result.desired[name] = Desired("vanished" if vanished else "absent")
         result.desired |= {name: Desired("present", target) for name, target in accepted.items()}
+        self._needed = {need.target for target in accepted.values() for need in target.dependencies if need.target}
+        for name in self._needed & result.desired.keys():
+            result.desired[name] = replace(result.desired[name], needed=True)
         return result
 
     def targets(self) -> dict[str, Target | None]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from reconciler.desired.findings import Finding
+from reconciler.model.record import Record
 from reconciler.model.target import Target
 
 Graph = Mapping[str, Collection[str]]
@@ -58,3 +59,14 @@ def stages(graph: Graph) -> list[list[str]]:
         found.append(ready)
         sorter.done(*ready)
     return found
+
+
+def stopping_stages(records: Mapping[str, Record]) -> list[list[str]]:
+    """The records' names, each running provider in a later group than those that use it."""
+    dependents: dict[str, set[str]] = {name: set() for name in records}
+    for name, record in records.items():
+        plans = (*record.plans()[:1], *(rollout.plan for rollout in record.rollouts))
+        for provider in (provider.name for plan in plans for provider in plan.providers if provider.name):
+            if provider in records and provider != name and records[provider].running:
+                dependents[provider].add(name)
+    return stages(dependents)

@@ -9,6 +9,7 @@ from reconciler.desired.document import Document, Rejected
 from reconciler.desired.recipe import Argument, Recipe, Service, State
 from reconciler.desired.rules import pairs
 from reconciler.desired.rules import recipes as rules
+from reconciler.errors import Refusal
 from reconciler.model import build, phases
 from reconciler.model import target as model
 from reconciler.model.target import UNMODIFIED
@@ -27,7 +28,24 @@ def complete(target: model.Target, document: Document, revision: str) -> model.T
     binding = Document(target.file, "").parse(Binding, json.loads(target.binding))
     if findings := list(pairs.check(target.name, binding, recipe)):
         raise Rejected(Document.for_lines(target.file).place(findings))
-    return join(target, binding, recipe, revision, document.digest)
+    return replace(join(target, binding, recipe, revision, document.digest), recipe=document.text)
+
+
+def complete_as(target: model.Target, earlier: model.Target, file: str) -> model.Target:
+    """Complete the target from an earlier release's recipe and revision, so that it runs the same files.
+
+    Raises Refusal if the binding would build that revision in another way.
+    """
+    if earlier.build and earlier.recipe:
+        completed = complete(
+            target, Document(file, earlier.recipe, earlier.build.recipe_digest), earlier.build.revision
+        )
+        if completed.build == earlier.build:
+            return completed
+    raise Refusal(
+        "this edit cannot be applied to the release that the rollback returned to, and the source is still at the "
+        f"revision that was left; mend the source, or ship it as it is with `reconcile up {target.name}`"
+    )
 
 
 def join(target: model.Target, binding: Binding, recipe: Recipe, revision: str, digest: str) -> model.Target:

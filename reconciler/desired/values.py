@@ -192,7 +192,6 @@ CommitId = Annotated[
         r"[0-9a-f]{40}|[0-9a-f]{64}", "is not a commit id", "write all 40 lowercase hex digits, or 64 for SHA-256"
     ),
 ]
-Sha1 = CommitId
 Sha256 = Annotated[str, matching(r"[0-9a-f]{64}", "is not a SHA-256", "write 64 lowercase hex digits")]
 Origin = Annotated[Text, AfterValidator(_origin)]
 WorkingDirectory = Annotated[

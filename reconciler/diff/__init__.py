@@ -6,7 +6,18 @@ and only that last round's needs count. So no rule has to anticipate another, an
 always belong to the record that is stored with them.
 """
 
-from reconciler.diff import cleanup, incidents, intent, lifecycle, odin, providers, requests, routes, supervision
+from reconciler.diff import (
+    cleanup,
+    incidents,
+    intent,
+    lifecycle,
+    odin,
+    providers,
+    requests,
+    routes,
+    supervision,
+    writers,
+)
 from reconciler.diff.draft import Draft
 from reconciler.model.actions import Decision
 from reconciler.model.facts import Desired, Now, Observed
@@ -14,12 +25,15 @@ from reconciler.model.record import Record
 
 RULES = (
     odin.remember,
+    writers.remember_roots,
     intent.follow_binding,
     requests.take,
     supervision.notice_death,
     intent.withdraw,
+    writers.check,
     intent.begin_deploy,
     supervision.begin_restart,
+    providers.open_inner_listener,
     routes.converge,
     lifecycle.advance_restart,
     lifecycle.advance_deploy,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from reconciler.diff import leases, routes, transitions
+from reconciler.diff import leases, routes, transitions, writers
 from reconciler.diff.draft import Draft
 from reconciler.model import actions
 from reconciler.model.facts import Proof, Result, Verdict, Via
@@ -30,15 +30,40 @@ def outcome(draft: Draft, action: actions.Action) -> Result | None:
 
 
 def require_reload_budget(draft: Draft, target: Target) -> None:
-    reopens = draft.record.ledger.reopens(Budget.DEPLOY)
+    if _lacks_reload(draft, target):
+        raise Failed(routes.ceiling_message(draft.record.ledger.reopens(Budget.DEPLOY) - draft.now))
+
+
+def _lacks_reload(draft: Draft, target: Target) -> bool:
+    """Whether routing to a new port takes a reload, and deploys have used theirs."""
     installs = any(front.host_nginx and front not in draft.record.fronts for front in target.fronts)
-    if reopens > draft.now and (installs or any(front.driver != "http" for front in target.fronts)):
-        raise Failed(routes.ceiling_message(reopens - draft.now))
+    reloads = installs or any(front.driver != "http" for front in target.fronts)
+    return reloads and draft.record.ledger.reopens(Budget.DEPLOY) > draft.now
 
 
-def _sealed(draft: Draft, rollout: Rollout) -> None:
-    if rollout.kind != "continuity":
-        require_reload_budget(draft, rollout.target)
+def _sealed(draft: Draft, rollout: Rollout) -> str | None:
+    """Check, now that the release exists, all that could otherwise be found only with the incumbent stopped."""
+    record, target = draft.record, rollout.target
+    if rollout.kind == "continuity":
+        return None
+    starts_behind_fence = rollout.next_phase is Phase.FENCING
+    keeps_port = starts_behind_fence and record.admitted and record.admitted.plan.id == rollout.plan.id
+    if _lacks_reload(draft, target) and not (keeps_port or rollout.reserved):
+        if rollout.kind != "rollback" or record.ledger.reopens(Budget.ROLLBACK) > draft.now:
+            require_reload_budget(draft, target)
+        transitions.put(draft, replace(rollout, reserved=True))
+        return "the reload that its deploy reserved"
+    if user := writers.in_use(draft, target):
+        raise Failed(f"{user}; take that down first")
+    if rollout.kind == "rollback" or (starts_behind_fence and record.running):
+        intact = rollout.kind == "rollback"
+        preflight = actions.Preflight(rollout.launch.id, target, record.fronts, rollout.plan, intact, reason="launch")
+        if not outcome(draft, preflight):
+            return "the preflight checks"
+    lease = draft.observed.leases.get(rollout.launch.workload.lease_path) if target.stateful else None
+    if lease and record.running and all(launch.id != lease.holder for launch in record.launches()):
+        raise Failed(f"its lease is held by a launch that is not known here ({lease.holder}); remove that lease")
+    return None
 
 
 def _start(draft: Draft, rollout: Rollout) -> str | None:
@@ -47,7 +72,9 @@ def _start(draft: Draft, rollout: Rollout) -> str | None:
     if draft.observed.unwritable:
         return draft.brake("lifecycle")
     admitted, restart = draft.record.admitted, rollout.kind == "continuity"
-    prefer = admitted.started.backend if admitted and restart else None
+    # The same release on the same port has the same fragment, and so costs no reload.
+    returns = admitted and admitted.plan.id == rollout.plan.id and (restart or rollout.owns)
+    prefer = admitted.started.backend if admitted and returns else None
     streamed = any(front.driver != "http" for front in rollout.target.fronts)
     if prefer and streamed and any(each.launch.backend == prefer for each in draft.record.retiring):
         return "the dead launch to free its port, as another port would cost a reload"
@@ -80,14 +107,16 @@ def _warm(draft: Draft, rollout: Rollout) -> str | None:
 
 def _fence(draft: Draft, rollout: Rollout) -> str | None:
     record, writer = draft.record, rollout.target.stateful
-    if record.running and (writer or record.running.launch.writer):
-        transitions.demote(draft, "it was fenced by a deploy", free=True, drain=False)
-    if any(writer or each.launch.writer for each in draft.record.retiring):
+    if record.admitted and record.running and transitions.must_precede(record.running.launch, rollout.target):
+        drain = record.admitted.plan.target.handover_drain_seconds
+        transitions.demote(draft, "it was fenced by a deploy", free=True, drain=drain)
+    transitions.stop_held_candidate(draft)
+    if any(transitions.must_precede(retiring.launch, rollout.target) for retiring in draft.record.retiring):
         return "the earlier writer to stop and lose its lease"
     if not writer:
         return None
     if lease := draft.observed.leases.get(rollout.launch.workload.lease_path):
-        return f"the removal of a lease that no known launch holds ({lease.holder})"
+        return leases.await_removal(draft, rollout.launch, lease)
     if rollout.kind == "continuity" or rollout.fingerprint is not None:
         return None
     if result := draft.achieve(actions.Fingerprint(rollout.launch.id, rollout.target, reason="fencing")):

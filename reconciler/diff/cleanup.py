@@ -5,9 +5,12 @@ from dataclasses import replace
 from reconciler.diff import leases
 from reconciler.diff.draft import Draft
 from reconciler.model import actions
+from reconciler.model.facts import StopReport
 from reconciler.model.record import Build, Retiring
+from reconciler.wording import count
 
-KILL_AFTER = 10.0
+LEFTOVER_SECONDS = 10.0
+"""For the processes that a dead app left behind, as its restart may be waiting for them."""
 MOST_DRAINING = 16
 MOST_RETIRING = 32
 """Past these, the oldest lose their drain, and then their time to exit."""
@@ -26,8 +29,7 @@ def prune(draft: Draft) -> None:
     record = draft.record
     if draft.observed.unwritable:
         return  # The stored record may still need what this one does not.
-    plans = (*record.history, *([record.admitted.plan] if record.admitted else ()))
-    needed = {plan.release for plan in plans} | {launch.release for launch in record.launches()}
+    needed = {plan.release for plan in record.plans()} | {launch.release for launch in record.launches()}
     if isinstance(record.deploy, Build):
         needed.add(record.deploy.id)
     for release, workload in record.releases.items():
@@ -47,8 +49,27 @@ def _retire_one(draft: Draft, retiring: Retiring, *, newer: int) -> Retiring | N
         if draining and not draft.result(actions.AwaitIdle(launch, reason="it has left the route")):
             draft.wait("the old launch's connections to end", retiring.drain_until)
             return retiring
-        return replace(retiring, kill_at=draft.now + (KILL_AFTER if alive else 0))
-    grace = max(retiring.kill_at - draft.now, 0) if newer < MOST_RETIRING else 0
-    if draft.achieve(actions.Stop(launch, grace, reason=f"launch {launch.serial} has left service")):
+        return replace(retiring, kill_at=draft.now + (launch.workload.stop_seconds if alive else LEFTOVER_SECONDS))
+    hurried = newer >= MOST_RETIRING
+    grace = 0 if hurried else max(retiring.kill_at - draft.now, 0)
+    stop = actions.Stop(launch, grace, retiring.front, hurried, reason=f"launch {launch.serial} has left service")
+    if result := draft.achieve(stop):
+        if isinstance(result.value, StopReport):
+            _report(draft, stop, result.value)
         return replace(retiring, gone=True)
+    if not draft.failure(stop):
+        draft.wait(f"launch {launch.serial} to exit after SIG{launch.workload.stop_signal}", retiring.kill_at)
     return retiring
+
+
+def _report(draft: Draft, stop: actions.Stop, report: StopReport) -> None:
+    """Tell of whatever the stop may have lost."""
+    launch = stop.launch
+    if report.open_connections:
+        connections = count(report.open_connections, "connection")
+        fate = "closed" if stop.front and stop.front.driver == "tcp" else "cut, unless the app saw them through"
+        draft.note("cut", f"launch {launch.serial} still had {connections} when its drain ended; they were {fate}")
+    if report.killed:
+        why = f"it outlasted its time after SIG{launch.workload.stop_signal}; see `stop_signal` and `stop_seconds`"
+        why = f"more than {MOST_RETIRING} launches were waiting to stop" if stop.hurried else why
+        draft.note("killed", f"launch {launch.serial} got SIGKILL, as {why}: {', '.join(report.killed[:8])}")

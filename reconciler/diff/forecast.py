@@ -5,8 +5,21 @@ from dataclasses import dataclass, field, replace
 
 from reconciler import diff
 from reconciler.model import actions
-from reconciler.model.facts import Desired, LeaseFile, Now, Observed, Offer, Process, Proof, Result, Site, Verdict
-from reconciler.model.record import ProcessId, Record, Started
+from reconciler.model.facts import (
+    Desired,
+    LeaseFile,
+    Now,
+    Observed,
+    Offer,
+    Process,
+    Proof,
+    Result,
+    Site,
+    StateDirectory,
+    Verdict,
+    Writer,
+)
+from reconciler.model.record import Launch, Plan, ProcessId, Record, Started
 from reconciler.model.target import SIGNING, Address
 
 NEW_PORT = 0
@@ -89,8 +102,10 @@ def _step(name: str, future: Future, action: actions.Action, gateways: dict[str,
 
 def _succeed(action: actions.Action, future: Future, examine: Callable[[actions.Action], Result]) -> Observed:
     observed, result = future.observed, Result()
+    if isinstance(action, actions.Start | actions.Grant | actions.RecordWriter) and action.plan.target.stateful:
+        observed = _with_writer(observed, action.plan, action.launch)
     match action:
-        case actions.Preflight() | actions.Fetch():
+        case actions.Preflight() | actions.Compare() | actions.Fetch():
             result = examine(action)
         case actions.Challenge():
             return replace(observed, proofs={**observed.proofs, action.launch.id: _proof(action, future)})
@@ -109,6 +124,11 @@ def _succeed(action: actions.Action, future: Future, examine: Callable[[actions.
             site = Site(wanted.fragment, True, True, wanted.selectors, certificates, wanted.front.firewall)
             observed = replace(observed, sites={**observed.sites, wanted.front.key: site})
     return replace(observed, results={**observed.results, action.key: result})
+
+
+def _with_writer(observed: Observed, plan: Plan, launch: Launch) -> Observed:
+    state = StateDirectory(Writer(target=plan.target.name, launch=launch.id, release=plan.id))
+    return replace(observed, states={**observed.states, launch.workload.state_root: state})
 
 
 def _started(action: actions.Start, future: Future) -> Started:

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 from reconciler.diff import requests, transitions
 from reconciler.diff.draft import Draft
-from reconciler.model import ledger
+from reconciler.model import differences, ledger
 from reconciler.model.ledger import Budget
 from reconciler.model.record import (
     Build,
     Inquest,
     Order,
     Rollout,
+    Superseded,
 )
 from reconciler.model.target import Target
 
@@ -53,19 +54,25 @@ def withdraw(draft: Draft) -> None:
     if not record.withdrawn:
         return
     cause = "the target was taken down" if record.stop else "the binding was deleted"
-    if record.order:
-        draft.reply(record.order.requests, f"{record.name}: {cause}", ok=False)
+    if "restart" in record.awaiting.values():
+        transitions.answer_awaiting(draft, "restart", f"{record.name}: {cause}", ok=False)
+    elif record.order:
+        draft.reply(transitions.waiting_for(record.order), f"{record.name}: {cause}", ok=False)
         draft.update(order=None)
     elif isinstance(record.deploy, Build | Rollout):
         transitions.abort(draft, record.deploy, cause, blame=False)
     elif record.restart:
         transitions.abort(draft, record.restart, cause, blame=False)
-    elif record.running:
-        transitions.demote(draft, cause, free=True, drain=True)
+    elif record.admitted and record.running:
+        target = record.admitted.plan.target
+        # A halt is the host's shutdown or a pause for a backup, and an idle client of a database never leaves.
+        brief = record.stop == "halt" and target.stateful
+        drain = target.handover_drain_seconds if brief else target.drain_seconds
+        transitions.demote(draft, cause, free=True, drain=drain)
     elif record.hold and record.hold.candidate:
         transitions.stop_held_candidate(draft)
     elif record.wanted is None and record.admitted and not (record.hold or record.deploy):
-        draft.update(admitted=None, history=(), failure=None)
+        draft.update(admitted=None, history=(), failure=None, rolled_back_from=(), known_writer=None)
 
 
 def begin_deploy(draft: Draft) -> None:
@@ -76,25 +83,46 @@ def begin_deploy(draft: Draft) -> None:
     if isinstance(current, Inquest) or (isinstance(current, Rollout) and current.owns):
         return
     if current:
-        # Whoever waited for the superseded deploy now waits for the one that replaces it.
-        draft.update(order=replace(order, requests=current.requests + order.requests))
-        transitions.abort(draft, replace(current, requests=()), "a newer one supersedes it", blame=False)
+        _supersede(draft, current, order, record.wanted)
     elif record.hold and order.kind != "redeploy":
-        draft.reply(order.requests, f"{record.name}: {requests.held(record)}", ok=False)
+        draft.reply(transitions.waiting_for(order), f"{record.name}: {requests.held(record)}", ok=False)
         draft.update(order=None)
-    else:
+    elif order.kind in ("deploy", "redeploy"):
         draft.update(order=None, tried=record.wanted.digest)
-        if order.kind in ("deploy", "redeploy"):
-            transitions.begin_build(draft, order, record.wanted)
-        elif record.admitted:
-            plan = record.history[0] if order.kind == "rollback" else record.admitted.plan
-            transitions.begin_rollout(draft, order.kind, plan, order.requests)
+        transitions.begin_build(draft, order, record.wanted)
+    elif record.admitted:
+        draft.update(order=None)
+        plan = record.history[0] if order.kind == "rollback" else record.admitted.plan
+        names = ", ".join(differences.variables(record.admitted.plan.target, plan.target))
+        remarks = (f"it goes back to that release's own {names}",) if names else ()
+        transitions.begin_rollout(draft, order.kind, plan, order.requests, remarks=remarks)
+
+
+def _supersede(draft: Draft, current: Build | Rollout, order: Order, wanted: Target) -> None:
+    """End a deploy to make way for the order. Those who asked for it wait on only if the order may do the same."""
+    same = current.kind == order.kind and current.target.digest == wanted.digest
+    if same and isinstance(current, Build):
+        if_changed = order.if_changed and (current.if_changed or not current.requests) and not current.superseded
+        order = Order(order.kind, current.requests + order.requests, if_changed, current.superseded)
+        current = replace(current, requests=(), superseded=())
+    elif same and isinstance(current, Rollout) and current.requests:
+        order = Order(order.kind, order.requests, superseded=(Superseded(current.requests, current.plan.files),))
+        current = replace(current, requests=())
+    draft.update(order=order)
+    successor = {"rollback": "a rollback", "relaunch": "a restart"}.get(order.kind, "a newer one")
+    transitions.abort(draft, current, f"{successor} supersedes it", blame=False)
 
 
 def _next_order(draft: Draft, wanted: Target) -> Order | None:
-    record = draft.record
+    record, current = draft.record, draft.record.deploy
     if record.order or record.hold or record.missing_since is not None:
         return record.order
+    if draft.desired.on_request and record.admitted:
+        return None
+    # An edit waits for the outcome of a rollback or a restart, unless that is only waiting for the lifecycle brake.
+    halted = isinstance(current, Rollout) and current.kind == "relaunch" and draft.brake("lifecycle")
+    if isinstance(current, Rollout) and current.kind in ("rollback", "relaunch") and not halted:
+        return None
     admitted = record.admitted.plan.target if record.admitted else None
     if wanted.digest != record.tried:
         newest = record.deploy.target if record.deploy else admitted

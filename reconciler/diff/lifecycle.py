@@ -7,13 +7,11 @@ Fencing, and what a candidate's death means.
 
 from dataclasses import replace
 
-from reconciler.diff import candidate, providers, transitions
+from reconciler.diff import candidate, sealing, transitions, writers
 from reconciler.diff.draft import Draft
 from reconciler.model import actions, ledger
 from reconciler.model.phases import Phase
-from reconciler.model.record import Build, Hold, Inquest, Plan, Record, Rollout
-from reconciler.model.target import Target
-from reconciler.wording import short
+from reconciler.model.record import Build, Hold, Inquest, Rollout
 
 
 def advance_restart(draft: Draft) -> None:
@@ -48,7 +46,7 @@ def _advance(draft: Draft, transaction: Build | Rollout) -> None:
     waiting: str | None
     try:
         if isinstance(transaction, Build):
-            waiting = _seal(draft, transaction)
+            waiting = sealing.advance(draft, transaction)
         else:
             waiting = candidate.WORK[timer.phase](draft, transaction)
     except candidate.Failed as failure:
@@ -61,8 +59,16 @@ def _advance(draft: Draft, transaction: Build | Rollout) -> None:
     elif draft.due(timer.deadline):
         expire(draft, transaction, f"its deadline passed while waiting for {waiting}")
     else:
-        stalled = transaction.step == "providers" if isinstance(transaction, Build) else transaction.overdue
-        draft.wait(str(waiting), timer.deadline, blocked=bool(stalled))
+        draft.wait(str(waiting), timer.deadline, blocked=_is_stalled(draft, transaction))
+
+
+def _is_stalled(draft: Draft, transaction: Build | Rollout) -> bool:
+    """Whether it waits for something that only another target or an operator can bring about."""
+    if isinstance(transaction, Build):
+        return transaction.step == "providers"
+    failing = any(failure.count > 1 for failure in draft.retries().values())
+    unroutable = transaction.kind == "continuity" and transaction.timer.phase is Phase.ROUTING and failing
+    return bool(transaction.overdue) or unroutable
 
 
 def _bury(draft: Draft, rollout: Rollout) -> bool:
@@ -74,14 +80,12 @@ def _bury(draft: Draft, rollout: Rollout) -> bool:
         transitions.abort(draft, rollout, f"the app {process.ending}")
     else:
         transitions.abort(draft, rollout, "the host restarted", blame=False)
-        if rollout.kind == "deploy":
-            draft.update(tried=None)
     return True
 
 
 def _enter_next(draft: Draft, rollout: Rollout) -> None:
-    phase = rollout.order[rollout.order.index(rollout.timer.phase) + 1]
-    if phase is Phase.FENCING and _gate(draft, rollout):
+    phase = rollout.next_phase
+    if _gate(draft, rollout):
         transitions.put(draft, replace(rollout, timer=replace(rollout.timer, paused_at=draft.now)))
         return
     rival = draft.record.restart
@@ -91,13 +95,19 @@ def _enter_next(draft: Draft, rollout: Rollout) -> None:
 
 
 def _gate(draft: Draft, transaction: Build | Rollout) -> str | None:
-    """What a deploy has to wait for before it seals, or takes the target."""
+    """What a deploy has to wait for before it seals, starts its candidate, or takes the target."""
     if transaction.kind == "continuity":
         return None
-    if brake := draft.brake("lifecycle" if transaction.kind == "relaunch" else "deployment"):
+    brake = draft.brake("lifecycle" if transaction.kind == "relaunch" else "deployment")
+    if isinstance(transaction, Build):
+        return brake
+    fences = transaction.next_phase is Phase.FENCING
+    # A worker is at work from its start. Halted after that, it would run beside the incumbent without limit.
+    at_work = transaction.launch.started and transaction.readiness == "worker"
+    if brake and (transaction.timer.phase is Phase.SEALING or (fences and not at_work)):
         return brake
     owner = draft.record.restart
-    if isinstance(transaction, Rollout) and owner and owner.owns and not owner.overdue:
+    if fences and owner and owner.owns and not owner.overdue:
         return "a restart to finish with the target"
     return None
 
@@ -126,48 +136,6 @@ def _retry_forward(draft: Draft, rollout: Rollout, cause: str) -> None:
     transitions.put(draft, replace(rollout, timer=timer, overdue=overdue))
 
 
-def _seal(draft: Draft, build: Build) -> str:
-    """The preflight runs before the source is fetched, and again on what its recipe adds."""
-    target, record = build.target, draft.record
-    if build.step == "preflight":
-        candidate.require_reload_budget(draft, target)
-        if candidate.outcome(draft, actions.Preflight(build.id, target, record.fronts, reason="deploy")):
-            transitions.put(draft, replace(build, step="fetch" if target.source and not target.build else "providers"))
-        return "the preflight checks"
-    if build.id not in record.releases:
-        if not draft.observed.unwritable:
-            draft.update(releases={**record.releases, build.id: target.workload})
-        return str(draft.brake("deployment"))
-    if build.step == "fetch":
-        fetched = candidate.outcome(draft, actions.Fetch(build.id, target, reason="to select and freeze its source"))
-        if fetched and isinstance(fetched.value, Target):
-            transitions.put(draft, replace(build, step="preflight", target=fetched.value))
-        return "its source"
-    if build.step == "providers":
-        if obstacle := providers.conflict(draft, target) or providers.cycle(draft):
-            raise candidate.Failed(obstacle)
-        chosen = providers.select(draft, target)
-        if isinstance(chosen, str):
-            return chosen
-        transitions.put(draft, replace(build, step="seal", providers=chosen))
-        return "its providers"
-    if sealed := candidate.outcome(draft, _sealing(record, build)):
-        plan = Plan(build.id, target, build.id, str(sealed.value), build.providers)
-        transitions.begin_rollout(draft, build.kind, plan, build.requests)
-    return "the release to be built" if target.build else "the release to be sealed"
-
-
-def _sealing(record: Record, build: Build) -> actions.Seal:
-    target = build.target
-    for plan in (record.admitted.plan, *record.history) if record.admitted and target.build else ():
-        if (plan.target.build, plan.target.workload.release_root) == (target.build, target.workload.release_root):
-            reason = f"from release {short(plan.release)}, as its inputs are unchanged"
-            return actions.Seal(build.id, target, plan, reason=reason)
-    reason = "the binding changed" if record.admitted else "nothing is admitted yet"
-    like = record.admitted.plan if record.admitted and not target.build else None
-    return actions.Seal(build.id, target, like, reason="it was asked for" if build.requests else reason)
-
-
 def _hold_inquest(draft: Draft, inquest: Inquest) -> None:
     if not any(each.launch.id == inquest.launch for each in draft.record.retiring):
         look = actions.Fingerprint(f"after {inquest.launch}", inquest.target, reason="the deploy failed")
@@ -184,4 +152,6 @@ def _hold_inquest(draft: Draft, inquest: Inquest) -> None:
 def _close_inquest(draft: Draft, inquest: Inquest, doubt: str | None) -> None:
     failure = f"{inquest.failure}\n{doubt}" if doubt else inquest.failure
     draft.update(deploy=None, hold=Hold(failure) if doubt else draft.record.hold)
+    if draft.record.admitted and not draft.record.hold:
+        writers.accept(draft, draft.record.admitted.plan.target)
     transitions.fail_deploy(draft, inquest.requests, failure)

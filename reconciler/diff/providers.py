@@ -3,7 +3,9 @@
 import math
 
 from reconciler.diff.draft import Draft
+from reconciler.model import urls
 from reconciler.model.facts import Offer
+from reconciler.model.record import Plan
 from reconciler.model.target import SIGNING, Dependency, Provider, Target
 
 CURRENT_INTERVALS = 2
@@ -15,7 +17,15 @@ def offer(draft: Draft) -> Offer:
     declared = next(draft.record.targets(), draft.record.wanted)
     promised = declared.provides if declared else ()
     if not (admitted and running):
-        return Offer("is not running", capabilities=promised, awaits=_awaited(draft))
+        record = draft.record
+        starting = bool(record.starts_cold or record.restart or record.deploy) and not record.hold
+        return Offer(
+            "is not running",
+            capabilities=promised,
+            awaits=_awaited(draft),
+            starting=starting,
+            stopping=bool(record.withdrawn and record.retiring),
+        )
     if running.degraded:
         return Offer(f"is degraded: {running.degraded.cause}", capabilities=promised)
     target, proof = admitted.plan.target, draft.observed.proofs.get(running.launch.id)
@@ -26,7 +36,14 @@ def offer(draft: Draft) -> Offer:
         return Offer("has no current proof", capabilities=promised)
     signed = target.readiness in SIGNING
     until = proof.at + CURRENT_INTERVALS * target.challenge_seconds
-    return Offer(None, until, proof.capabilities if signed else promised, endpoint, expected)
+    return Offer(None, until, proof.capabilities if signed else promised, endpoint, expected, url=_url(draft, target))
+
+
+def open_inner_listener(draft: Draft) -> None:
+    """Give a target that is needed an address that works, if its route has none. It keeps that for good."""
+    record = draft.record
+    if draft.desired.needed and record.inner is None and any(map(urls.needs_inner, record.targets())):
+        draft.update(inner=urls.inner_address(draft.observed.home, record.name))
 
 
 def select(draft: Draft, target: Target) -> tuple[Provider, ...] | str:
@@ -38,6 +55,14 @@ def select(draft: Draft, target: Target) -> tuple[Provider, ...] | str:
             return provider
         chosen.append(Provider(dependency) if isinstance(provider, str) else provider)
     return tuple(chosen)
+
+
+def starting(draft: Draft, plan: Plan) -> str | None:
+    """A provider that the plan needs before its start, and that is on its way or has not been looked at yet."""
+    for name in plan.needed_at_start:
+        if name not in draft.observed.offers or draft.observed.offers[name].starting:
+            return name
+    return None
 
 
 def conflict(draft: Draft, target: Target) -> str | None:
@@ -55,6 +80,13 @@ def cycle(draft: Draft) -> str | None:
         path.append(name)
         name = draft.observed.offers[name].awaits if name in draft.observed.offers else None
     return f"its dependencies form a cycle: {' -> '.join([*path, path[0]])}; break it" if name == path[0] else None
+
+
+def _url(draft: Draft, target: Target) -> str | None:
+    inner = urls.inner_front(draft.record, target)
+    site = draft.observed.sites.get(inner.key) if inner else None
+    listens = inner is None or (site is not None and site.running and any(site.selectors.values()))
+    return urls.of(draft.record) if listens else None
 
 
 def _awaited(draft: Draft) -> str | None:
@@ -85,8 +117,12 @@ def _choose(draft: Draft, dependency: Dependency) -> Provider | str:
             problems.append(f"{name}, which {offered.problem or 'has no current proof'}")
         elif capacity < wants.capacity:
             problems.append(f"{name}, which has capacity {capacity} of the {wants.capacity} needed")
+        elif dependency.variable and offered.endpoint and not offered.url:
+            problems.append(f"{name}, which does not listen for its dependents yet")
         else:
-            return Provider(dependency, name, offered.endpoint, offered.expected)
+            return Provider(
+                dependency, name, offered.url if dependency.variable else offered.endpoint, offered.expected
+            )
     if dependency.target:
         return f"its provider {problems[0] if problems else f'{dependency.target}, which has no binding'}"
     return f"a provider of {wants}: {'; '.join(problems) or 'no target offers it'}"

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from reconciler.diff import lifecycle, transitions
+from reconciler.diff import lifecycle, transitions, writers
 from reconciler.diff.draft import Draft
 from reconciler.model.facts import Request
 from reconciler.model.ledger import Budget
 from reconciler.model.record import (
     DeployKind,
+    Inquest,
     Order,
     Record,
     Rollout,
@@ -65,7 +66,9 @@ def _place(draft: Draft, kind: DeployKind, request: Request) -> None:
         raise Refused(held(record))
     if record.order and record.order.kind != kind:
         raise Refused(f"a {record.order.kind} is already waiting to begin")
-    draft.update(order=Order(kind, (*(record.order.requests if record.order else ()), request.id)), stop=None)
+    earlier = record.order or Order(kind, (), if_changed=True)
+    order = Order(kind, (*earlier.requests, request.id), earlier.if_changed and request.if_changed)
+    draft.update(order=order, stop=None)
     _end_route_backoffs(draft)
 
 
@@ -82,11 +85,11 @@ def _rollback(draft: Draft, request: Request) -> None:
     record = draft.record
     if not (record.admitted and record.history):
         raise Refused("there is no earlier release to return to")
-    if isinstance(record.deploy, Rollout) and record.deploy.owns:
+    if isinstance(record.deploy, Inquest) or (isinstance(record.deploy, Rollout) and record.deploy.owns):
         raise Refused(f"a deploy is in {record.deploy.timer.phase}; wait for it, or `expire` it")
-    now, then = record.admitted.plan.target.state, record.history[0].target.state
-    compatible = now and then and now.declared and then.declared and now.generation == then.generation
-    if now and now.writer and then and not (compatible or request.accept_state):
+    if any(deploy and deploy.kind == "rollback" for deploy in (record.order, record.deploy)):
+        raise Refused("a rollback is already under way; wait for it, or `expire` it")
+    if not (record.hold or request.accept_state or writers.may_read(draft, record.history[0])):
         raise Refused(
             "the earlier release would start on state that a later one has written; "
             "pass --accept-state if it can read that"
@@ -128,9 +131,18 @@ def _down(draft: Draft, request: Request) -> None:
     transitions.answer_awaiting(draft, "restart", f"{record.name} was taken down", ok=False)
 
 
-def _resume(draft: Draft, request: Request) -> None:
-    if draft.record.stop == "halt":
+def _resume(draft: Draft, request: Request) -> str | None:
+    record, admitted = draft.record, draft.record.admitted
+    if record.stop == "halt":
         draft.update(stop=None)
+        if admitted and isinstance(admitted.life, Stopped) and admitted.life.free:
+            draft.update(admitted=replace(admitted, life=replace(admitted.life, since=draft.now, cold=True)))
+    if not request.wait:
+        return None
+    if admitted is None or record.running or record.hold or draft.record.withdrawn:
+        return "it is left as it is"
+    _revive(draft, request)
+    return None
 
 
 def _expire(draft: Draft, request: Request) -> str:
@@ -155,9 +167,15 @@ def _resolve(draft: Draft, request: Request) -> str | None:
         raise Refused(f"a redeploy is in {record.deploy.timer.phase}; wait for it, or `expire` it")
     if request.verb == "redeploy":
         _place(draft, "redeploy", request)
+    elif record.order:
+        raise Refused("a redeploy is already waiting to begin")
+    elif record.admitted is None and not record.withdrawn:
+        raise Refused(f"no release is known that could be started; run `reconcile resolve {record.name} --redeploy`")
     transitions.stop_held_candidate(draft)
     if request.verb == "restore":
         draft.update(hold=None, failure=None)
+        if record.admitted:
+            writers.accept(draft, record.admitted.plan.target)
         if record.withdrawn:
             return "resolved; the target stays down"
         _revive(draft, request)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from reconciler.diff.draft import Draft
-from reconciler.model import actions, fragments
+from reconciler.model import actions, fragments, urls
 from reconciler.model.actions import Membership
 from reconciler.model.facts import Site
 from reconciler.model.ledger import BOUNDS, Budget, Ledger
@@ -49,9 +49,10 @@ def trouble(draft: Draft, target: Target) -> Trouble | None:
     wanted, _ = memberships(draft.record, draft.observed.home)
     for front in target.fronts:
         for action in decide(wanted[front.key], draft.observed.sites.get(front.key, NOTHING), draft.record.ledger):
-            failure, reopens = draft.failure(action), draft.record.ledger.reopens(Budget.DEPLOY)
-            if action.budget is Budget.DEPLOY and reopens > draft.now and not failure:
-                return Trouble(ceiling_message(reopens - draft.now))
+            failure, ledger = draft.failure(action), draft.record.ledger
+            spent = action.budget is not None and ledger.reopens(action.budget) > draft.now
+            if spent and action.membership.deploying and not (failure or action.key in draft.observed.under_way):
+                return Trouble(ceiling_message(max(ledger.reopens(Budget.DEPLOY) - draft.now, 0)))
             return Trouble(failure.message if failure else None)
     return None
 
@@ -65,11 +66,12 @@ def memberships(record: Record, home: str) -> tuple[dict[str, Membership], list[
     """The admitted route, overlaid with the route of a candidate that has reached Routing."""
     layers: list[tuple[Front, Membership]] = []
     if record.admitted and not (record.withdrawn or record.parked):
-        layers += _layer(record.admitted.plan.target, record.admitted.started, home, live=bool(record.running))
+        layers += _layer(record, record.admitted.plan.target, record.admitted.started, home, live=bool(record.running))
     for rollout in record.rollouts:
         if rollout.reached(Phase.ROUTING) and rollout.launch.started:
             deploying = rollout.kind != "continuity"
-            top = _layer(rollout.target, rollout.launch.started, home, live=True, deploying=deploying)
+            top = _layer(record, rollout.target, rollout.launch.started, home, live=True, deploying=deploying)
+            top = [(front, replace(membership, reserved=rollout.reserved)) for front, membership in top]
             layers = [under for under in layers if not any(_hides(over, under) for over in top)] + top
     wanted: dict[str, Membership] = {}
     for front, membership in layers:
@@ -109,17 +111,18 @@ def _load(wanted: Membership, found: Site, ledger: Ledger) -> actions.OnRoute | 
     if found.fragment == wanted.fragment and found.loaded:
         return None
     if wanted.deploying:
-        return actions.Reload(wanted, reason="the candidate needs another fragment", budget=Budget.DEPLOY)
+        budget = Budget.ROLLBACK if wanted.reserved else Budget.DEPLOY
+        return actions.Reload(wanted, reason="the candidate needs another fragment", budget=budget)
     if ledger.rollback_reserved:
         return actions.Reload(wanted, reason="the deploy's fragment is undone", budget=Budget.ROLLBACK)
     return actions.Reload(wanted, reason="the fragment differs from the admitted one", budget=Budget.REPAIR)
 
 
 def _layer(
-    target: Target, started: Started, home: str, *, live: bool, deploying: bool = False
+    record: Record, target: Target, started: Started, home: str, *, live: bool, deploying: bool = False
 ) -> list[tuple[Front, Membership]]:
-    layer = []
-    for front in target.fronts:
+    layer, inner = [], urls.inner_front(record, target)
+    for front in (*target.fronts, inner) if inner else target.fronts:
         names = fragments.selector_names(front)
         membership = Membership(
             front,
@@ -159,7 +162,9 @@ def _withdraw(draft: Draft, front: Front, successor: Membership | None) -> None:
 def _allowed(draft: Draft, action: actions.Action) -> bool:
     failure = draft.failure(action)
     due = draft.record.ledger.due(action.budget) if action.budget else draft.now
-    if draft.reported(action) or draft.due(due):
+    if draft.reported(action) or (math.isfinite(due) and draft.due(due)):
         return True
+    if not math.isfinite(due):
+        return False  # A rollback has used its reserved reload, and fails or succeeds by that.
     draft.wait(f"the next of its {action.budget} ({failure.message if failure else action.reason})", due, blocked=True)
     return False

@@ -4,7 +4,7 @@ import math
 import zlib
 from dataclasses import replace
 
-from reconciler.diff import leases, transitions
+from reconciler.diff import leases, providers, transitions, writers
 from reconciler.diff.draft import Draft
 from reconciler.model import actions, ledger
 from reconciler.model.facts import Proof, Via
@@ -13,6 +13,8 @@ from reconciler.model.record import Degraded, Generation, Inquest, Rollout, Runn
 from reconciler.model.target import Target
 
 SLOTS = 6
+PROVIDER_SECONDS = 60.0
+"""How long a start after a reboot waits for the providers that are starting too."""
 
 
 def notice_death(draft: Draft) -> None:
@@ -27,7 +29,9 @@ def notice_death(draft: Draft) -> None:
     rebooted = record.admitted.started.process.boot != draft.clock.boot
     cause = "the host restarted" if rebooted else f"the app {process.ending}"
     draft.note("died", cause)
-    transitions.demote(draft, cause + transitions.output(draft, running.launch), free=rebooted, drain=False)
+    transitions.demote(
+        draft, cause + transitions.output(draft, running.launch), free=rebooted, drain=None, cold=rebooted
+    )
 
 
 def begin_restart(draft: Draft) -> None:
@@ -43,8 +47,13 @@ def begin_restart(draft: Draft) -> None:
     if stopped.parked and record.deploy and record.deploy.timer.paused_at is None:
         return
     allowed = draft.now if stopped.free else record.ledger.due(Budget.RESTART, since=stopped.since)
+    patience = stopped.since + PROVIDER_SECONDS
     if brake := draft.brake("lifecycle"):
         draft.wait(brake, blocked=True)
+    elif user := writers.in_use(draft, admitted.plan.target):
+        draft.wait(f"its state directory: {user}", blocked=True)
+    elif stopped.cold and (provider := providers.starting(draft, admitted.plan)) and not draft.due(patience):
+        draft.wait(f"its provider {provider} to start first", patience)
     elif draft.due(allowed):
         transitions.begin_rollout(draft, "continuity", admitted.plan, free=stopped.free)
     else:

@@ -1,12 +1,12 @@
 """How transactions begin and end, and how launches leave service."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
 from reconciler.diff.draft import Draft
-from reconciler.model.facts import LeaseFile
+from reconciler.model import advice
 from reconciler.model.ledger import STREAK_RESET, Budget
 from reconciler.model.phases import Phase
 from reconciler.model.record import (
@@ -31,10 +31,21 @@ from reconciler.model.target import Target
 from reconciler.wording import short
 
 LONGEST_CAUSE = 2048
+FENCE_MARGIN = 15.0
+"""For a kill to take effect, the lease to be revoked and the state to be fingerprinted."""
 
 
 def timer(draft: Draft, target: Target, phase: Phase) -> Timer:
-    return Timer(phase, draft.now, draft.now + target.deadline(phase))
+    """A phase's timer. Fencing's also allows for the drain and the stop of the launches that it waits for."""
+    deadline = draft.now + target.deadline(phase)
+    if phase is Phase.FENCING:
+        deadline = max([deadline, *(end + FENCE_MARGIN for end in _latest_stops(draft, target))])
+    return Timer(phase, draft.now, deadline)
+
+
+def must_precede(launch: Launch, target: Target) -> bool:
+    """Whether the launch has to be gone before one of the target may take over."""
+    return target.stateful or launch.writer
 
 
 def put(draft: Draft, transaction: Build | Rollout) -> None:
@@ -44,8 +55,9 @@ def put(draft: Draft, transaction: Build | Rollout) -> None:
 def begin_build(draft: Draft, order: Order, target: Target) -> None:
     sealing = timer(draft, target, Phase.SEALING)
     paused = replace(sealing, paused_at=draft.now) if draft.brake("deployment") else sealing
-    put(draft, Build(order.kind, _mint(draft), paused, order.requests, target))
-    draft.note("deploy", "deploying the binding")
+    build = Build(order.kind, _mint(draft), paused, order.requests, target)
+    put(draft, replace(build, if_changed=order.if_changed, superseded=order.superseded))
+    draft.note("deploy", "looking for changes" if order.if_changed else "deploying the binding")
 
 
 def begin_rollout(
@@ -55,34 +67,49 @@ def begin_rollout(
     requests: tuple[int, ...] = (),
     *,
     free: bool = False,
+    remarks: tuple[str, ...] = (),
 ) -> None:
-    target = plan.target
+    target, wanted = plan.target, draft.record.wanted
     launch = Launch(_mint(draft), draft.record.serial, plan.release, target.stateful, target.workload)
-    put(draft, Rollout(kind, timer(draft, target, Phase.SEALING), requests, plan, launch, free))
+    overrides = wanted.digest if wanted and kind == "rollback" else None
+    sealing = timer(draft, target, Phase.SEALING)
+    put(draft, Rollout(kind, sealing, requests, plan, launch, free, overrides=overrides, remarks=remarks))
+    for remark in remarks:
+        draft.note("remark", remark)
 
 
 def commit(draft: Draft, rollout: Rollout, started: Started) -> None:
-    record = draft.record
-    if record.running:
-        demote(draft, "replaced", free=True, drain=True)
-    history = record.history
-    if rollout.kind == "rollback":
-        history = history[1:]
-    elif record.admitted and record.admitted.plan.id != rollout.plan.id:
-        history = (record.admitted.plan, *history)
+    record, plan = draft.record, rollout.plan
+    if record.running and record.admitted:
+        demote(draft, "replaced", free=True, drain=record.admitted.plan.target.drain_seconds)
+    earlier = record.history if rollout.kind == "rollback" else record.plans()
+    ledger = replace(draft.record.ledger, rollback_reserved=False)
+    if record.admitted and record.admitted.plan.id != plan.id:
+        ledger = ledger.forgive(Budget.RESTART)
     draft.update(
-        admitted=Generation(rollout.plan, started, Running(rollout.launch, draft.now)),
-        history=history[: rollout.target.retain_releases - 1],
-        ledger=replace(draft.record.ledger, rollback_reserved=False),
+        admitted=Generation(plan, started, Running(rollout.launch, draft.now)),
+        history=tuple(kept for kept in earlier if kept.id != plan.id)[: rollout.target.retain_releases - 1],
+        rolled_back_from=_left_files(record, rollout),
+        tried=rollout.overrides or record.tried,
+        ledger=ledger,
         **{_slot(rollout): None},
     )
     if rollout.kind not in ("continuity", "relaunch"):
         draft.update(failure=None, hold=None)
-    where = f" at {rollout.target.route.url}" if rollout.target.route else ""
-    message = f"serving release {short(rollout.plan.release)}{where} (pid {started.process.pid})"
+    message = _serving(plan, started)
     draft.note("admitted", message)
-    draft.reply(rollout.requests, f"{record.name} is {message}", ok=True)
+    draft.reply(rollout.requests, "\n".join((f"{record.name} is {message}", *rollout.remarks)), ok=True)
     answer_awaiting(draft, "restart", f"{record.name} is {message}", ok=True)
+
+
+def end_unchanged(draft: Draft, build: Build) -> None:
+    """End a deploy whose release is the one that runs."""
+    record = draft.record
+    draft.update(deploy=None, failure=None, rolled_back_from=())
+    if record.admitted:
+        message = _serving(record.admitted.plan, record.admitted.started)
+        draft.note("unchanged", f"still {message}")
+        draft.reply(build.requests, f"{record.name} is unchanged, and still {message}", ok=True)
 
 
 def abort(draft: Draft, transaction: Build | Rollout, cause: str, *, blame: bool = True) -> None:
@@ -98,28 +125,33 @@ def abort(draft: Draft, transaction: Build | Rollout, cause: str, *, blame: bool
         if transaction.fingerprint is not None and _endangers_state(draft, transaction):
             _abort_writer(draft, transaction, transaction.fingerprint, failure)
             return
-        retire(draft, transaction.launch, transaction.target, drain=transaction.reached(Phase.ROUTING))
+        drain = transaction.target.drain_seconds if transaction.reached(Phase.ROUTING) else None
+        retire(draft, transaction.launch, transaction.target, drain=drain)
+    requests = waiting_for(transaction)
     if transaction.kind == "continuity" and record.admitted:
         draft.update(admitted=replace(record.admitted, life=Stopped(draft.now, failure, free=not blame)))
         draft.note("failed" if blame else "aborted", failure)
         if blame:
             answer_awaiting(draft, "restart", f"{record.name}: {failure}", ok=False)
     elif blame:
-        fail_deploy(draft, transaction.requests, failure)
+        fail_deploy(draft, requests, failure)
     else:
         draft.note("aborted", failure)
-        draft.reply(transaction.requests, f"{record.name}: {failure}", ok=False)
-        if record.withdrawn:
-            draft.update(tried=None)
+        draft.reply(requests, f"{record.name}: {failure}", ok=False)
+        if transaction.kind == "deploy":
+            draft.update(tried=None)  # Its binding has not had its chance.
+
+
+def waiting_for(deploy: Build | Rollout | Order) -> tuple[int, ...]:
+    """Every request whose answer depends on this deploy."""
+    superseded = () if isinstance(deploy, Rollout) else deploy.superseded
+    return deploy.requests + tuple(request for earlier in superseded for request in earlier.requests)
 
 
 def fail_deploy(draft: Draft, requests: tuple[int, ...], failure: str) -> None:
     record = draft.record
     if record.hold:
-        outlook = (
-            f"The state may have been written, so nothing starts by itself. `reconcile resolve {record.name}"
-            " --restore` starts the admitted release on it; `--redeploy` deploys the binding again."
-        )
+        outlook = way_out(record.name)
     elif record.admitted:
         outlook = f"The admitted release stays. Change the binding, or run `reconcile up {record.name}`."
     else:
@@ -130,38 +162,37 @@ def fail_deploy(draft: Draft, requests: tuple[int, ...], failure: str) -> None:
     draft.reply(requests, f"{record.name}: {message}", ok=False)
 
 
-def demote(draft: Draft, cause: str, *, free: bool, drain: bool) -> None:
-    """The admitted incarnation leaves service. Its release stays admitted."""
+def way_out(name: str) -> str:
+    return (
+        f"The state may have been written, so nothing starts by itself. `reconcile resolve {name}"
+        " --restore` starts the admitted release on it; `--redeploy` deploys the binding again."
+    )
+
+
+def demote(draft: Draft, cause: str, *, free: bool, drain: float | None, cold: bool = False) -> None:
+    """Take the running launch out of service, with `drain` seconds for its connections. Its release stays."""
     admitted, running = draft.record.admitted, draft.record.running
     if admitted and running:
-        draft.update(admitted=replace(admitted, life=Stopped(draft.now, cause, free, draft.record.withdrawn)))
+        life = Stopped(draft.now, cause, free=free, parked=draft.record.withdrawn, cold=cold)
+        draft.update(admitted=replace(admitted, life=life))
         retire(draft, running.launch, admitted.plan.target, drain=drain)
         if draft.now - running.since >= STREAK_RESET:
             draft.update(ledger=draft.record.ledger.forgive(Budget.RESTART))
 
 
 def stop_held_candidate(draft: Draft) -> None:
-    hold, admitted = draft.record.hold, draft.record.admitted
-    if hold and hold.candidate and admitted:
-        draft.update(hold=Hold(hold.cause))
-        retire(draft, hold.candidate, admitted.plan.target, drain=False)
+    hold = draft.record.hold
+    if hold and hold.candidate:
+        retiring = Retiring(hold.candidate, draft.now, draft.now)
+        draft.update(hold=Hold(hold.cause), retiring=(*draft.record.retiring, retiring))
 
 
-def retire(draft: Draft, launch: Launch, target: Target, *, drain: bool) -> None:
-    until = draft.now + (target.drain_seconds if drain and target.route else 0)
-    draft.update(retiring=(*draft.record.retiring, Retiring(launch, draft.now, until)))
-
-
-def salvage(name: str, cause: str, launches: Sequence[Launch], leases: Iterable[LeaseFile], now: float) -> Record:
-    """Stands in for an unreadable record. It stops these launches, and repeats no serial or epoch of theirs."""
-    return Record(
-        name,
-        hold=Hold(cause),
-        retiring=tuple(Retiring(launch, now, now) for launch in launches),
-        releases={launch.release: launch.workload for launch in launches},
-        serial=max((launch.serial for launch in launches), default=0),
-        lease_epoch=max((lease.epoch for lease in leases), default=0),
-    )
+def retire(draft: Draft, launch: Launch, target: Target, *, drain: float | None) -> None:
+    """Have the launch stopped. `drain` is None for one that has had no traffic, or is dead."""
+    retiring = Retiring(launch, draft.now, draft.now)
+    if drain is not None and target.route:
+        retiring = replace(retiring, drain_until=draft.now + drain, front=target.route.front)
+    draft.update(retiring=(*draft.record.retiring, retiring))
 
 
 def answer_awaiting(draft: Draft, what: Literal["stop", "restart"], message: str, *, ok: bool) -> None:
@@ -173,7 +204,10 @@ def answer_awaiting(draft: Draft, what: Literal["stop", "restart"], message: str
 def output(draft: Draft, launch: Launch) -> str:
     process = draft.observed.processes.get(launch.id)
     lines = process.output.splitlines() if process else []
-    return "\nThe app's output ends with:" + "".join(f"\n  {line}" for line in lines) if lines else ""
+    if not (process and lines):
+        return ""
+    fix = advice.for_output(process.output, launch.workload)
+    return "\nThe app's output ends with:" + "".join(f"\n  {line}" for line in lines) + (f"\n{fix}" if fix else "")
 
 
 def adopted(draft: Draft, rollout: Rollout) -> bool:
@@ -187,7 +221,8 @@ def _abort_writer(draft: Draft, rollout: Rollout, fingerprint: str, failure: str
         draft.update(hold=Hold(failure, rollout.launch))
         fail_deploy(draft, rollout.requests, failure)
         return
-    retire(draft, rollout.launch, rollout.target, drain=False)
+    drain = rollout.target.handover_drain_seconds if rollout.reached(Phase.ROUTING) else None
+    retire(draft, rollout.launch, rollout.target, drain=drain)
     fencing = timer(draft, rollout.target, Phase.FENCING)
     draft.update(deploy=Inquest(fencing, rollout.requests, rollout.target, rollout.launch.id, fingerprint, failure))
 
@@ -196,6 +231,33 @@ def _endangers_state(draft: Draft, rollout: Rollout) -> bool:
     """Whether the admitted release could come back to state that another release wrote."""
     admitted = draft.record.admitted
     return bool(admitted and admitted.plan.target.state and admitted.plan.id != rollout.plan.id)
+
+
+def _latest_stops(draft: Draft, target: Target) -> Iterator[float]:
+    """When each launch that has to go before the target's next will be killed, at the latest."""
+    admitted, running = draft.record.admitted, draft.record.running
+    if admitted and running and must_precede(running.launch, target):
+        yield draft.now + admitted.plan.target.handover_drain_seconds + running.launch.workload.stop_seconds
+    for retiring in draft.record.retiring:
+        if must_precede(retiring.launch, target):
+            yield retiring.kill_at or max(retiring.drain_until, draft.now) + retiring.launch.workload.stop_seconds
+
+
+def _left_files(record: Record, rollout: Rollout) -> tuple[str, ...]:
+    """What `Record.rolled_back_from` becomes when this rollout is admitted."""
+    left, admitted = record.rolled_back_from, record.admitted
+    if admitted is None or rollout.kind in ("continuity", "relaunch"):
+        return left
+    if rollout.kind == "rollback":
+        return (*left, admitted.plan.files)
+    plan = rollout.plan
+    same_files = plan.files == admitted.plan.files if plan.target.build else plan.release == admitted.plan.release
+    return left if same_files and not rollout.requests and plan.files not in left else ()
+
+
+def _serving(plan: Plan, started: Started) -> str:
+    where = f" at {plan.target.route.url}" if plan.target.route else ""
+    return f"serving release {short(plan.id)}{where} (pid {started.process.pid})"
 
 
 def _slot(transaction: Build | Rollout) -> str:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.loop import origin
 
 if TYPE_CHECKING:
     from reconciler.loop.store import Store
@@ -23,15 +24,23 @@ class Context:
 
         if writable and not os.path.isdir(self.home.path):
             self.directory(Store(self.home, writable=False))
-            # Under root, apps and gateways run as other users and must be able to pass through.
-            mask = os.umask(0o022)
-            os.makedirs(self.home.path, 0o700 if os.geteuid() else 0o711, exist_ok=True)
-            os.umask(mask)
+            self.make_home()
         return Store(self.home, writable=writable)
+
+    def make_home(self) -> None:
+        # Under root, apps and gateways run as other users and must be able to pass through.
+        mask = os.umask(0o022)
+        os.makedirs(self.home.path, 0o700 if os.geteuid() else 0o711, exist_ok=True)
+        os.umask(mask)
+
+    def known_directory(self, store: "Store") -> str | None:
+        """The bindings directory that the home has been run with, which it remembers even without its store."""
+        known = origin.read(self.home)
+        return known.bindings if known else store.setting("bindings")
 
     def directory(self, store: "Store", *, required: bool = True) -> str:
         """The bindings directory. Pointing a home at another would withdraw everything in it."""
-        known = store.setting("bindings")
+        known = self.known_directory(store)
         given = os.path.abspath(self.bindings or known or "bindings")
         if known and os.path.realpath(known) == os.path.realpath(given):
             return known

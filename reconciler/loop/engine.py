@@ -7,14 +7,16 @@ import json
 import resource
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
+from reconciler import threads
 from reconciler.actuate.performer import Performer
 from reconciler.desired import settings as host_settings
 from reconciler.desired.directory import Directory
 from reconciler.desired.document import Problem
 from reconciler.errors import Refusal
-from reconciler.loop import control, report
+from reconciler.loop import control, loading, report
 from reconciler.loop.context import Context
 from reconciler.loop.inbox import Inbox
 from reconciler.loop.journal import Scribe
@@ -24,9 +26,9 @@ from reconciler.loop.watch import Watch
 from reconciler.loop.worker import Worker
 from reconciler.model import actions
 from reconciler.model.actions import Action, Decision, Note, Reply
-from reconciler.model.facts import Desired, Offer, Result
+from reconciler.model.facts import EVERYTHING, Desired, Offer, Request, Result
 from reconciler.model.record import Record, Wait
-from reconciler.observed import clock, host
+from reconciler.observed import host
 from reconciler.observed.exits import Exits
 from reconciler.observed.looks import Looker
 
@@ -34,6 +36,8 @@ SCAN_SECONDS = 5.0
 POLL_SECONDS = 0.5
 SOON_SECONDS = 0.02
 OWED_SECONDS = 30.0
+STORE_SECONDS = 0.1
+"""How long the running loop waits for a lock on the store, before it carries on without."""
 MOST_PASSES = 8
 """At once. A thousand in one turn of the event loop would make every challenge in flight time out."""
 
@@ -43,31 +47,38 @@ class Engine:
         self, context: Context, store: Store, tell: Callable[[str, Note], None], *, only: Collection[str] | None = None
     ) -> None:
         """The caller holds the home's lock. With `only`, other targets are left as they are."""
-        self.home, self.store, self.clock = context.home, store, store.clock()
+        self.home, self.store = context.home, store
         self.directory = Directory(context.directory(store), context.run_as)
         self.settings = host_settings.read(self.home.settings)
-        with contextlib.suppress(Refusal):  # A full disk must not keep the loop from supervising.
-            store.remember(bindings=self.directory.path, boot=clock.boot_id(), offset=repr(self.clock.offset))
+        loaded = loading.load(self.home, store)
+        loading.settle(self.home, store, loaded, self.directory.path)
+        for name, saved in loaded.corrections.items():
+            tell(name, saved.notes[-1])
+        self.clock = loaded.clock
         self.exits = Exits()
-        self.scribe = Scribe(store)
+        self.scribe = Scribe(self.home, store)
         self.turns = asyncio.Semaphore(MOST_PASSES)
         self.newcomers = asyncio.Lock()
         self.performer = Performer(self.home, self.settings, context.run_as, self.exits)
         self.offers: dict[str, Offer] = {}
         self.rejected: list[Problem] = []
-        records = store.records()
-        self.damaged = records.damaged
-        self.workers = {name: Worker(self, record) for name, record in records.whole.items()}
+        self.damaged = loaded.damaged
+        self.workers = {name: Worker(self, record) for name, record in loaded.records.items()}
         self.inbox = Inbox(self)
         self.watch = Watch(self.directory.path, self.refresh)
         self._looker = Looker(self.home, self.settings, self.clock.time)
         self._tell, self._only = tell, only
         self._active: set[str] = set()
+        self._providers: set[str] = set()
+        """With `only`: the other targets that have to be looked after, because those need them."""
+        self._purging: set[str] = set()
         self._dependents: set[str] = set()
         self._owed: dict[str, Wait] = {}
         self._changed = asyncio.Event()
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
         self._stopping = False
+        self.lost_store = False
+        """It stopped because its store was deleted or replaced, and should be run again on the new one."""
 
     async def run(self, *, once: bool, ready: Callable[[], None] = lambda: None) -> None:
         """Until it is stopped or, with `once`, until nothing more happens by itself."""
@@ -85,6 +96,7 @@ class Engine:
             self.watch.arm()
             self.directory.scan()
             await self.inbox.open(resume=self._only is None)
+            await self.scribe.call(lambda store: store.wait_for_locks(STORE_SECONDS))
             self._later(SCAN_SECONDS, self.scan)
             gc.freeze()  # What is loaded by now stays, and need not be searched for garbage again.
             ready()
@@ -99,7 +111,7 @@ class Engine:
                 timer.cancel()
             await asyncio.gather(*(worker.close() for worker in self.workers.values()))
             await self._outlets.close()
-            self.scribe.close()
+            await self.scribe.close()
             await self.performer.close()
             self.exits.close()
 
@@ -107,8 +119,37 @@ class Engine:
         self._stopping = True
         self._changed.set()
 
+    async def stop_everything(self) -> None:
+        """Stop every target as `down --all` does, and then the loop."""
+        try:
+            await self.scribe.call(lambda store: store.file(EVERYTHING, Request("halt")))
+            await self.inbox.collect()
+        except Refusal:
+            self.stop()
+
+    async def without(self, name: str, delete: Callable[[], str]) -> str:
+        """Forget a stopped target, while `delete` removes its files. A new binding of that name waits meanwhile."""
+        self._purging.add(name)
+        self._active.discard(name)
+        self._dependents.discard(name)
+        worker = self.workers.pop(name, None)
+        try:
+            if worker:
+                await worker.close()
+            outcome = await threads.run(delete)
+            await self.scribe.forget(name)
+        except BaseException:
+            self.workers |= {name: Worker(self, worker.record)} if worker else {}
+            raise
+        finally:
+            self._purging.discard(name)
+            self.resolve()
+        self.performer.ports.follow(Record(name))
+        return outcome
+
     def scan(self) -> None:
         """Covers lost events, and whatever raises none."""
+        self._check_store()
         self._later(POLL_SECONDS if self.watch.trouble else SCAN_SECONDS, self.scan)
         self.watch.arm()
         self.refresh(None)
@@ -141,11 +182,16 @@ class Engine:
     def _hand_out(self, wishes: dict[str, Desired]) -> None:
         for name, desired in wishes.items():
             self.performer.ports.avoid(desired.target.fronts if desired.target else ())
-            if name in self.damaged or (self.inbox.halting and name not in self.workers):
+            if name in self.damaged or name in self._purging or (self.inbox.halting and name not in self.workers):
                 continue
             worker = self.workers.get(name) or self.workers.setdefault(name, Worker(self, Record(name)))
+            if name in self._providers and worker.record.admitted and worker.record.wanted:
+                desired = replace(desired, presence="present", target=worker.record.wanted)  # Nobody asked about it.
+            if self._only is not None or self.inbox.halting:
+                desired = replace(desired, on_request=True)
             changed, worker.desired = worker.desired != desired, desired
-            if (changed or name not in self._active) and (self._only is None or name in self._only):
+            looked_after = self._only is None or name in self._only or name in self._providers
+            if looked_after and (changed or name not in self._active):
                 self._active.add(name)
                 worker.wake()
 
@@ -175,10 +221,11 @@ class Engine:
 
     def _follow_providers(self, record: Record, offer: Offer) -> None:
         """Wake those that wait for a provider whenever an offer changes."""
-        if record.awaits_providers:
+        if record.awaits_providers or record.starts_cold:
             self._dependents.add(record.name)
-            if self._only is not None:
-                self._only = None  # Only their own workers can prove its providers.
+            # Only their own workers can prove its providers.
+            if self._only is not None and (more := self._providers_of(record) - self._providers - set(self._only)):
+                self._providers |= more
                 self.resolve()
         else:
             self._dependents.discard(record.name)
@@ -187,12 +234,28 @@ class Engine:
             for dependent in self._dependents - {record.name}:
                 self.workers[dependent].wake()
 
+    def _providers_of(self, record: Record) -> set[str]:
+        """The targets that the record needs by name, or that have a capability which it needs."""
+        needs = [dependency for target in record.targets() for dependency in target.dependencies]
+        names, wanted = {need.target for need in needs if need.target}, {need.wants.identity for need in needs}
+        for name, worker in self.workers.items():
+            if any(offered.identity in wanted for target in worker.record.targets() for offered in target.provides):
+                names.add(name)
+        return names
+
+    def _check_store(self) -> None:
+        if self.store.is_replaced():
+            self.lost_store = True
+            self.stop()
+
     def rested(self) -> None:
+        if self.inbox.halt:
+            self.inbox.halt.advance()
         self._changed.set()
 
     def _settled(self) -> bool:
         """A backoff that was already running at the start is sat out, if it is short."""
-        owed = any(self.workers[name].record.waiting == wait for name, wait in self._owed.items())
+        owed = any(self.workers[name].record.waiting == self._owed[name] for name in self._active & self._owed.keys())
         return not owed and not any(self.workers[name].busy for name in self._active)
 
     def _reread(self) -> None:
@@ -209,15 +272,23 @@ class Engine:
             if await reader.read(1) == control.REPORT:
                 answer = self.report()
             else:
+                self._check_store()
                 self.refresh(None)  # A command often follows an edit at once.
                 await self.inbox.collect()
             writer.write(json.dumps(answer).encode())
             await writer.drain()
 
     def report(self) -> dict[str, Any]:
-        views = {name: report.View(each.record, each.proofs, each.trouble) for name, each in self.workers.items()}
+        views = {
+            name: report.View(each.record, each.desired, each.proofs, each.trouble)
+            for name, each in self.workers.items()
+        }
         warnings = ([self.watch.trouble] if self.watch.trouble else []) + self._outlets.troubles
-        return report.status(views, self.damaged, self.rejected, self.clock.time(), loop=True, warnings=warnings)
+        if self.scribe.trouble:
+            warnings.append(f"commands have to wait, as the store cannot be written ({self.scribe.trouble})")
+        return report.status(
+            self.home, views, self.damaged, self.rejected, self.clock.time(), loop=True, warnings=warnings
+        )
 
 
 def _claims(record: Record) -> tuple[object, ...]:

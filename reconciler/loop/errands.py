@@ -10,6 +10,9 @@ from reconciler.model.facts import Result
 
 log = logging.getLogger(__name__)
 
+PATIENCE = 2.0
+"""How long a pass waits for an action. One that stalls goes on, and so do the passes that see deaths and deadlines."""
+
 
 class Errands:
     def __init__(
@@ -20,12 +23,17 @@ class Errands:
     ) -> None:
         self._target, self._perform, self._report = target, perform, report
         self._background: dict[str, asyncio.Task[None]] = {}
+        self._foreground: dict[str, asyncio.Task[None]] = {}
         self._cancelled: set[asyncio.Task[None]] = set()
 
     @property
     def under_way(self) -> Collection[str]:
-        """The keys of the background actions that have no result yet."""
-        return self._background.keys()
+        """The keys of the actions that have no result yet."""
+        return self._background.keys() | self._foreground.keys()
+
+    @property
+    def stalled(self) -> bool:
+        return bool(self._foreground)
 
     def keep_only(self, wanted: Sequence[Action]) -> None:
         for key in self._background.keys() - {action.key for action in wanted}:
@@ -35,17 +43,20 @@ class Errands:
             task.add_done_callback(self._cancelled.discard)
 
     async def begin(self, actions: Sequence[Action]) -> None:
-        """Returns once all but the background actions have ended."""
+        """Returns once all but the background actions have ended, or stalled."""
         for action in actions:
             if not action.background:
-                await self._run(action)
+                task = self._foreground[action.key] = asyncio.create_task(self._run(action))
+                await asyncio.wait([task], timeout=PATIENCE)
         for action in actions:
             if action.background:
                 self._background[action.key] = asyncio.create_task(self._run(action))
 
     async def close(self) -> None:
         self.keep_only(())
-        await asyncio.gather(*self._cancelled, return_exceptions=True)
+        for task in self._foreground.values():
+            task.cancel()
+        await asyncio.gather(*self._cancelled, *self._foreground.values(), return_exceptions=True)
 
     async def _run(self, action: Action) -> None:
         try:
@@ -54,6 +65,7 @@ class Errands:
             if not isinstance(error, Refusal | OSError):
                 log.exception("%s: `%s` failed", self._target, action.kind)
             result = Result(describe(error))
-        if self._background.get(action.key) is asyncio.current_task():
-            del self._background[action.key]
+        tasks = self._background if action.background else self._foreground
+        if tasks.get(action.key) is asyncio.current_task():
+            del tasks[action.key]
         self._report(action, result)

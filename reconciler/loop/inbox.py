@@ -4,13 +4,16 @@ import asyncio
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from reconciler.diff import transitions
-from reconciler.errors import unknown_target
-from reconciler.loop import report
+from reconciler.actuate import leftovers
+from reconciler.diff import recovery
+from reconciler.errors import Refusal, describe, unknown_target
+from reconciler.loop import loading, record_files, report
+from reconciler.loop.halting import Halt
 from reconciler.loop.worker import Worker
-from reconciler.model.actions import Reply
+from reconciler.model.actions import Note, Reply
 from reconciler.model.facts import EVERYTHING, Request
-from reconciler.observed import host, receipts
+from reconciler.model.record import Record
+from reconciler.observed import receipts
 
 if TYPE_CHECKING:
     from reconciler.loop.engine import Engine
@@ -21,6 +24,7 @@ class Inbox:
         self._engine = engine
         self._last = 0
         self._lock = asyncio.Lock()
+        self.halt: Halt | None = None
         self.halting = 0
         """The id of the `down --all` that is being carried out."""
 
@@ -45,50 +49,77 @@ class Inbox:
         workers = self._engine.workers.items()
         left = [name for name, worker in workers if worker.record.fronts or worker.record.launches()]
         names = ", ".join((*left, *self._engine.damaged))
-        await self._answer(Reply(self.halting, not names, f"could not stop {names}" if names else "everything is down"))
+        if not names:
+            await leftovers.stop_gateways(self._engine.home, self._engine.exits)
+        outcome = f"could not stop {names}" if names else "everything is down"
+        await self._engine.scribe.answer(Reply(self.halting, not names, outcome))
 
     async def _deliver(self, filed: list[tuple[int, str, Request]]) -> None:
-        engine, answers = self._engine, []
+        answers = []
         for number, name, request in filed:
-            self._last, numbered = number, replace(request, id=number)
-            if name == EVERYTHING:
-                if self.halting not in (0, number):
-                    answers.append(Reply(number, False, "everything is already being stopped"))
-                    continue
-                self.halting = number
-                for worker in engine.workers.values():
-                    worker.request(numbered)
-                engine.rested()
-            elif name in engine.damaged and request.verb == "redeploy":
-                await self._salvage(name, numbered)
-            elif name in engine.damaged:
-                answers.append(Reply(number, False, f"{name}: {report.damage(name, engine.damaged[name])}"))
-            elif name in engine.workers and (
-                engine.workers[name].desired.target or report.shown(engine.workers[name].record)
-            ):
-                engine.workers[name].request(numbered)
-            else:
-                answers.append(Reply(number, False, self._unknown(name)))
+            self._last = number
+            try:
+                if outcome := await self._route(name, replace(request, id=number)):
+                    answers.append(Reply(number, True, outcome))
+            except (Refusal, OSError) as error:
+                answers.append(Reply(number, False, describe(error)))
         if answers:
-            await self._answer(*answers)
+            await self._engine.scribe.answer(*answers)
 
-    async def _salvage(self, name: str, request: Request) -> None:
-        """Keep the unreadable record aside, and begin a new one from what the disk says was started."""
-        engine, now = self._engine, self._engine.clock.time()
+    async def _route(self, name: str, request: Request) -> str | None:
+        """Hand a request to whoever carries it out. Returns its outcome if that is known at once."""
+        engine, worker = self._engine, self._engine.workers.get(name)
+        if self.halt or (name == EVERYTHING and self.halting not in (0, request.id)):
+            raise Refusal("everything is already being stopped")
+        if name == EVERYTHING:
+            self.halting, self.halt = request.id, Halt(request, engine.workers)
+            engine.resolve()
+            engine.rested()
+        elif name in engine.damaged:
+            return await self._salvage(name, request)
+        elif request.verb == "purge":
+            return await self._purge(name)
+        elif worker and (worker.desired.target or report.shown(worker.record)):
+            worker.request(request)
+        else:
+            raise Refusal(self._unknown(name))
+        return None
+
+    async def _salvage(self, name: str, request: Request) -> str | None:
+        """Keep an unreadable record aside, and go on from its own file, or from what the disk says was started."""
+        engine, home, now = self._engine, self._engine.home, self._engine.clock.time()
+        saved, launches = record_files.read(home, name), receipts.of_target(home, name)
+        if request.verb == "restore" and saved:
+            record = loading.with_strays(home, saved.record, now)
+        elif request.verb == "redeploy":
+            record = recovery.salvage(
+                name, engine.damaged[name], launches, loading.leases_of(home, name, launches), now
+            )
+        else:
+            raise Refusal(f"{name}: {report.damage(name, engine.damaged[name], has_copy=saved is not None)}")
         await engine.scribe.call(lambda store: store.set_aside(name))
-        launches = receipts.of_target(engine.home, name)
-        leases = filter(None, (host.lease_in(engine.home.lease(name, launch.workload)) for launch in launches))
-        engine.workers[name] = Worker(
-            engine, transitions.salvage(name, engine.damaged.pop(name), launches, leases, now)
-        )
+        await engine.save(record, [Note("restored", "its unreadable record was set aside")], [])
+        del engine.damaged[name]
+        engine.workers[name] = Worker(engine, record)
         engine.resolve()
+        if request.verb == "restore":
+            return f"{name}: its record is restored from its own file; see `reconcile status {name}`"
         engine.workers[name].request(request)
+        return None
+
+    async def _purge(self, name: str) -> str:
+        engine, worker = self._engine, self._engine.workers.get(name)
+        if worker is None and name not in loading.entries(engine.home.targets):
+            raise Refusal(self._unknown(name))
+        if worker and worker.desired.presence in ("present", "rejected"):
+            raise Refusal(f"{name} still has a binding; delete that first")
+        if worker and (worker.record.launches() or worker.record.fronts):
+            raise Refusal(f"{name} has not stopped yet; run `reconcile down {name}` first")
+        record = worker.record if worker else Record(name)
+        return await engine.without(name, lambda: leftovers.purge(engine.home, record))
 
     def _unknown(self, name: str) -> str:
         engine = self._engine
         rejected = next((each for each in engine.rejected if each.file.endswith(f"/{name}.toml")), None)
         known = [other for other, worker in engine.workers.items() if worker.record.wanted or worker.desired.target]
         return f"{name}: its binding is rejected: {rejected}" if rejected else unknown_target(name, known)
-
-    async def _answer(self, *replies: Reply) -> None:
-        await self._engine.scribe.call(lambda store: store.answer(*replies))

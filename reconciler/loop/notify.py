@@ -1,9 +1,24 @@
-"""Tells systemd, if it started the loop, that the loop is ready and still turning."""
+"""The loop's dealings with systemd: it reports that it is ready and still turning, and asks why it is stopped."""
 
 import asyncio
 import contextlib
 import os
 import socket
+import subprocess
+
+SHUTDOWN_SECONDS = 86400
+
+
+def host_is_shutting_down() -> bool:
+    """Whether the systemd that runs this user's services is stopping them all, and not just the loop."""
+    if not os.path.isdir("/run/systemd/system"):
+        return False
+    for manager in ["--system", "--user"] if os.geteuid() else ["--system"]:
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            asked = subprocess.run(["systemctl", manager, "is-system-running"], capture_output=True, timeout=5)
+            if asked.stdout.strip() == b"stopping":
+                return True
+    return False
 
 
 class Notifier:
@@ -16,6 +31,10 @@ class Notifier:
         self._send(b"READY=1")
         if self._interval:
             self._pulse()
+
+    def stopping_everything(self) -> None:
+        """Ask for the time that the apps may need. Each of their stops has its own limit."""
+        self._send(b"STOPPING=1\nEXTEND_TIMEOUT_USEC=%d" % (SHUTDOWN_SECONDS * 1_000_000))
 
     def _pulse(self) -> None:
         self._send(b"WATCHDOG=1")

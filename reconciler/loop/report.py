@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.loop import notices
 from reconciler.model import ledger
-from reconciler.model.facts import Proof
+from reconciler.model.facts import Desired, Proof
 from reconciler.model.ledger import Budget
 from reconciler.model.record import Record, Stopped
 from reconciler.model.target import Target
@@ -22,11 +24,13 @@ PROOFS = {"signed": "route proof", "odin": "Odin-correlated", "plain": "plain", 
 @dataclass(frozen=True)
 class View:
     record: Record
+    desired: Desired | None = None
     proofs: Mapping[str, Proof] = field(default_factory=dict)
     trouble: str | None = None
 
 
 def status(
+    home: Home,
     views: Mapping[str, View],
     damaged: Mapping[str, str],
     rejected: Iterable["Problem"],
@@ -35,10 +39,14 @@ def status(
     loop: bool,
     warnings: Iterable[str] = (),
 ) -> dict[str, Any]:
-    targets = {name: _target(view, now, watched=loop) for name, view in views.items() if shown(view.record)}
+    records, targets = {name: view.record for name, view in views.items()}, {}
+    for name, view in views.items():
+        if shown(view.record):
+            told = notices.about(home, view.record, view.desired, records)
+            targets[name] = _target(view, now, watched=loop) | {"notices": told}
     for name, why in damaged.items():
         blank = _target(View(Record(name)), now, watched=True)
-        targets[name] = blank | {"state": "operator-required", "error": damage(name, why)}
+        targets[name] = blank | {"state": "operator-required", "error": damage(name, why), "notices": []}
     return {
         "targets": dict(sorted(targets.items())),
         "rejected": [problem.as_json() for problem in rejected],
@@ -52,10 +60,11 @@ def shown(record: Record) -> bool:
     return bool(record.wanted or record.hold or record.fronts or record.launches())
 
 
-def damage(name: str, why: str) -> str:
+def damage(name: str, why: str, *, has_copy: bool = True) -> str:
+    restore = f"`reconcile resolve {name} --restore` goes on from the copy of it; " if has_copy else "it has no copy; "
     return (
-        f"its record cannot be read ({why}), so it is left exactly as it is; restore the store from a backup, "
-        f"or run `reconcile resolve {name} --redeploy` to stop it and deploy its binding afresh"
+        f"its record cannot be read ({why}), so it is left exactly as it is. {restore}"
+        f"`reconcile resolve {name} --redeploy` stops it and deploys its binding afresh"
     )
 
 
@@ -94,7 +103,8 @@ def _target(view: View, now: float, *, watched: bool) -> dict[str, Any]:
         "url": target.route.url if target and target.route else None,
         "hosts": [name for name in target.route.front.names if name != "_"] if target and target.route else [],
         "file": record.wanted.file if record.wanted else None,
-        "release": short(record.admitted.plan.release) if record.admitted else None,
+        "release": short(record.admitted.plan.id) if record.admitted else None,
+        "rolled_back": notices.is_rolled_back(record),
         "uptime_seconds": _span(running.since, now) if running and not dead else None,
         "proof": PROOFS[target.readiness] if target else None,
         "proof_age_seconds": _span(proof.at, now) if proof else None,

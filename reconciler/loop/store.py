@@ -1,7 +1,9 @@
 """The SQLite store: one record for each target, their history, and the requests that commands file."""
 
 import contextlib
+import errno
 import os
+import shlex
 import sqlite3
 import time
 import urllib.parse
@@ -21,6 +23,8 @@ KEPT_EVENTS = 1000
 WEBHOOK_CURSOR = "announced"
 """The last event that the webhook accepted. Later incidents are not pruned."""
 REQUEST_LAPSE = 60.0
+KEPT_REQUESTS_MS = 7 * 86_400_000
+LOCK_SECONDS = 10.0
 SCHEMA = (
     "CREATE TABLE settings (key TEXT PRIMARY KEY, value NOT NULL)",
     "CREATE TABLE records (name TEXT PRIMARY KEY, version INTEGER NOT NULL, at REAL NOT NULL, body BLOB NOT NULL)",
@@ -68,9 +72,22 @@ class Store:
                 self._db.execute("PRAGMA cache_size = -512")
         if not version:
             self._create()
+        self._inode = _inode(self._path)
 
     def close(self) -> None:
         self._db.close()
+
+    def wait_for_locks(self, seconds: float) -> None:
+        """Set how long a write waits for another program's lock, before it is refused."""
+        self._rows(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+
+    def is_replaced(self) -> bool:
+        """Whether the file that is open has been deleted, or another put in its place."""
+        return _inode(self._path) != self._inode
+
+    def times(self) -> dict[str, float]:
+        """When each record was saved."""
+        return {name: float(at) for name, at in self._rows("SELECT name, at FROM records")}
 
     def records(self, name: str | None = None) -> Records:
         found = Records({}, {})
@@ -112,6 +129,18 @@ class Store:
         with self._transaction():
             self._db.execute("INSERT INTO damaged SELECT * FROM records WHERE name = ?", (name,))
 
+    def forget(self, name: str) -> None:
+        """Delete all that is stored of a target."""
+        with self._transaction():
+            self._db.execute("PRAGMA secure_delete = ON")
+            for table, column in (("records", "name"), ("damaged", "name"), ("events", "target")):
+                self._db.execute(f"DELETE FROM {table} WHERE {column} = ?", (name,))
+
+    def copy_to(self, path: str) -> None:
+        """Write a consistent copy, whoever is writing meanwhile."""
+        with self._errors(), contextlib.closing(sqlite3.connect(path)) as copy:
+            self._db.backup(copy)
+
     def events(self, *, target: str | None = None, after: int = 0, kind: str = "%", last: int = -1) -> list[Event]:
         query = """SELECT * FROM events WHERE id > ?1 AND (?2 IS NULL OR target = ?2) AND kind LIKE ?4
             ORDER BY id DESC LIMIT ?3"""
@@ -121,16 +150,24 @@ class Store:
         return self._rows("SELECT max(id) FROM events")[0][0] or 0
 
     def file(self, target: str, request: Request) -> int:
+        """File a request, and return its id. Ids follow the clock, so that no new or old store repeats one."""
         with self._transaction():
-            self._db.execute("DELETE FROM requests WHERE id < (SELECT max(id) FROM requests) - 10000")
-            row = target, codec.dumps(request), clock.boot_id(), clock.uptime()
-            return self._db.execute("INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, NULL, NULL)", row).lastrowid or 0
+            last = self._db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'requests'").fetchone()
+            number: int = max(clock.wall_ms(), last[0] + 1 if last else 0)
+            self._db.execute("DELETE FROM requests WHERE id < ? AND ok IS NOT NULL", (number - KEPT_REQUESTS_MS,))
+            row = number, target, codec.dumps(request), clock.boot_id(), clock.uptime()
+            self._db.execute("INSERT INTO requests VALUES (?, ?, ?, ?, ?, NULL, NULL)", row)
+            return number
 
     def requests(self, after: int) -> list[tuple[int, str, Request]]:
         """Those that are unanswered and have not lapsed. Nobody still waits for an older one to begin."""
         query = "SELECT id, target, body FROM requests WHERE id > ? AND ok IS NULL AND boot = ? AND filed > ?"
         rows = self._rows(query, after, clock.boot_id(), clock.uptime() - REQUEST_LAPSE)
         return [(number, target, codec.loads(Request, body)) for number, target, body in rows]
+
+    def drop_requests(self) -> None:
+        with self._transaction():
+            self._db.execute("DELETE FROM requests")
 
     def answer(self, *replies: Reply) -> None:
         with self._transaction():
@@ -148,12 +185,13 @@ class Store:
             with self._transaction():
                 self._db.executemany("REPLACE INTO settings VALUES (?, ?)", changed)
 
-    def clock(self) -> clock.Clock:
-        """After a reboot the clock goes on from the last record, so no stored time lies in the future."""
+    def clock(self, not_before: float = 0) -> clock.Clock:
+        """After a reboot, or with an old store, the clock goes on from the last record: none lies in the future."""
+        latest = max(self._rows("SELECT max(at) FROM records")[0][0] or 0, not_before)
+        continued = latest - clock.uptime()
         if self.setting("boot") == clock.boot_id():
-            return clock.Clock(float(self.setting("offset") or 0))
-        latest = self._rows("SELECT max(at) FROM records")[0][0]
-        return clock.Clock((latest or 0) - clock.uptime())
+            return clock.Clock(max(float(self.setting("offset") or 0), continued))
+        return clock.Clock(continued)
 
     def _answer(self, replies: Iterable[Reply]) -> None:
         rows = [(reply.ok, reply.message, reply.request) for reply in replies]
@@ -169,10 +207,21 @@ class Store:
             else:
                 os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
         else:
+            if not os.access(self._path, os.R_OK | os.W_OK if writable else os.R_OK):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), self._path)
+            if writable:
+                self._make_private()
             # Even a read-only connection would create the write-ahead files, or write to their index.
             logged = os.path.exists(f"{self._path}-shm")
             uri += "" if writable else "?mode=ro&readonly_shm=1" if logged else "?immutable=1"
-        return sqlite3.connect(uri, uri=True, timeout=10, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(uri, uri=True, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False)
+
+    def _make_private(self) -> None:
+        """It holds every variable, and a restored one may have any mode."""
+        for path in (self._path, f"{self._path}-wal", f"{self._path}-shm"):
+            with contextlib.suppress(FileNotFoundError):
+                if os.stat(path).st_mode & 0o077:
+                    os.chmod(path, 0o600)
 
     def _create(self) -> None:
         with self._transaction():
@@ -196,4 +245,20 @@ class Store:
         try:
             yield
         except sqlite3.Error as error:
-            raise Refusal(f"{self._path}: {error}") from None
+            damaged = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT"))
+            raise Refusal(f"{self._path}: {error}{_way_out(self._path) if damaged else ''}") from None
+
+
+def _way_out(path: str) -> str:
+    quoted = shlex.quote(path)
+    return (
+        f". Everything keeps serving. Move the store aside, with `mv {quoted} {quoted}.damaged`, and run `reconcile`: "
+        "it makes a new one from the copy that it keeps of each record, and only the events are lost"
+    )
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except FileNotFoundError:
+        return None

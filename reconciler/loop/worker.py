@@ -71,7 +71,7 @@ class Worker:
 
     @property
     def busy(self) -> bool:
-        return self._task is not None or bool(self._last and self._last.busy)
+        return self._task is not None or self.errands.stalled or bool(self._last and self._last.busy)
 
     def wake(self) -> None:
         self._seen = None
@@ -162,7 +162,7 @@ class Worker:
 
     def _decide(self, desired: Desired, observed: Observed) -> _Step:
         now, running = self._around.clock.now(), {*self.errands.under_way, *self._results}
-        observed = replace(observed, unwritable=self._journal.error) if self._journal.error else observed
+        observed = replace(observed, unwritable=self._journal.error, under_way=running)
         decision = diff.diff(desired, self.record, observed, now)
         new = [action for action in decision.actions if action.key not in running]
         ledger, admitted, refused = ceilings.admit(decision.record.ledger, new, now.time)

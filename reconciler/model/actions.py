@@ -24,6 +24,8 @@ class Membership:
     certificates: Mapping[str, Certificate]
     deploying: bool
     drain_seconds: float
+    reserved: bool = False
+    """A reload for it was reserved by the deploy that is being rolled back."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,8 @@ class Preflight(OnBuild, Look):
     held: tuple[Front, ...]
     sealed: Plan | None = None
     """Set for the second check, just before a launch that will stop the incumbent: the release that it will run."""
+    intact: bool = False
+    """That release has lain unused, and must be as it was sealed."""
 
 
 @dataclass(frozen=True)
@@ -114,11 +118,23 @@ class Fingerprint(OnBuild, Look):
 
 
 @dataclass(frozen=True)
+class Compare(OnBuild, Look):
+    """Find whether the source is one of the `kept` releases, or the files that a rollback `left`."""
+
+    kind = "compare"
+    kept: tuple[Plan, ...]
+    left: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Fetch(OnBuild):
     """Select and freeze the source, and complete the target from its recipe."""
 
     kind = "fetch"
     background = True
+    left: tuple[str, ...] = ()
+    instead: Target | None = None
+    """Whose recipe and revision to use, if the source is still at a revision that a rollback `left`."""
 
 
 @dataclass(frozen=True)
@@ -159,10 +175,12 @@ class Stop(OnLaunch):
     grace: float
     front: Front | None = None
     """The listener whose connections to it have had their drain."""
+    hurried: bool = False
+    """Its time is cut short, because too many launches are waiting to stop."""
 
     @property
     def subject(self) -> str:
-        return f"{self.launch.id} {'gently' if self.grace else 'at once'}"
+        return f"{self.launch.id} {'at once' if self.hurried else 'gently'}"
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """What `diff` is told: the operator's wishes, the host's state and the time."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from reconciler.model.record import Brake, Mark, ProcessId, Started
 from reconciler.model.target import Capability, Certificate, Target
 
-Verb = Literal["up", "rollback", "restart", "down", "halt", "resume", "expire", "restore", "redeploy", "brake"]
+Verb = Literal["up", "rollback", "restart", "down", "halt", "resume", "expire", "restore", "redeploy", "brake", "purge"]
 EVERYTHING = "*"
 """The target of `down --all`."""
 Via = Literal["private", "stable", "odin"]
@@ -28,6 +28,9 @@ class Request:
     verb: Verb
     id: int = 0
     accept_state: bool = False
+    if_changed: bool = False
+    wait: bool = False
+    """For `resume`: answer once the target runs again."""
     brake: Brake = "deployment"
     reason: str | None = None
     """Why the brake is engaged. None releases it."""
@@ -40,6 +43,10 @@ class Desired:
     target: Target | None = None
     rejection: str | None = None
     requests: tuple[Request, ...] = ()
+    needed: bool = False
+    """Another binding `needs` it."""
+    on_request: bool = False
+    """An edit stays pending until it is asked for, as this loop runs only to carry out one command."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +124,16 @@ class StateDirectory:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """How a deploy's source compares with what is kept."""
+
+    same_as: str | None = None
+    """The id of an intact release with the same files."""
+    holds_left_files: bool = False
+    """It still holds the files that a rollback left."""
+
+
+@dataclass(frozen=True)
 class StopReport:
     """What a stop could not do gently."""
 
@@ -135,6 +152,12 @@ class Offer:
     expected: str | None = None
     awaits: str | None = None
     """The one target that its first deploy is waiting for."""
+    url: str | None = None
+    """What a dependent that `needs` it is given. None while there is none that works."""
+    starting: bool = False
+    """It is not running, and is on its way."""
+    stopping: bool = False
+    """It is not running, and its last launch has yet to go."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +165,7 @@ class Result:
     """How an action ended. It is reported once."""
 
     error: str | None = None
-    value: Started | Target | Proof | StopReport | str | None = None
+    value: Started | Target | Proof | Comparison | StopReport | str | None = None
 
 
 @dataclass(frozen=True)
@@ -156,6 +179,10 @@ class Observed:
     brakes: Mapping[Brake, str] = field(default_factory=dict)
     proofs: Mapping[str, Proof] = field(default_factory=dict)
     results: Mapping[str, Result] = field(default_factory=dict)
+    under_way: Collection[str] = ()
+    """The keys of the actions that have begun and have no result yet."""
     offers: Mapping[str, Offer] = field(default_factory=dict)
+    states: Mapping[str | None, StateDirectory] = field(default_factory=dict)
+    """By `Workload.state_root`."""
     unwritable: str | None = None
     """Why the record cannot be stored. Nothing new begins meanwhile."""

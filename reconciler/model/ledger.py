@@ -68,7 +68,7 @@ class Ledger:
     def reopens(self, budget: Budget) -> float:
         """When the ceiling next has room."""
         if budget is Budget.ROLLBACK:
-            return 0.0 if self.rollback_reserved else float("inf")
+            return 0.0 if self.rollback_reserved or self._has_spare_rollback() else float("inf")
         times, ceiling = self[budget].times, BOUNDS[budget].ceiling
         return times[-ceiling] + WINDOW if len(times) >= ceiling else 0.0
 
@@ -90,6 +90,12 @@ class Ledger:
         """End the streaks. What counts against the ceilings stays."""
         ended = {budget: replace(self.meters[budget], streak=0) for budget in budgets if budget in self.meters}
         return replace(self, meters=self.meters | ended)
+
+    def _has_spare_rollback(self) -> bool:
+        """Whether one of the last hour's deploys has not used the reload that it reserved."""
+        deploys = self[Budget.DEPLOY].times
+        used = [time for time in self[Budget.ROLLBACK].times if deploys and time >= deploys[0]]
+        return len(used) < len(deploys)
 
 
 UNUSED = Meter()

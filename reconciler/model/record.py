@@ -18,10 +18,27 @@ class Plan:
     """Everything needed to launch a sealed release again."""
 
     id: str
+    """Names the release to an operator. The same files and binding keep the same id."""
     target: Target
     release: str
+    """Names the directory that holds its files, which an edit after a rollback shares."""
     artifact: str
     providers: tuple[Provider, ...] = ()
+
+    @property
+    def files(self) -> str:
+        """Names the source that it was made from: the revision, or the directory's digest."""
+        return self.target.build.revision if self.target.build else self.artifact
+
+    @property
+    def needed_at_start(self) -> list[str]:
+        """The other targets that should be up before it starts."""
+        names = []
+        for provider in self.providers:
+            required = provider.dependency.kind == "required" and provider.dependency.startup == "before-start"
+            if required and provider.name and provider.name != self.target.name:
+                names.append(provider.name)
+        return names
 
 
 @dataclass(frozen=True)
@@ -102,6 +119,8 @@ class Stopped:
     """The app is not to blame, so the next start is immediate and is not counted."""
     parked: bool = False
     """It was taken down, so it has no route, and a deploy that brings it up goes first."""
+    cold: bool = False
+    """Everything stopped together, as in a reboot, so its providers may be starting too."""
     type: Literal["stopped"] = "stopped"
 
 
@@ -123,6 +142,14 @@ class Timer:
 
 
 @dataclass(frozen=True)
+class Superseded:
+    """Those who asked for a deploy that another of the same binding has replaced, and the files that it had."""
+
+    requests: tuple[int, ...]
+    files: str
+
+
+@dataclass(frozen=True)
 class Build:
     """A deploy in Sealing that has no release yet."""
 
@@ -131,8 +158,11 @@ class Build:
     timer: Timer
     requests: tuple[int, ...]
     target: Target
-    step: Literal["fetch", "preflight", "providers", "seal"] = "preflight"
+    step: Literal["fetch", "preflight", "providers", "compare", "seal"] = "preflight"
     providers: tuple[Provider, ...] = ()
+    if_changed: bool = False
+    """If nothing has changed, the running launch is left alone."""
+    superseded: tuple[Superseded, ...] = ()
     type: Literal["build"] = "build"
 
 
@@ -153,6 +183,12 @@ class Rollout:
     adopted: bool = False
     overdue: int = 0
     """How many deadlines a continuity has outlived."""
+    overrides: str | None = None
+    """For a rollback, the digest of the binding that it holds against."""
+    reserved: bool = False
+    """For a rollback past the ceiling on reloads: it uses the one that its deploy reserved."""
+    remarks: tuple[str, ...] = ()
+    """What the operator should know, beside its success."""
     type: Literal["rollout"] = "rollout"
 
     @property
@@ -173,6 +209,10 @@ class Rollout:
     @property
     def order(self) -> tuple[Phase, ...]:
         return phases.FENCE_FIRST if self.target.stateful and not self.leased else phases.ORDER
+
+    @property
+    def next_phase(self) -> Phase:
+        return self.order[self.order.index(self.timer.phase) + 1]
 
     def reached(self, phase: Phase) -> bool:
         return self.order.index(self.timer.phase) >= self.order.index(phase)
@@ -210,6 +250,8 @@ class Retiring:
     drain_until: float
     kill_at: float | None = None
     gone: bool = False
+    front: Front | None = None
+    """The listener that sent it traffic."""
 
 
 @dataclass(frozen=True)
@@ -218,6 +260,8 @@ class Order:
 
     kind: DeployKind
     requests: tuple[int, ...]
+    if_changed: bool = False
+    superseded: tuple[Superseded, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -245,7 +289,9 @@ class Record:
     guarded: bool = False
     """The binding vanished together with all others, which is more likely an accident than a wish."""
     tried: str | None = None
-    """The digest of the last binding that a deploy began for."""
+    """The digest of the last binding that a deploy began for, or that a rollback holds against."""
+    rolled_back_from: tuple[str, ...] = ()
+    """The `Plan.files` that rollbacks have left, until a deploy ships the source again."""
     stop: Literal["down", "halt"] | None = None
     brakes: dict[Brake, str] = field(default_factory=dict)
     order: Order | None = None
@@ -260,10 +306,16 @@ class Record:
     retiring: tuple[Retiring, ...] = ()
     fronts: tuple[Front, ...] = ()
     """Every front that may have something on disk."""
+    inner: Address | None = None
+    """Where its dependents reach it, if its route will not do for that. See `urls`."""
     releases: dict[str, Workload] = field(default_factory=dict)
     """Every release that may have something on disk."""
+    state_roots: tuple[str, ...] = ()
+    """Every state directory outside the home that it has been given, for `purge` to find."""
     serial: int = 0
     lease_epoch: int = 0
+    known_writer: str | None = None
+    """The launch that the state's writer file named when the admitted release was last known to be safe on it."""
     marks: dict[str, Mark] = field(default_factory=dict)
     """By launch id, as Odin's records of two launches interleave, and under the target's name the highest of all."""
 
@@ -293,11 +345,20 @@ class Record:
         return isinstance(self.deploy, Build) and self.deploy.step == "providers"
 
     @property
+    def starts_cold(self) -> bool:
+        life = self.admitted.life if self.admitted else None
+        return isinstance(life, Stopped) and life.cold and not (self.restart or self.withdrawn)
+
+    @property
     def withdrawn(self) -> bool:
         return self.wanted is None or self.stop is not None
 
     def mark(self, launch: Launch) -> Mark | None:
         return self.marks.get(launch.id) or self.marks.get(self.name)
+
+    def plans(self) -> tuple[Plan, ...]:
+        """The kept releases, from the admitted one back."""
+        return (self.admitted.plan, *self.history) if self.admitted else self.history
 
     def live_launches(self) -> list[Launch]:
         found = [running.launch] if (running := self.running) else []

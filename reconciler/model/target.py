@@ -56,6 +56,14 @@ class HostNginx:
 
 
 @dataclass(frozen=True)
+class Disguise:
+    """How a request is to look to the app, whatever address the client used."""
+
+    host: str | None
+    secure: bool
+
+
+@dataclass(frozen=True)
 class Front:
     """A target's share of one listening socket."""
 
@@ -67,6 +75,7 @@ class Front:
     redirect_port: int | None = None
     host_nginx: HostNginx | None = None
     firewall: bool = False
+    poses_as: Disguise | None = None
 
     @property
     def protocol(self) -> str:
@@ -236,6 +245,8 @@ class Target:
     source: Tree | Repository | None = None
     """Where its recipe is. Until that is fetched, the target holds only what the binding says."""
     build: BuildPlan | None = None
+    recipe: str | None = None
+    """Its text, so that an edit of the binding after a rollback can be applied to this revision."""
     unbuilt: str | None = None
     """A feature of Idunn's that it needs and that is not built."""
 

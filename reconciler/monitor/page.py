@@ -72,6 +72,7 @@ def _target(name: str, target: dict[str, Any], marks: Mapping[tuple[str, str], l
     }
     remarks = [("trouble", _headline(target["error"]))] if target["error"] else []
     remarks += [("trouble", f"Incident {kind}: {advice}") for kind, advice in target["incidents"].items()]
+    remarks += [("wait", notice) for notice in target["notices"]]
     remarks += [("wait", f"Waiting for {target['waiting_for']}")] if target["waiting_for"] else []
     state = " in ".join(filter(None, (target["state"], target["phase"])))
     return (

@@ -4,6 +4,7 @@ import datetime
 import functools
 from dataclasses import dataclass
 
+from reconciler import threads
 from reconciler.errors import Refusal, describe
 from reconciler.model.target import Certificate
 from reconciler.observed import files
@@ -16,8 +17,14 @@ class Pair:
     expires: datetime.datetime
 
 
+_pairs = threads.StallGuard[Pair | str]()
+
+
 def load(certificate: Certificate) -> Pair:
-    loaded = _load(certificate, files.stamp(certificate.chain), files.stamp(certificate.key))
+    def look() -> Pair | str:
+        return _load(certificate, files.stamp(certificate.chain), files.stamp(certificate.key))
+
+    loaded = _pairs.read(f"{certificate.chain} or {certificate.key}", look)
     if isinstance(loaded, str):
         raise Refusal(loaded)
     return loaded

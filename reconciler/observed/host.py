@@ -1,15 +1,17 @@
 """Everything on the host that one target's record refers to, as one immutable value."""
 
+import functools
 import os
 from collections.abc import Callable
 from typing import NamedTuple
 
+from reconciler import threads
 from reconciler.home import Home
 from reconciler.model import fragments
-from reconciler.model.facts import LeaseFile, Observed, Process, Site
-from reconciler.model.record import ProcessId, Record
-from reconciler.model.target import Front, Target
-from reconciler.observed import brakes, files, gateways, output, processes
+from reconciler.model.facts import LeaseFile, Observed, Process, Site, StateDirectory
+from reconciler.model.record import Brake, ProcessId, Record
+from reconciler.model.target import Front, Target, Workload
+from reconciler.observed import brakes, files, gateways, output, processes, writers
 from reconciler.observed.gateways import Gateway
 from reconciler.wire import container, lease
 
@@ -38,6 +40,12 @@ def _lease(data: bytes) -> LeaseFile | None:
 
 lease_in = files.Parsed(_lease)
 
+# These may lie on any mount.
+_leases = threads.StallGuard[LeaseFile | None]()
+_brake_files = threads.StallGuard[dict[Brake, str]]()
+_state_directories = threads.StallGuard[StateDirectory]()
+_host_fragments = threads.StallGuard[str | None]()
+
 
 def look_up(process: ProcessId) -> str | None:
     """An `Ending` for commands that do not stay to watch."""
@@ -57,7 +65,7 @@ def observe(
                 found[launch.id] = Process(not ended, ended or "", tail)
             else:
                 found[launch.id] = ALIVE
-        if launch.writer and (held := lease_in(home.lease(record.name, launch.workload))):
+        if launch.writer and (held := _held_lease(home, record.name, launch.workload)):
             leases[launch.workload.lease_path] = held
     sharing: dict[str, list[Front]] = {}
     for front in (*record.fronts, *(front for each in record.rollouts for front in each.target.fronts)):
@@ -68,14 +76,38 @@ def observe(
         listeners[key] = listeners.get(key) or _listener(home, fronts[-1], ending)
     sites = {key: _site(listeners[key], record.name, fronts) for key, fronts in sharing.items()}
     newest = wanted or record.wanted
-    return Observed(home.path, found, sites, leases, brakes.engaged(newest) if newest else {})
+    return Observed(home.path, found, sites, leases, _brakes(newest), states=_states(home, record, wanted))
+
+
+def _held_lease(home: Home, name: str, workload: Workload) -> LeaseFile | None:
+    path = home.lease(name, workload)
+    return _leases.read(path, lambda: lease_in(path)) if workload.lease_path else lease_in(path)
+
+
+def _brakes(target: Target | None) -> dict[Brake, str]:
+    if target is None or not target.brake_files:
+        return {}
+    return _brake_files.read(target.brake_files[0].path, lambda: brakes.engaged(target))
+
+
+def _states(home: Home, record: Record, wanted: Target | None) -> dict[str | None, StateDirectory]:
+    """The state directories of the admitted release, of any that may follow it, and of the one before it."""
+    targets = [target for target in (*record.targets(), *(plan.target for plan in record.history[:1])) if target.state]
+    if wanted and wanted.digest != record.tried and (wanted.state or wanted.source):
+        targets.append(wanted)  # For the dry run, which observes only once.
+    states = {}
+    for root, target in {target.workload.state_root: target for target in targets}.items():
+        look = functools.partial(writers.observe, home, target)
+        states[root] = _state_directories.read(f"{home.state(target)}, the state of {target.name},", look)
+    return states
 
 
 def _listener(home: Home, front: Front, ending: Ending) -> Listener:
-    gateway = Gateway.of(home, front)
-    fragment = gateways.fragment_in(home.fragment(front))
+    gateway, path = Gateway.of(home, front), home.fragment(front)
     if front.host_nginx:
+        fragment = _host_fragments.read(path, lambda: gateways.fragment_in(path))
         return Listener(gateway, fragment, True, gateway.loaded(), True)
+    fragment = gateways.fragment_in(path)
     running = (master := gateway.master()) is not None and not ending(master)
     return Listener(gateway, fragment, running, gateway.loaded(), not running or gateway.intact())
 

@@ -101,3 +101,13 @@ def is_namespace_init(pid: int) -> bool:
 def _in_mask(pid: int, mask: str, number: int) -> bool:
     found = re.search(rf"^{mask}:\s+(\w+)".encode(), proc(pid, "status"), re.MULTILINE)
     return bool(found and int(found[1], 16) >> (number - 1) & 1)
+
+
+def is_still(pid: int) -> bool:
+    """Whether every thread of the process has stopped or ended."""
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return True
+    states = (proc(pid, f"task/{thread}/stat").rpartition(b")")[2][1:2] for thread in threads)
+    return all(state in b"TtZX" for state in states)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Iterable
 
 from reconciler.home import Home
 from reconciler.model import codec
@@ -11,11 +12,11 @@ from reconciler.observed import files
 FILE = "launch.json"
 
 
-def of_target(home: Home, name: str) -> list[Launch]:
+def of_target(home: Home, name: str, *, besides: Iterable[Launch] = ()) -> list[Launch]:
     """Every launch that has been started and not yet stopped, the oldest first."""
-    directory = home.launches(name)
-    entries = os.listdir(directory) if os.path.isdir(directory) else []
-    launches = [launch for entry in entries if (launch := read(f"{directory}/{entry}"))]
+    directory, known = home.launches(name), {home.launch(name, launch) for launch in besides}
+    paths = {f"{directory}/{entry}" for entry in os.listdir(directory)} if os.path.isdir(directory) else set()
+    launches = [launch for path in paths - known if (launch := read(path))]
     return sorted(launches, key=lambda launch: launch.serial)
 
 

@@ -43,6 +43,22 @@ def fingerprint(*directories: str) -> str:
     return digest.hexdigest()
 
 
+def places_outside(home: str, top: str) -> dict[str, bool]:
+    """The places outside the home at which `top` lies or to which it links, and whether each is the app's own.
+
+    It is if it has the same owner or group as `top`. Of the others, only directories are told.
+    """
+    places, owner = {}, None
+    for entry in walk(top):
+        owner = owner or entry.found
+        if entry.path != entry.root or f"{entry.path}/".startswith(f"{os.path.realpath(home)}/"):
+            continue
+        own = entry.found.st_uid == owner.st_uid != 0 or entry.found.st_gid == owner.st_gid
+        if own or stat.S_ISDIR(entry.found.st_mode):
+            places[entry.path] = own
+    return places
+
+
 def walk(top: str) -> Iterator[Entry]:
     """Yield `top` and all that lies in it or behind its symlinks, the shallowest first and each directory once."""
     top = os.path.realpath(top)

@@ -29,42 +29,57 @@ _writer_in = files.Parsed(lambda data: codec.loads(Writer, data))
 
 def observe(home: Home, target: Target) -> StateDirectory:
     directory = os.path.realpath(home.state(target))
-    writer = _writer_in(writer_file(home, target))
+    writer = _writer_in(writer_file(home, target.name, directory))
     try:
         with opened(directory) as descriptor, os.scandir(descriptor) as entries:
             empty = all(entry.name == "lost+found" for entry in entries)
-            return StateDirectory(writer, empty=empty, in_use=is_in_use(home, target, descriptor))
+            in_use = is_in_use(descriptor, writer, own_byte(home, target.name))
+            return StateDirectory(writer, empty=empty, in_use=in_use)
     except (FileNotFoundError, NotADirectoryError):
         return StateDirectory(writer, empty=True)
     except PermissionError:
         return StateDirectory(writer, empty=False)
 
 
-def writer_file(home: Home, target: Target) -> str:
-    """The path of the writer file. It falls back to the home where the reconciler may not write beside the state."""
-    parent, name = os.path.split(os.path.realpath(home.state(target)))
+def last_writer(home: Home, name: str, directory: str) -> Writer | None:
+    return _writer_in(writer_file(home, name, directory))
+
+
+def writer_file(home: Home, name: str, directory: str) -> str:
+    """The path of the writer file. It lies in the home if the reconciler may not write beside the state."""
+    beside = file_beside(directory)
+    parent = os.path.dirname(beside)
     if os.path.isdir(parent) and not os.access(parent, os.W_OK):
-        return f"{home.target(target.name)}/.state.writer"
-    return f"{parent}/.{name}.writer"
+        return f"{home.target(name)}/.state.writer"
+    return beside
 
 
-def is_in_use(home: Home, target: Target, descriptor: int) -> bool:
+def file_beside(directory: str) -> str:
+    return name_beside(os.path.realpath(directory))
+
+
+def name_beside(directory: str) -> str:
+    parent, name = os.path.split(os.path.normpath(directory))
+    return os.path.join(parent, f".{name}.writer")
+
+
+def belongs_to(home: Home, name: str, directory: str) -> bool:
+    """Whether this target of this home was the last to write there, and nobody else is using it."""
+    writer, own = last_writer(home, name, directory), own_byte(home, name)
+    with opened(directory) as descriptor:
+        return writer is not None and writer.owner == own and not is_in_use(descriptor, writer, own)
+
+
+def is_in_use(descriptor: int, writer: Writer | None, own: int) -> bool:
     """Whether another target, of this home or any other, holds the lock or still runs the last writer."""
-    own = own_byte(home, target)
     for start, end in ((LOCKED_BYTES.start, own), (own + 1, LOCKED_BYTES.stop + 1)):
         found = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, FLOCK.pack(fcntl.F_WRLCK, 0, start, end - start, 0))
         if FLOCK.unpack(found)[0] != fcntl.F_UNLCK:
             return True
     # A systemd unit cannot inherit the lock, and an app may close it.
-    writer = _writer_in(writer_file(home, target))
     if writer is None or writer.process is None or writer.owner == own:
         return False
     return writer.inode == os.fstat(descriptor).st_ino and processes.alive(writer.process)
-
-
-def own_lock(home: Home, target: Target) -> bytes:
-    """The argument with which `fcntl` takes this target's lock."""
-    return FLOCK.pack(fcntl.F_RDLCK, 0, own_byte(home, target), 1, 0)
 
 
 @contextlib.contextmanager
@@ -76,12 +91,12 @@ def opened(directory: str) -> Iterator[int]:
         os.close(descriptor)
 
 
-def own_byte(home: Home, target: Target) -> int:
+def own_byte(home: Home, name: str) -> int:
     """A number for this target of this home. It survives a rename of the home, and differs in a copy."""
     try:
         found = os.stat(home.path)
         place = f"{found.st_dev} {found.st_ino}"
     except FileNotFoundError:  # A dry run, before the home is made.
         place = home.path
-    digest = hashlib.sha256(os.fsencode(f"{place} {target.name}")).digest()
+    digest = hashlib.sha256(os.fsencode(f"{place} {name}")).digest()
     return LOCKED_BYTES.start + 1 + int.from_bytes(digest[:7])

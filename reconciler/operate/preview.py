@@ -1,5 +1,6 @@
 """The dry run: reads the home and the bindings, changes nothing, and describes the forecast."""
 
+import contextlib
 import difflib
 import re
 from collections.abc import Iterator, Mapping
@@ -11,15 +12,17 @@ from reconciler.desired import settings as host_settings
 from reconciler.diff import forecast
 from reconciler.errors import Refusal, describe
 from reconciler.home import Home
-from reconciler.loop import report
+from reconciler.loop import notices, report
 from reconciler.loop.context import Context
 from reconciler.model import actions
 from reconciler.model.build import Repository, Tree
 from reconciler.model.facts import Desired, Request, Result
 from reconciler.model.record import Record
 from reconciler.model.target import ANY_HOST, Front, Target
-from reconciler.observed import host, preflight, sources
+from reconciler.observed import host, looks, preflight, releases, sources
 from reconciler.operate.survey import Survey
+
+MAX_NAMED_FILES = 5
 
 
 def preview(context: Context) -> dict[str, Any]:
@@ -38,8 +41,11 @@ def preview(context: Context) -> dict[str, Any]:
 
     def examine(action: actions.Action) -> Result:
         try:
-            if isinstance(action, actions.Preflight):
+            # A release that is yet to be sealed was judged by its source.
+            if isinstance(action, actions.Preflight) and action.sealed is None:
                 preflight.check(action, home, settings)
+            elif isinstance(action, actions.Compare):
+                return Result(value=looks.compare(home, action))
             elif isinstance(action, actions.Fetch) and action.target.source:
                 return Result(value=_fetched(action.target, action.target.source, home, unseen))
         except (Refusal, OSError) as error:
@@ -47,15 +53,28 @@ def preview(context: Context) -> dict[str, Any]:
         return Result()
 
     steps = forecast.forecast(futures, examine)
-    described = [_describe(step, home, records.whole) for step in steps]
+    described, explained = [], set()
+    for step in steps:
+        description = _describe(step, home, records.whole)
+        if step.target not in explained and (changes := _changes(step, home, records.whole.get(step.target))):
+            explained.add(step.target)
+            description |= changes
+        described.append(description)
+    pending = {action["target"] for action in described}
+    foreseen = {name: future.record for name, future in futures.items()}
+    pending |= {name for name, record in foreseen.items() if _differs_from_binding(record, foreseen)}
     notes = [{"target": name, "message": message} for name, future in futures.items() for message in _outlook(future)]
+    acting = {step.target for step in steps}
+    for name in futures.keys() & records.whole.keys() - acting:
+        standing = _standing(home, records.whole[name], resolution.desired[name], foreseen)
+        notes += [{"target": name, "message": message} for message in standing]
     notes += [{"target": name, "message": report.damage(name, why)} for name, why in records.damaged.items()]
     notes += [{"target": name, "message": "its recipe is not fetched yet, so its plan is a guess"} for name in unseen]
     return {
         "actions": described,
         "reloads": sum(action["reloads"] for action in described),
-        "pending": sorted({action["target"] for action in described}),
-        "notes": notes,
+        "pending": sorted(pending),
+        "notes": sorted(notes, key=lambda note: note["target"]),
         "failing": sorted(name for name, future in futures.items() if _failures(future)),
         "rejected": [problem.as_json() for problem in resolution.rejected],
     }
@@ -81,6 +100,7 @@ def _failures(future: forecast.Future) -> list[str]:
 
 def _outlook(future: forecast.Future) -> Iterator[str]:
     record = future.record
+    yield from (note.message for note in future.notes if note.kind == "remark")
     if failures := _failures(future):
         yield re.sub(r"^the (\w+) failed", r"the \1 would fail", failures[0])
     elif record.waiting:
@@ -89,13 +109,56 @@ def _outlook(future: forecast.Future) -> Iterator[str]:
         yield f"is not deployed again until its binding changes or `up` asks: {record.failure.message.splitlines()[0]}"
 
 
+def _differs_from_binding(record: Record, records: Mapping[str, Record]) -> bool:
+    """Whether the target would still not run what its binding says, after all that can be done by itself."""
+    if record.wanted is None or record.withdrawn:
+        return False
+    behind = record.admitted is None or record.admitted.plan.target.digest != record.wanted.digest
+    return bool(behind or record.hold or notices.is_rolled_back(record) or notices.stale_urls(record, records))
+
+
+def _standing(home: Home, record: Record, desired: Desired, records: Mapping[str, Record]) -> list[str]:
+    """What there is to say of a target that nothing would be done to."""
+    if record.stop == "down" and record.wanted:
+        return [f"is down until its binding changes or `reconcile up {record.name}` asks"]
+    found = notices.about(home, record, desired, records)
+    if record.admitted and desired.target and not (record.rolled_back_from or record.withdrawn):
+        with contextlib.suppress(Refusal, OSError):
+            if changed := releases.changed_files(home, desired.target, record.admitted.plan):
+                found.append(
+                    f"{_files_changed(changed)} since it was deployed; `reconcile up {record.name}` ships them"
+                )
+    return found
+
+
+def _changes(step: forecast.Step, home: Home, record: Record | None) -> dict[str, Any]:
+    """For the first step of a deploy: how its binding and its files differ from the admitted release's."""
+    action, admitted = step.action, record.admitted.plan if record and record.admitted else None
+    if isinstance(action, actions.Seal):
+        target, keeps_files = action.target, False
+    elif isinstance(action, actions.Start) and admitted and action.plan.id != admitted.id:
+        target, keeps_files = action.plan.target, action.plan.release == admitted.release
+    else:
+        return {}
+    before, after = showing.compare(admitted.target if admitted else None, target)
+    changes: dict[str, Any] = {"diff": _unified(before, after, target.file)}
+    if admitted and not keeps_files:
+        changes["files"] = releases.changed_files(home, target, admitted)
+        if changes["files"]:
+            changes["reason"] = f"{action.reason}, and {_files_changed(changes['files'])}"
+        elif target.source or target.build:
+            changes["reason"] = f"{action.reason}; it is built from its source as that is now, so its files may change"
+    return changes
+
+
+def _files_changed(paths: list[str]) -> str:
+    more = f" and {len(paths) - MAX_NAMED_FILES} more" if len(paths) > MAX_NAMED_FILES else ""
+    return f"its files changed ({', '.join(paths[:MAX_NAMED_FILES])}{more})"
+
+
 def _describe(step: forecast.Step, home: Home, records: Mapping[str, Record]) -> dict[str, Any]:
     action, changes, reloaded = step.action, "", None
-    if isinstance(action, actions.Seal):
-        admitted = records[step.target].admitted if step.target in records else None
-        before, after = showing.compare(admitted.plan.target if admitted else None, action.target)
-        changes = _unified(before, after, action.target.file)
-    elif isinstance(action, actions.OnRoute) and step.found:
+    if isinstance(action, actions.OnRoute) and step.found:
         wanted, front = action.membership, action.membership.front
         if isinstance(action, actions.Select):
             before, after = (_selectors(front, each) for each in (step.found.selectors, wanted.selectors))
@@ -111,6 +174,7 @@ def _describe(step: forecast.Step, home: Home, records: Mapping[str, Record]) ->
         "kind": action.kind,
         "reason": _unnumbered(action.reason),
         "diff": _unnumbered(changes),
+        "files": [],
         "reloads": int(reloaded is not None),
         "disturbs": sorted(_disturbed(reloaded, records)) if reloaded else [],
     }

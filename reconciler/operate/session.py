@@ -9,9 +9,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from reconciler.errors import Refusal, unknown_target
-from reconciler.loop import control
+from reconciler.loop import control, notify
 from reconciler.loop.context import Context
-from reconciler.loop.notify import Notifier
 from reconciler.loop.store import Store
 from reconciler.model.actions import Note, Reply
 from reconciler.model.facts import EVERYTHING, Request
@@ -36,12 +35,13 @@ def run(
 
     from reconciler.loop.engine import Engine  # Slow to import, and asking a loop that runs can do without it.
 
-    notifier = Notifier()
+    notifier = notify.Notifier()
 
-    async def main(store: Store) -> dict[str, Any]:
+    async def main(store: Store) -> dict[str, Any] | None:
         engine, loop = Engine(context, store, tell, only=only), asyncio.get_running_loop()
+        terminated = asyncio.Event()
         if threading.current_thread() is threading.main_thread():
-            loop.add_signal_handler(signal.SIGTERM, engine.stop)
+            loop.add_signal_handler(signal.SIGTERM, engine.stop if once else terminated.set)
             loop.add_signal_handler(signal.SIGINT, engine.stop)
             loop.add_signal_handler(signal.SIGHUP, engine.scan)
 
@@ -50,13 +50,24 @@ def run(
                 await asyncio.sleep(0.1)
                 tick(engine.report())
 
-        ticking = asyncio.create_task(keep_ticking())
-        await engine.run(once=once, ready=notifier.ready)
-        ticking.cancel()
-        return engine.report()
+        async def end_when_told() -> None:
+            await terminated.wait()
+            if await asyncio.to_thread(notify.host_is_shutting_down):
+                notifier.stopping_everything()
+                await engine.stop_everything()
+            else:
+                engine.stop()
 
-    with contextlib.closing(context.open(writable=True)) as store, control.lock(context.home):
-        return asyncio.run(main(store))
+        companions = [asyncio.create_task(keep_ticking()), asyncio.create_task(end_when_told())]
+        await engine.run(once=once, ready=notifier.ready)
+        for companion in companions:
+            companion.cancel()
+        return None if engine.lost_store else engine.report()
+
+    while True:
+        with contextlib.closing(context.open(writable=True)) as store, control.lock(context.home):
+            if status := asyncio.run(main(store)):
+                return status
 
 
 def ask(context: Context, names: Sequence[str], request: Request, tell: Tell, tick: Tick | None) -> dict[str, Reply]:
@@ -73,6 +84,8 @@ def ask(context: Context, names: Sequence[str], request: Request, tell: Tell, ti
                 if time.monotonic() - woken > WAKE_SECONDS:
                     woken, status = time.monotonic(), _rouse(context, names, tell, tick)
                 time.sleep(POLL_SECONDS)
+                if store.is_replaced():
+                    raise Refusal("the store was replaced meanwhile, so the outcome is unknown; see `reconcile status`")
                 for event in store.events(after=seen) if status is None else ():
                     seen = event.id
                     if event.target in names or EVERYTHING in names:

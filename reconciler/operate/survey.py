@@ -1,16 +1,19 @@
 """What the store and the bindings say, for commands that read them with no loop's help."""
 
 import contextlib
+import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from reconciler.desired import lowering, ordering, showing
 from reconciler.desired.directory import Directory
 from reconciler.desired.document import Rejected
 from reconciler.errors import Refusal, unknown_target
-from reconciler.loop import report
+from reconciler.loop import loading, report
 from reconciler.loop.context import Context
-from reconciler.loop.store import Store
+from reconciler.loop.store import Records, Store
+from reconciler.model.record import Record
 from reconciler.observed import sources
 
 PROFILE = "profile:"
@@ -19,14 +22,17 @@ PROFILE = "profile:"
 class Survey:
     def __init__(self, context: Context, *, required: bool = True) -> None:
         with contextlib.closing(context.open(writable=False)) as store:
-            self.records, self.clock = store.records(), store.clock()
-            self.resolution = _scanned(context, store, required=required).resolve(self.records.whole)
+            loaded = loading.load(context.home, store)
+            self.records, self.clock = Records(loaded.records, loaded.damaged), loaded.clock
+            self.resolution = _scanned(context, store, required=required).resolve(loaded.records)
 
 
 def status(context: Context) -> dict[str, Any]:
     found = Survey(context, required=False)
-    views = {name: report.View(record) for name, record in found.records.whole.items()}
-    return report.status(views, found.records.damaged, found.resolution.rejected, found.clock.time(), loop=False)
+    views = {name: report.View(record, found.resolution.desired[name]) for name, record in found.records.whole.items()}
+    return report.status(
+        context.home, views, found.records.damaged, found.resolution.rejected, found.clock.time(), loop=False
+    )
 
 
 def binding(context: Context, name: str) -> dict[str, Any]:
@@ -55,6 +61,35 @@ def stages(context: Context, selectors: Sequence[str]) -> list[list[str]]:
     return ordering.stages(dict.fromkeys(chosen, ()) | ordering.needs(targets))
 
 
+def dependents_first(context: Context, names: Sequence[str]) -> list[list[str]]:
+    """The names in the order in which to stop them, going by what their admitted releases use."""
+    if len(names) == 1:
+        return [list(names)]
+    with contextlib.closing(context.open(writable=False)) as store:
+        records = store.records().whole
+    return ordering.stopping_stages({name: records.get(name) or Record(name) for name in names})
+
+
+@dataclass(frozen=True)
+class Remains:
+    paths: list[str]
+    is_up: bool
+
+
+def remains(context: Context, name: str) -> Remains:
+    """What `purge` would delete. Raises Refusal if the target is unknown, or still has a binding."""
+    found = Survey(context)
+    record, desired = found.records.whole.get(name), found.resolution.desired.get(name)
+    if desired and desired.presence in ("present", "rejected"):
+        raise Refusal(f"{name} still has a binding; delete that first")
+    on_disk = os.listdir(context.home.targets) if os.path.isdir(context.home.targets) else []
+    if record is None and name not in on_disk:
+        raise Refusal(unknown_target(name, [*found.records.whole, *on_disk]))
+    linked = [os.path.realpath(state)] if os.path.islink(state := f"{context.home.target(name)}/state") else []
+    paths = [context.home.target(name), *linked, *(record.state_roots if record else ())]
+    return Remains(paths, is_up=record is not None and report.shown(record))
+
+
 def _bindings(context: Context) -> Directory:
     with contextlib.closing(context.open(writable=False)) as store:
         return _scanned(context, store, required=True)
@@ -63,6 +98,6 @@ def _bindings(context: Context) -> Directory:
 def _scanned(context: Context, store: Store, *, required: bool) -> Directory:
     """Unless they are `required`, the bindings are read only if the home or the command names them."""
     directory = Directory(context.directory(store, required=required), context.run_as)
-    if required or store.setting("bindings") or context.bindings:
+    if required or context.known_directory(store) or context.bindings:
         directory.scan()
     return directory

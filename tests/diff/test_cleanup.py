@@ -14,21 +14,35 @@ def test_the_old_launch_is_stopped_when_it_is_idle_or_its_drain_is_over(busy, ke
     assert waits(world.bind("web", 2).run(1), "connections to end", blocked=False)
     assert world.record().waiting.until == about(replaced + keys.get("drain_seconds", 30))
     (stop,) = world.run(40).performed("stop")
-    assert (stop.launch.id, stop.grace, world.times("stop")) == (old.launch.id, about(10), about([replaced + drained]))
+    assert (stop.launch.id, stop.grace, world.times("stop")) == (old.launch.id, about(90), about([replaced + drained]))
     assert says(stop.reason, f"launch {old.launch.serial}")
 
 
-def test_a_launch_that_ignores_the_signal_is_killed_ten_seconds_later_whatever_restarts():
-    world = World().bind("web", 1, "deaf").run(1).bind("web", 2)
+@pytest.mark.parametrize(("run", "seconds"), [({}, 90), ({"stop_seconds": 7, "stop_signal": "sigint"}, 7)])
+def test_a_launch_that_ignores_the_signal_is_killed_when_its_time_is_up_whatever_restarts(run, seconds):
+    world = World().bind("web", 1, "deaf", run=run).run(1).bind("web", 2)
     signalled = world.now + 0.27
-    world.run(5).crash()
-    assert world.run(10).times("stop")[0] == about(signalled + 10)
+    assert waits(world.run(5), "launch 2 to exit", "SIGINT" if run else "SIGTERM", blocked=False)
+    assert world.record().waiting.until == about(signalled + seconds)
+    world.crash()
+    assert world.run(90).times("stop")[0] == about(signalled + seconds)
+    (killed,) = world.told("killed")
+    assert says(killed, "launch 2 got SIGKILL", "`stop_seconds`", "app")
+
+
+@pytest.mark.parametrize(("route", "fate"), [("http", "cut"), ("tcp", "closed")])
+def test_connections_that_outlast_the_drain_are_reported_and_a_gentle_stop_is_not(route, fate):
+    world = serving(route=route).bind("web", 2, route=route).run(2)
+    assert world.told("cut") == world.told("killed") == []
+    world.app().busy_until = world.now + 99
+    (cut,) = world.bind("web", 3, route=route).run(40).told("cut")
+    assert says(cut, "1 connection", f"they were {fate}")
 
 
 def test_a_dead_launch_and_a_worker_are_not_drained():
     world = serving()
     world.kill()
-    assert (world.run(1).times("drain"), world.performed("stop")[0].grace) == ([], 0)
+    assert (world.run(1).times("drain"), world.performed("stop")[0].grace) == ([], 10)
     world = serving(route="none").bind("web", 2, route="none").run(1.1)
     assert (world.times("drain"), len(world.times("stop"))) == ([], 1)
 
@@ -45,6 +59,7 @@ def test_retiring_launches_block_no_deploy_and_their_number_is_bounded():
         assert world.version() == version
     draining = [each for each in world.record().retiring if each.kill_at is None]
     assert (len(draining), len(world.record().retiring)) == (16, 32)
+    assert says(world.told("killed")[0], "more than 32 launches")
 
 
 @pytest.mark.parametrize(("keys", "kept"), [({}, 3), ({"retain_releases": 2}, 2)])

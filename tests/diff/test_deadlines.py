@@ -27,8 +27,7 @@ def sealing(world):
 
 
 def starting(world):
-    world.run_until(lambda: world.record().deploy and world.record().deploy.step == "seal")
-    world.disk_full = True
+    world.stalling = {"start": 50}
 
 
 def warming(world):
@@ -55,7 +54,7 @@ def routing(world):
     ("phase", "seconds", "stall", "run", "awaited"),
     [
         ("Sealing", 1800, sealing, {}, "the release to be sealed"),
-        ("Starting", 30, starting, {}, "the store to be writable"),
+        ("Starting", 30, starting, {}, "the app to be launched"),
         ("Warming", 60, warming, {}, "the app to prove itself ready"),
         ("Fencing", 120, fencing, STATEFUL, "the earlier writer to stop"),
         ("Leasing", 120, leasing, STATEFUL, "the app to prove itself warming"),
@@ -69,12 +68,11 @@ def test_a_stalled_deploy_ends_at_its_deadline_and_the_old_release_serves(phase,
     deadline = world.reach(phase).now + seconds
     assert says(world.run(2).record().waiting.what, awaited)
     assert world.record().waiting.until == about(deadline)
-    if not world.disk_full:
-        world.crash()
+    world.crash()
     world.run_until(lambda: world.record().failure)
     assert world.now == about(deadline)
     assert failed(world, f"failed in {phase}: its deadline passed while waiting for {awaited}")
-    world.failing, world.disk_full = set(), False
+    world.failing, world.stalling = set(), {}
     world.run(70)
     assert (world.state(), world.version(), routed_to(world)) == ("serving", 1, {backend(world.app())})
     assert (world.machine.of("web"), world.record().incidents) == ([world.app()], {})

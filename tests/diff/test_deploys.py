@@ -118,13 +118,13 @@ def test_with_no_incumbent_a_failed_deploy_is_retried_on_the_restart_backoff():
     assert (world.now, world.record().failure) == (about(due), None)
 
 
-def test_a_newer_binding_supersedes_a_deploy_before_fencing_and_inherits_its_request():
+def test_a_newer_binding_supersedes_a_deploy_before_fencing_and_whoever_asked_for_that_hears_so():
     world = serving().bind("web", 2, "slow")
     request = world.ask("up")
     world.run(1).bind("web", 3).run(1)
     assert says(world.told("aborted")[0], "deploy ended in Warming: a newer one supersedes it")
     assert not says(world.told("aborted")[0], "output")
-    assert (world.version(), world.replies[request].ok, world.told("failed")) == (3, True, [])
+    assert (world.version(), world.replies[request].ok, world.told("failed")) == (3, False, [])
 
 
 def test_a_newer_binding_waits_for_a_deploy_that_has_fenced():

@@ -12,7 +12,7 @@ def upgraded(**keys):
 
 
 def test_up_deploys_the_same_binding_once_however_often_the_reconciler_restarts():
-    world = serving()
+    world = serving().change_files("edited")
     request = world.ask("up")
     world.run(0.005).crash()
     reply = world.run(1).replies[request]
@@ -27,7 +27,7 @@ def test_two_ups_behind_a_deploy_share_one_deploy():
     world = serving(run=STATEFUL).bind("web", 2, run=STATEFUL).reach("Fencing")
     requests = world.ask("up"), world.ask("up")
     assert [world.run(1).replies[request].ok for request in requests] == [True, True]
-    assert len(world.times("seal")) == 2
+    assert len(world.times("start")) == 2
 
 
 @pytest.mark.parametrize(
@@ -250,4 +250,4 @@ def test_many_requests_at_once_are_all_answered():
 def test_a_target_is_busy_until_its_last_launch_has_stopped():
     world = World().bind("web", 1, "deaf").run(1).bind("web", 2, supervision={"challenge_seconds": 1}).run(1)
     assert world.run_until(lambda: len(world.memory["web"].background) == 2).memory["web"].busy
-    assert not world.run(10).memory["web"].busy
+    assert not world.run(90).memory["web"].busy

@@ -102,11 +102,15 @@ def test_only_a_run_of_ten_minutes_ends_the_streak(run, wait):
     assert [outage(world), outage(world), outage(world.run(run))] == about([0, 5, wait])
 
 
-@pytest.mark.parametrize(("run", "wait"), [(1, 10), (601, 0)])
-def test_the_streak_is_carried_into_a_new_generation_unless_a_long_run_ended_it(run, wait):
+@pytest.mark.parametrize(("run", "files", "wait"), [(1, None, 10), (601, None, 0), (1, "mended", 0)])
+def test_the_streak_outlasts_an_up_unless_a_long_run_or_other_content_ended_it(run, files, wait):
     world = serving(supervision=RARELY)
     outage(world), outage(world)
-    assert outage(world.run(run).bind("web", 2).run(1)) == about(wait)
+    if files:
+        world.change_files(files)
+    world.run(run).ask("up")
+    assert outage(world.run(1)) == about(wait)
+    assert counted(world) == 3
 
 
 def test_the_backoff_starts_when_an_attempt_has_ended_however_long_it_took():

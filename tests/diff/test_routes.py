@@ -168,12 +168,25 @@ def test_twelve_deploys_fill_the_hour_and_even_the_last_can_be_undone():
     assert (charged(world)[-2:], gateway(world).serving) == ([Budget.DEPLOY, Budget.ROLLBACK], before)
 
 
+def test_at_the_ceiling_a_rollback_uses_the_reload_that_its_deploy_reserved():
+    world = afresh(deployed(serving(route="tcp"), 12, route="tcp"))
+    assert [answer(world, "rollback", 2).ok for _ in range(2)] == [True, True]
+    assert (world.version(), charged(world)) == (109, [Budget.ROLLBACK] * 2)
+
+
+def test_a_restart_behind_the_fence_keeps_its_port_and_so_costs_no_reload():
+    world = serving(route="tcp", plain=True, run={"stateful": True})
+    port = backend(world.app())
+    assert all(answer(world, verb).ok for verb in ("restart", "up") * 10)
+    assert (len(world.times("start")), world.times("reload"), backend(world.app())) == (20, [], port)
+
+
 def test_at_the_ceiling_no_program_runs_and_then_exactly_one_slot_reopens():
     world = deployed(serving(route="tcp"), 12, route="tcp")
     reopens = world.times("reload")[0] + 3600
     afresh(world).bind("web", 2, route="tcp", supervision=RARELY).run(1)
     assert failed(world, "failed in Sealing", "12 reloads", "free in 3481 s")
-    assert says(answer(world, "rollback").message, "rollback failed in Sealing", "12 reloads")
+    assert says(answer(world, "restart").message, "failed in Sealing", "12 reloads")
     assert world.times("start") == world.times("seal") == []
     world.kill()
     assert world.run(1).version() == 111

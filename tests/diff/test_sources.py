@@ -12,7 +12,7 @@ def test_the_source_is_fetched_between_two_preflights_and_then_built():
     assert waits(world, "its source", blocked=False)
     assert waits(world.run(0.008), "the release to be built", blocked=False)
     assert [each.action.kind for each in world.run(1).done][:5] == ["preflight", "fetch", "preflight", "seal", "start"]
-    assert [each.target.build for each in world.performed("preflight")] == [None, "first"]
+    assert [bool(each.target.build) for each in world.performed("preflight")] == [False, True]
     assert says(world.performed("fetch")[0].reason, "freeze its source")
     assert world.machine.releases == {world.record().admitted.plan.release}
 
@@ -30,8 +30,7 @@ def test_a_kept_release_with_the_same_inputs_and_root_spares_the_build():
     world.machine.revision = "second"
     assert answer(world, "up").ok and world.performed("seal")[0].like is None
     world.machine.revision = "first"
-    assert answer(afresh(world), "up").ok
-    (seal,) = world.performed("seal")
+    (seal,) = afresh(world).bind("web", 3, changed=SOURCED).run(1).performed("seal")
     assert seal.like == first and says(seal.reason, first.release[7:19], "unchanged")
     world.bind("web", 2, changed={**SOURCED, "workload": Workload(release_root="/elsewhere")})
     assert afresh(world).run(1).performed("seal")[0].like is None

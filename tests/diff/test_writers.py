@@ -41,7 +41,7 @@ def test_a_handover_warms_then_stops_revokes_fingerprints_and_grants_on_a_fresh_
     world = handover().reach("Fencing")
     before_the_fence = world.record().deploy.warming
     assert steps(world.run(1)) == [
-        *("preflight", "seal", "start", "challenge", "stop", "revoke", "fingerprint"),
+        *("preflight", "seal", "start", "challenge", "drain", "stop", "revoke", "fingerprint"),
         *("challenge", "grant", "challenge", "challenge"),
     ]
     lease = world.record().running.launch.lease
@@ -66,7 +66,8 @@ def test_a_handover_says_what_it_waits_for_at_each_step():
 @pytest.mark.parametrize("keys", [{"plain": True}, {"route": "none"}], ids=["plain", "worker"])
 def test_an_app_that_cannot_wait_for_a_lease_starts_behind_the_fence(keys):
     world = handover(**keys).run(2)
-    assert steps(world)[:5] == ["preflight", "seal", "stop", "fingerprint", "start"]
+    done = [kind for kind in steps(world) if kind != "drain"]
+    assert done[:6] == ["preflight", "seal", "preflight", "stop", "fingerprint", "start"]
     assert (world.version(), world.times("grant")) == (2, [])
 
 
@@ -283,7 +284,9 @@ def test_a_stranger_s_lease_is_reported_and_neither_replaced_nor_revoked():
     world.wake("web")
     assert waits(world.run(1), "lease", "stranger", blocked=True)
     world.bind("web", 2, run=STATEFUL, changed=OWN_PATH).run(1)
-    assert world.phase() == "Fencing" and waits(world, "lease", "stranger", blocked=False)
+    assert failed(world, "failed in Sealing", "lease", "stranger") and world.version() == 1
+    world.kill()
+    assert world.run(1).phase() == "Fencing" and waits(world, "lease", "stranger", blocked=False)
     assert world.machine.leases["web"] == foreign
 
 

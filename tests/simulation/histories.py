@@ -5,8 +5,10 @@ A long run: `python -m tests.simulation.histories 1000000`.
 
 import random
 import sys
+from dataclasses import replace
 
 from reconciler.model.facts import Desired
+from reconciler.model.record import Record
 from tests.simulation.machine import BEHAVIOURS
 from tests.simulation.world import ROUTES, World
 
@@ -30,7 +32,50 @@ def remove(world, name, dice):
 
 
 def ask(world, name, dice):
-    world.ask(dice.choice(VERBS), name, accept_state=dice.random() < 0.7)
+    verb = dice.choice(VERBS)
+    world.ask(verb, name, accept_state=dice.random() < 0.6, if_changed=verb == "up" and dice.random() < 0.3)
+
+
+def change_files(world, name, dice):
+    world.change_files(f"files-{dice.randrange(4)}", name)
+
+
+def release(world, name, dice):
+    change_files(world, name, dice)
+    world.ask("up", name)
+
+
+def roll_back(world, name, dice):
+    world.ask("rollback", name, accept_state=dice.random() < 0.6)
+
+
+def add_a_variable(world, name, dice):
+    if (target := world.desired[name].target) is not None:
+        world.want(name, Desired("present", replace(target, digest=f"{target.digest[:71]}-{dice.randrange(3)}")))
+
+
+def pair(world, name, dice):
+    """Two things that an operator does, one hard on the heels of the other, perhaps with no loop running."""
+    world.on_request = dice.random() < 0.3
+    for _ in range(2):
+        dice.choice((edit, add_a_variable, release, roll_back, ask, ask, brake))(world, name, dice)
+        world.run(dice.choice(PAUSES[:7]))
+    world.on_request = False
+    world.wake(name)
+
+
+def keep_store(world, name, dice):
+    world.backup = dict(world.stored)
+
+
+def lose_store(world, name, dice):
+    """The store and the records' own files are both lost, or both replaced by old ones. Rarely, as it forgives much."""
+    if dice.random() < 0.25:
+        backup = world.backup if dice.random() < 0.7 else {}
+        if dice.random() < 0.5:
+            world.reboot()
+        for each in NAMES:
+            world.put_back(backup.get(each, Record(each)))
 
 
 def brake(world, name, dice):
@@ -77,6 +122,7 @@ def weather(world, name, dice):
     world.deaf, world.disk_full = dice.random() < 0.3, dice.random() < 0.2
     world.forgetful |= world.disk_full
     world.wall_offset = dice.choice((0, 86_400_000, -999_000))
+    world.stalling = {"start": dice.choice((3, 45))} if dice.random() < 0.2 else {}
     world.seal_seconds = dice.choice((0, 0, 8, 300))
     world.disturb()
 
@@ -94,6 +140,13 @@ EVENTS = (
     *[kill] * 3,
     *[ask] * 3,
     *[misfire] * 2,
+    *[pair] * 4,
+    *[release] * 2,
+    *[roll_back] * 2,
+    change_files,
+    add_a_variable,
+    keep_store,
+    lose_store,
     drift,
     remove,
     brake,
@@ -110,7 +163,7 @@ def live_through(history):
     world = World()
     for name in NAMES:
         world.bind(name, run={"stateful": name == "db"})
-    world.run(1)
+    world.run(1).backup = dict(world.stored)
     for event, name, seed, pause in history:
         event(world, name, random.Random(seed))
         world.run(pause)
@@ -122,14 +175,18 @@ def recover(world):
     """Once the faults stop, everything converges, with an operator only where one is asked for, and rests."""
     world.faults.clear()
     world.failing, world.deaf, world.disk_full, world.seal_seconds = set(), False, False, 0
+    world.stalling = {}
     world.machine.cured.update(NAMES)
     for app in world.machine.apps.values():
         app.sick = False
     for name in NAMES:
-        world.bind(name, 1000, run={"stateful": name == "db"}, supervision={"challenge_seconds": 600})
         for request in ({"brake": "deployment"}, {"brake": "lifecycle"}):
             world.ask("brake", name, **request)
         world.ask("resume", name)
+    world.run(700)
+    for name in NAMES:
+        world.answers.check_at_rest(world, name)
+        world.bind(name, 1000, run={"stateful": name == "db"}, supervision={"challenge_seconds": 600})
     for _ in range(3):
         world.run(1300)
         for name in NAMES:
@@ -141,9 +198,11 @@ def recover(world):
     for name, record in records.items():
         assert (world.state(name), world.version(name), record.waiting, record.incidents) == ("serving", 1000, None, {})
         assert not (record.retries or record.awaiting or record.order or world.requests[name])
-    assert len(world.machine.apps) == len(world.machine.gateways) == len(NAMES)
-    assert world.machine.releases == {release for record in records.values() for release in record.releases}
-    assert len(world.machine.releases) <= 3 * len(NAMES)
+    assert len(world.machine.apps) == len(NAMES)
+    if not world.amnesic:
+        assert len(world.machine.gateways) == len(NAMES) + sum(bool(record.inner) for record in records.values())
+        assert world.machine.releases == {release for record in records.values() for release in record.releases}
+        assert len(world.machine.releases) <= 3 * len(NAMES)
     assert world.unanswered() == set()
     quiet = world.now
     world.run(1300)

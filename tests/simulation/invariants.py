@@ -1,4 +1,4 @@
-"""The seven invariants and the single writer. The figures are written out here on purpose."""
+"""The invariants, but for the ninth, which is in `answers`. The figures are written out here on purpose."""
 
 from dataclasses import replace
 
@@ -11,13 +11,14 @@ CEILINGS = {
     "restarts": 30,
     "gateway restarts": 30,
     "reloads by deploys": 12,
-    "reloads by rollbacks": 13,  # Its deploy may have been just before the hour.
+    "reloads by rollbacks": 24,  # One for each deploy of this hour and the one before.
     "reloads by repair": 12,
     "reloads by withdrawals": 12,
 }
 
 
 def check_decision(world, inputs, decision):
+    _note_consent(world, decision)
     _observation_never_actuates(inputs, decision)
     _every_phase_has_a_deadline(inputs, decision)
     _the_record_describes_what_runs(world, inputs, decision)
@@ -51,15 +52,15 @@ def check_action(world, name, action):
             assert any(launch.id == action.launch.id for launch in stored.launches()), "no intent was stored"
             selected = {backend for gateway in machine.gateways.values() for _, backend in gateway.selectors.values()}
             assert not action.prefer or str(action.prefer) not in selected or action.launch.id in machine.apps
-            if record.admitted and record.admitted.plan.id == action.plan.id and action.plan.target.stateful:
-                since = machine.writes.get(name, [])[world.vouched[name] :]
-                assert set(since) <= {action.plan.release}, "the old release came back to another's state"
+            if action.writes_at_once:
+                _no_old_release_on_new_state(world, name, action.plan.id)
         case actions.Stop():
             # 6. An abort removes its own launch and no other.
             assert action.launch.id not in {launch.id for launch in record.live_launches()}
         case actions.Revoke():
             assert action.launch.id not in machine.apps, "a lease was revoked before its holder had stopped"
         case actions.Grant():
+            _no_old_release_on_new_state(world, name, action.plan.id)
             assert any(launch.lease == action.launch.lease for launch in world.stored[name].launches())
             # 4. The lease rests on a second answer, asked for once the earlier holder was gone.
             answers, warming = machine.apps[action.launch.id].answers, action.launch.lease.warming
@@ -71,13 +72,32 @@ def check_machine(world):
     assert len(writers) == len(set(writers)), "two writers"
 
 
+def _note_consent(world, decision):
+    """A deploy, or a rollback that may, is the operator's word that its release can start on the state."""
+    rollout, name = decision.record.deploy, decision.record.name
+    if isinstance(rollout, Rollout) and rollout.target.stateful:
+        accepted = any(world.answers.asked[number].request.accept_state for number in rollout.requests)
+        consented = rollout.kind == "rollback" and (accepted or rollout.target.state.declared)
+        if consented or rollout.kind in ("deploy", "redeploy"):
+            world.vouched[name].add((rollout.plan.id, len(world.machine.writes.get(name, ()))))
+
+
+def _no_old_release_on_new_state(world, name, release):
+    """8. A release that nobody has told to start on the state as it is, was the last to write it."""
+    writes = world.machine.writes.get(name, [])
+    vouched = (release, len(writes)) in world.vouched[name]
+    assert vouched or writes[-1:] in ([], [release]), "the old release came back to another's state"
+
+
 def _effects(decision):
     return [action for action in decision.actions if not isinstance(action, actions.Look)]
 
 
 def _restarts_back_off(now, start, recent):
     """2. No run of ten minutes, which alone ends a streak, fits between restarts that are closer than that."""
-    counted = [each for each in recent if each.action.budget == start.budget and each.time + 600 > now]
+    others = [each.time for each in recent if each.action.kind == "start" and each.action.plan.id != start.plan.id]
+    since = max([now - 600, *others])  # Another release begins a new streak.
+    counted = [each for each in recent if each.action.budget == start.budget and each.time > since]
     streak = {each.action.launch.id: each.time for each in counted}
     if streak and start.launch.id not in streak:
         assert now >= max(streak.values()) + min(5 * 2 ** (len(streak) - 1), 300), "a restart came early"
@@ -136,13 +156,18 @@ def _the_record_describes_what_runs(world, inputs, decision):
         fencing = [rollout for rollout in record.rollouts if rollout.owns and rollout.kind != "continuity"]
         assert any(each.target.stateful or before.running.launch.writer for each in fencing), "the incumbent was lost"
     assert {app.launch.id for app in world.machine.of(name)} <= {launch.id for launch in record.launches()}
-    admitted = [each.admitted and each.admitted.plan.id for each in (before, record)]
-    if admitted[0] != admitted[1] or (before.hold and not record.hold):
-        world.vouched[name] = len(world.machine.writes.get(name, ()))
+    restored = any(request.verb == "restore" for request in inputs[0].requests)
+    if restored and record.admitted and not record.hold:
+        world.vouched[name].add((record.admitted.plan.id, len(world.machine.writes.get(name, ()))))
 
 
 def _others_hold_up_only_a_deploy(inputs, decision):
-    """7. With every other target gone, only a deploy that is choosing providers would notice."""
+    """7. With every other target gone, only a deploy that is choosing providers, or a cold start, would notice."""
     desired, record, observed, now = inputs
-    if observed.offers and _effects(decision) and not isinstance(record.deploy, Build):
+    life = decision.record.admitted.life if decision.record.admitted else None
+    if (
+        observed.offers
+        and _effects(decision)
+        and not (isinstance(record.deploy, Build) or getattr(life, "cold", False))
+    ):
         assert _effects(diff.diff(desired, record, replace(observed, offers={}), now)) == _effects(decision)

@@ -1,10 +1,23 @@
 """A model of the host: what actions do to it, and what observers would see. It shares no logic with `diff`."""
 
+import collections
 import itertools
 from dataclasses import dataclass, field, replace
 
 from reconciler.model import actions
-from reconciler.model.facts import LeaseFile, Observed, Process, Proof, Result, Site
+from reconciler.model.build import BuildPlan
+from reconciler.model.facts import (
+    Comparison,
+    LeaseFile,
+    Observed,
+    Process,
+    Proof,
+    Result,
+    Site,
+    StateDirectory,
+    StopReport,
+    Writer,
+)
 from reconciler.model.record import ProcessId, Started
 from reconciler.model.target import Address
 
@@ -33,7 +46,7 @@ class Broken(Exception):
 class App:
     """One launch. Its behaviour is its binding's second word."""
 
-    target: object
+    plan: object
     launch: object
     started: Started
     born: float
@@ -47,6 +60,10 @@ class App:
     busy_until: float = 0
     answers: dict = field(default_factory=dict)
     """When each answer was asked for, by its digest."""
+
+    @property
+    def target(self):
+        return self.plan.target
 
     @property
     def signs(self):
@@ -77,9 +94,17 @@ class Machine:
         """For each target, the release of every write to its state."""
         self.fenced = {}
         """For each target, when its last lease holder was stopped."""
+        self.writers = {}
+        """For each target, the writer file beside its state."""
+        self.taken_states = set()
+        """The targets whose state directory somebody else has locked."""
+        self.files = collections.defaultdict(lambda: "sha256-artifact")
+        """For each target, the digest of its source directory."""
+        self.strict = True
+        """No record has been put back that could name a release which is long gone."""
         self.capacity = {}
         self.revision = "first"
-        """Stands for the build plan that a fetch finds, which `diff` only compares."""
+        """What a fetch finds."""
         self._ports, self._pids = itertools.count(30000), itertools.count(100)
 
     @property
@@ -136,7 +161,9 @@ class Machine:
             )
         lease = self.leases.get(record.name)
         leases = {launch.workload.lease_path: lease for launch in record.launches() if lease and launch.writer}
-        return Observed(HOME, processes, sites, leases)
+        name = record.name
+        state = StateDirectory(self.writers.get(name), not self.writes.get(name), name in self.taken_states)
+        return Observed(HOME, processes, sites, leases, states={None: state})
 
     def duration(self, action):
         """How long a background action takes from now."""
@@ -158,12 +185,19 @@ class Machine:
 
     def _fetch(self, name, action, began):
         self.releases.add(action.id)
-        return replace(action.target, build=self.revision)
+        if self.revision in action.left:
+            return replace(action.target, build=action.instead.build)
+        return replace(action.target, build=BuildPlan(self.revision, "", "", {}, (), (), (), "app"))
+
+    def _compare(self, name, action, began):
+        files = action.target.build.revision if action.target.build else self.files[name]
+        same = [plan.id for plan in action.kept if plan.files == files and plan.release in self.releases]
+        return Comparison(same[0] if same else None, files in action.left)
 
     def _seal(self, name, action, began):
         assert action.target.name == name
         self.releases.add(action.id)
-        return "sha256-artifact"
+        return self.files[name]
 
     def _prune(self, name, action, began):
         self.releases.discard(action.release)
@@ -177,7 +211,9 @@ class Machine:
     def _start(self, name, action, began):
         target, launch = action.plan.target, action.launch
         if launch.id not in self.apps:
-            assert launch.release in self.releases, "a release was pruned while it was needed"
+            if launch.release not in self.releases:
+                assert not self.strict, "a release was pruned while it was needed"
+                raise Broken("its sealed release is gone")
             taken = {app.started.backend for app in self.apps.values() if app.alive or app.strays} | self.squatted
             backend = None
             if target.route:
@@ -185,7 +221,9 @@ class Machine:
                 backend = action.prefer if reusable else Address("127.0.0.1", next(self._ports))
             process = ProcessId(self.boot, next(self._pids), 0)
             started = Started(process, backend, f"{action.plan.id[-8:]}@{backend}", "", "", "")
-            app = self.apps[launch.id] = App(target, launch, started, self.now, target.command[1])
+            app = self.apps[launch.id] = App(action.plan, launch, started, self.now, target.command[1])
+            if action.writes_at_once:
+                self._record_writer(name, action, began)
             if app.writes and self.behaviour(app) not in ("exits", "silent", "stuck"):
                 self._write(app)
         return self.apps[launch.id].started
@@ -193,8 +231,17 @@ class Machine:
     def _stop(self, name, action, began):
         if (app := self.apps.pop(action.launch.id, None)) and app.lease:
             self.fenced[name] = self.now
+        lives = app is not None and app.alive
+        busy = lives and action.front is not None and app.busy_until > began
+        return StopReport(int(busy), ("app",) if lives and app.behaviour == "deaf" else ())
+
+    def _record_writer(self, name, action, began):
+        state = action.plan.target.state
+        generation = state.generation if state.declared else None
+        self.writers[name] = Writer(target=name, launch=action.launch.id, release=action.plan.id, generation=generation)
 
     def _grant(self, name, action, began):
+        self._record_writer(name, action, began)
         lease = action.launch.lease
         self.leases[name] = LeaseFile(action.launch.id, lease.warming, lease.epoch)
 
@@ -272,4 +319,4 @@ class Machine:
             raise Broken(f"{front.address} is already in use")
 
     def _write(self, app):
-        self.writes.setdefault(app.target.name, []).append(app.launch.release)
+        self.writes.setdefault(app.target.name, []).append(app.plan.id)

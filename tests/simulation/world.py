@@ -15,11 +15,13 @@ from reconciler import diff
 from reconciler.actuate import ceilings
 from reconciler.desired import lowering
 from reconciler.desired.document import Document
+from reconciler.diff import recovery
 from reconciler.loop import report
 from reconciler.model import actions
 from reconciler.model.facts import Desired, Now, Request, Result
-from reconciler.model.record import Build, Record
+from reconciler.model.record import Record
 from tests.simulation import invariants
+from tests.simulation.answers import Answers
 from tests.simulation.machine import Broken, Machine
 
 SCAN = 5.0
@@ -83,13 +85,20 @@ class World:
         self.machine = Machine()
         self.desired, self.stored, self.memory, self.offers = {}, {}, {}, {}
         self.requests, self.replies = collections.defaultdict(list), {}
-        self.vouched = collections.Counter()
-        """For each target, how many of the writes to its state an operator or a commit has accepted."""
+        self.vouched = collections.defaultdict(set)
+        """For each target, the releases that were told to start on its state, with its number of writes by then."""
+        self.answers = Answers()
+        self.on_request = False
+        """The loop runs only to carry out a command."""
+        self.amnesic = False
+        """A record has been lost with both its copies, and with it what only it knew."""
         self.done, self.notes, self.steps = [], [], 0
         self.faults = collections.deque()
         """What befalls the next actions: `fails`, `ambiguous`, `crash-before`, `crash-after`, or None."""
         self.failing = set()
         """The kinds of action that always fail."""
+        self.stalling = {}
+        """The kinds of action that stall, and for how long. The target's passes go on meanwhile."""
         self.brakes = collections.defaultdict(dict)
         self.disk_full = self.deaf = False
         self.wall_offset, self.seal_seconds = 0, 0.0
@@ -105,15 +114,43 @@ class World:
 
     def want(self, name, desired):
         self.desired[name] = desired
+        if desired.target:
+            self.answers.note_binding(name, desired.target.digest)
         self.memory.setdefault(name, Memory(self.stored.get(name, Record(name))))
-        self.wake(name)
+        for other in (name, *(need.target for need in (desired.target.dependencies if desired.target else ()))):
+            if other in self.memory:
+                self.wake(other)
 
     def ask(self, verb, name="web", **options):
         request = Request(verb, len(self._asked) + 1, **options)
         self._asked[request.id] = verb
+        self.answers.note_request(self, name, request)
         self.requests[name].append(request)
         self.wake(name)
         return request.id
+
+    def change_files(self, files, name="web"):
+        self.machine.files[name] = files
+        self.answers.note_files(name, files)
+        return self
+
+    def put_back(self, record):
+        """Replace a record with an earlier or an empty one, and load it as a new loop would."""
+        name, apps = record.name, self.machine.of(record.name)
+        known = {launch.id for launch in record.launches()}
+        if strays := [replace(app.launch, started=app.started) for app in apps if app.launch.id not in known]:
+            leases = [self.machine.leases[name]] if name in self.machine.leases else []
+            alive = {app.launch.id for app in apps if app.alive}
+            record = recovery.with_strays(record, strays, alive, leases, self.now)
+        # Whoever waits has the lost store open, and a new one repeats no request's id.
+        for number, asked in self.answers.asked.items():
+            if asked.name == name:
+                self._asked[number] = "lost"
+                self.replies.pop(number, None)
+        self.stored[name], self.requests[name] = record, []
+        self.amnesic = self.forgetful = True
+        self.crash()
+        return self
 
     def kill(self, name="web", *, strays=False, app=None):
         app = app or self.app(name)
@@ -122,6 +159,7 @@ class World:
 
     def crash(self):
         self.offers = {}
+        self.answers.note_crash(self.stored)
         self.memory = {name: Memory(self.stored.get(name, Record(name))) for name in self.desired}
 
     def reboot(self):
@@ -171,7 +209,7 @@ class World:
         return [each.action for each in self.done if (each.target, each.action.kind) == (name, kind)]
 
     def unanswered(self):
-        return {number for number, verb in self._asked.items() if number not in self.replies and verb != "resume"}
+        return {number for number, verb in self._asked.items() if verb not in ("resume", "lost")} - set(self.replies)
 
     def times(self, kind, name="web", since=0):
         return [
@@ -228,12 +266,16 @@ class World:
     def _pass(self, name, memory):
         self.steps += 1
         before = memory.record
-        desired = replace(self.desired[name], requests=tuple(self.requests[name]))
+        needs = [need.target for each in self.desired.values() if each.target for need in each.target.dependencies]
+        desired = replace(
+            self.desired[name], requests=tuple(self.requests[name]), needed=name in needs, on_request=self.on_request
+        )
         observed = replace(
             self.machine.observe(before),
             proofs=dict(memory.proofs),
             results=memory.results,
             offers=dict(self.offers),
+            under_way=set(memory.background),
             brakes=self.brakes[name],
             unwritable="the disk is full" if self.disk_full else None,
         )
@@ -243,6 +285,7 @@ class World:
         ledger, todo, refused = ceilings.admit(decision.record.ledger, new, self.now)
         assert not refused, "diff asked for more than a ceiling allows"
         invariants.check_decision(self, (desired, before, observed, now), decision)
+        self.answers.check_decision(self, before, decision)
 
         memory.record, memory.results, memory.busy = replace(decision.record, ledger=ledger), {}, decision.busy
         memory.wake = math.inf if decision.wake is None else decision.wake
@@ -255,16 +298,24 @@ class World:
         if self.offers.get(name) != decision.offer:
             self.offers[name] = decision.offer
             for other, each in self.memory.items():
-                if isinstance(each.record.deploy, Build) and other != name:
+                if (each.record.awaits_providers or each.record.starts_cold) and other != name:
                     self.wake(other)
         wanted = {action.key for action in decision.actions}
-        memory.background = {key: task for key, task in memory.background.items() if key in wanted}
+        for key, (action, _, _) in list(memory.background.items()):
+            if action.background and key not in wanted:
+                del memory.background[key]
         for action in todo:
-            if action.background:
-                takes = self.machine.duration(action) + self.seal_seconds * isinstance(action, actions.Seal)
-                memory.background[action.key] = action, self.now, self.now + takes
+            if action.background or action.kind in self.stalling:
+                memory.background[action.key] = action, self.now, self._end_of(action, memory)
             else:
                 self._perform(name, action, self.now)
+
+    def _end_of(self, action, memory):
+        takes = self.machine.duration(action) + self.seal_seconds * isinstance(action, actions.Seal)
+        begins = self.now + self.stalling.get(action.kind, 0)
+        if isinstance(action, actions.Stop) and (start := memory.background.get(f"start {action.launch.id}")):
+            begins = start[2]  # A stop waits for its launch's start.
+        return begins + takes
 
     def _save(self, name, memory):
         self.stored[name] = memory.record
@@ -282,6 +333,7 @@ class World:
             raise Crash
         invariants.check_action(self, name, action)
         self.done.append(Done(self.now, name, action))
+        self.machine.strict = not self.amnesic
         try:
             result = Result("it broke") if fault == "fails" else self.machine.perform(name, action, began)
         except Broken as error:

@@ -9,6 +9,7 @@ import tomllib
 import pytest
 
 from reconciler import wording
+from tests.recipes.projects import Project
 from tests.support.host import eventually, fetch
 
 HOSTILE = "\x1b]0;title\x07\x1b[8m\x9b2J\r\u202e"
@@ -93,3 +94,16 @@ def test_a_binding_whose_name_is_not_utf_8_holds_up_nothing(host):
 def test_a_bindings_directory_that_is_not_utf_8_is_refused_by_name(host):
     (host.directory / NOT_UTF_8).mkdir()
     assert r"caf\xe9\x9b is not UTF-8" in host.run("--once", "--bindings", NOT_UTF_8, status=1)
+
+
+def test_source_files_whose_names_are_not_utf_8_are_deployed_or_named(host):
+    (host.source / NOT_UTF_8).write_text("data")
+    host.start()
+    host.deploy()
+    project = Project(host, "api")
+    (project.path / NOT_UTF_8).symlink_to("/etc")
+    project.commit()
+    project.bind()
+    assert r"caf\xe9\x9b leads out" in host.failure("api")
+    assert any(r"caf\xe9" in event.message for event in host.events("api"))
+    assert r"caf\xe9" in host.run("brake", "web", "--reason", NOT_UTF_8) + host.run("status")

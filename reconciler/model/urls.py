@@ -1,0 +1,41 @@
+"""The URL that a target's dependents are given for it.
+
+A route with host names or TLS answers only to a client that knows its name and can resolve it. So once
+such a target is needed by another, it also gets an *inner* listener, on a loopback address of its own.
+Requests that arrive there reach the app as if they had come by its first name.
+"""
+
+import hashlib
+
+from reconciler.model.record import Record
+from reconciler.model.target import ANY_HOST, Address, Disguise, Front, Target
+
+INNER_PORT = 20080
+
+
+def of(record: Record) -> str | None:
+    """The URL of the admitted release. None if it has no route, or lacks the inner listener that it needs."""
+    target = record.admitted.plan.target if record.admitted else None
+    if target is None or target.route is None:
+        return None
+    if inner := inner_front(record, target):
+        return f"http://{inner.address}"
+    return None if needs_inner(target) else target.route.endpoint
+
+
+def needs_inner(target: Target) -> bool:
+    front = target.route.front if target.route else None
+    return front is not None and front.driver == "http" and (front.names != (ANY_HOST,) or bool(front.certificate))
+
+
+def inner_address(home: str, name: str) -> Address:
+    first, second, third = hashlib.sha256(f"{home} {name}".encode(errors="surrogateescape")).digest()[:3]
+    return Address(f"127.{first % 250 + 2}.{second}.{third % 254 + 1}", INNER_PORT)
+
+
+def inner_front(record: Record, target: Target) -> Front | None:
+    if record.inner is None or target.route is None or target.route.front.driver != "http":
+        return None
+    outer = target.route.front
+    name = None if outer.names == (ANY_HOST,) else outer.names[0]
+    return Front("http", record.inner, outer.route_id, poses_as=Disguise(name, secure=bool(outer.certificate)))

@@ -1,0 +1,114 @@
+"""Invariant 9: a command succeeds only if what it asked for happened, and at rest nothing is behind unexplained.
+
+It goes by what the operator did and what the model host runs, and trusts the record only for the reason given.
+"""
+
+import collections
+from dataclasses import dataclass, field
+
+from reconciler.loop import notices
+from reconciler.model.record import Build, Rollout
+
+DEPLOYS = ("up", "redeploy")
+
+
+@dataclass
+class Asked:
+    name: str
+    request: object
+    edits: int
+    """How often the target's binding had changed by then."""
+    files: set
+    """Each content that the source has had since."""
+    launches: set
+    binding: str | None = None
+    """The digest of the binding that its deploy began with."""
+    previous: str | None = None
+    """For a rollback, the release before the admitted one."""
+
+
+@dataclass
+class Answers:
+    asked: dict = field(default_factory=dict)
+    edits: collections.Counter = field(default_factory=collections.Counter)
+    bindings: dict = field(default_factory=dict)
+    rollbacks: dict = field(default_factory=lambda: collections.defaultdict(list))
+    """For each target, the rollbacks that succeeded."""
+    left: dict = field(default_factory=lambda: collections.defaultdict(set))
+    """For each target, the files that a rollback has left and nobody has asked for since."""
+
+    def note_binding(self, name, digest):
+        self.edits[name] += self.bindings.get(name) != digest
+        self.bindings[name] = digest
+
+    def note_files(self, name, files):
+        for asked in self.asked.values():
+            if asked.name == name:
+                asked.files.add(files)
+
+    def note_request(self, world, name, request):
+        launches = {app.launch.id for app in world.machine.of(name) if app is world.app(name)}
+        files = {world.machine.files[name], world.machine.revision}
+        self.asked[request.id] = Asked(name, request, self.edits[name], files, launches)
+
+    def note_crash(self, stored):
+        """A deploy that a full disk kept from being stored begins again, with the binding as it is then."""
+        for number, asked in self.asked.items():
+            deploy = stored[asked.name].deploy if asked.name in stored else None
+            if not (deploy and number in deploy.requests):
+                asked.binding = asked.previous = None
+
+    def check_decision(self, world, before, decision):
+        after = decision.record
+        for number in after.deploy.requests if isinstance(after.deploy, Build | Rollout) else ():
+            asked = self.asked[number]
+            asked.binding = asked.binding or after.deploy.target.digest
+            if asked.request.verb == "rollback" and asked.previous is None:
+                asked.previous, asked.edits = after.history[0].id, self.edits[after.name]
+        answered = [self.asked[reply.request] for reply in decision.replies if reply.ok]
+        for asked in answered:
+            self._check_success(world, asked, after)
+        self._follow_files(world, before, after, {asked.request.verb for asked in answered})
+
+    def check_at_rest(self, world, name):
+        """What runs is what the binding says, or the reason that `status` gives is a true one."""
+        record, binding, app = world.record(name), world.desired[name].target, world.app(name)
+        if binding is None or (app and app.alive and app.target.digest == binding.digest):
+            return
+        if record.hold or record.failure or (record.waiting and record.waiting.what):
+            return
+        if record.stop:
+            downs = [each for each in self.asked.values() if (each.name, each.request.verb) == (name, "down")]
+            assert downs, "it is down, though nobody asked"
+            return
+        assert notices.is_rolled_back(record), "an edit is lost, and nothing says so"
+        newest = self.rollbacks[name][-1:]
+        assert world.amnesic or (newest and newest[0].edits == self.edits[name]), "an edit passes for a rollback"
+
+    def _check_success(self, world, asked, record):
+        verb, admitted = asked.request.verb, record.admitted
+        if verb in ("down", "halt"):
+            assert not world.machine.of(asked.name), "it is said to be down, and is not"
+        elif verb in DEPLOYS:
+            assert admitted.plan.target.digest == asked.binding, "another binding was deployed"
+            assert admitted.plan.files in asked.files, "other files were deployed"
+        elif verb == "rollback":
+            assert admitted.plan.id == asked.previous, "another release was returned to"
+            self.rollbacks[asked.name].append(asked)
+        if verb in (*DEPLOYS, "rollback", "restart") and not asked.request.if_changed:
+            newest = world.machine.apps.get(next(iter(asked.launches), None))
+            assert newest is None or newest.started != admitted.started, "no new launch was admitted"
+
+    def _follow_files(self, world, before, after, verbs):
+        """Files that a rollback left come back only when somebody asks."""
+        name, old, new = after.name, before.admitted, after.admitted
+        if new is None or verbs & set(DEPLOYS) or world.amnesic:
+            self.left[name].clear()
+        elif "rollback" in verbs:
+            self.left[name].add(old.plan.files)
+        elif old and old.plan.id != new.plan.id:
+            assert new.plan.files == old.plan.files or new.plan.files not in self.left[name], "left files went live"
+            if (new.plan.release != old.plan.release and not new.plan.target.build) or new.plan.files in self.left[
+                name
+            ]:
+                self.left[name].clear()
