@@ -5,7 +5,7 @@ Each command imports what it needs when it runs, so that asking a running loop s
 
 import sys
 
-from reconciler.cli import asking, checking, logs, looking, setup  # noqa: F401  They add their commands to the group.
+from reconciler.cli import asking, backup, checking, logs, looking, setup  # noqa: F401  They add their commands to the group.
 from reconciler.cli.base import reconcile
 
 

@@ -1,0 +1,89 @@
+"""Writes a backup's members to the disk, with the owners that they have on this machine."""
+
+import contextlib
+import grp
+import io
+import os
+import pwd
+import re
+import tarfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import IO
+
+from reconciler.backup import archive
+from reconciler.observed import older_releases
+
+SEALED_FILE = re.compile(r"(?P<target>home/targets/[^/]+)/releases/(?P<release>[^/]+)/(?P<file>.+)")
+ZEROS = bytes(archive.CHUNK)
+
+
+@dataclass
+class Unpacker:
+    reader: archive.Reader
+    ids: Mapping[int, int]
+    """For each uid that the old home gave out, the one that the new home has for the same role."""
+    home: str
+    reserve: Callable[[str, int], None]
+    _written: dict[str, str] = field(default_factory=dict)
+
+    def unpack(self, members: list[tarfile.TarInfo], name: str, top: str, *, app: int | None = None) -> None:
+        """Write the members, which lie under `name`, at `top`. `app` gets those that the old reconciler owned."""
+        paths = [(member, top + member.name.removeprefix(name)) for member in members]
+        self.reserve(top, sum(member.size for member in members))
+        # Links come last, so that nothing is ever written through one.
+        for member, path in sorted(paths, key=lambda pair: pair[0].issym()):
+            if member.isdir():
+                os.makedirs(path, 0o700, exist_ok=True)
+            elif member.issym():
+                os.symlink(self._link_text(member.linkname), path)
+            else:
+                self._write_file(member, path)
+        for member, path in reversed(paths):
+            self._set_attributes(member, path, app)
+
+    def _write_file(self, member: tarfile.TarInfo, path: str) -> None:
+        with contextlib.suppress(KeyError, OSError):  # The first may lie on another file system, or be left out.
+            if member.islnk():
+                os.link(self._written[member.linkname], path)
+                return
+        source = self._content(member)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            while chunk := source.read(archive.CHUNK):
+                if chunk == ZEROS:
+                    file.seek(len(chunk), os.SEEK_CUR)  # A sparse file stays so.
+                else:
+                    file.write(chunk)
+            file.truncate()
+        self._written[member.name] = path
+
+    def _content(self, member: tarfile.TarInfo) -> IO[bytes]:
+        """A release with no manifest was sealed with its own absolute path in its virtual environment's scripts."""
+        found = SEALED_FILE.fullmatch(member.name)
+        if not (found and older_releases.VENV_FILE.fullmatch(found["file"])):
+            return self.reader.open(member)
+        data, manifest = self.reader.read(member), f"{found['target']}/manifests/{found['release']}"
+        if manifest not in self.reader.members and b"\0" not in data:
+            data = data.replace(os.fsencode(f"{self.reader.contents.home}/"), os.fsencode(f"{self.home}/"))
+        return io.BytesIO(data)
+
+    def _link_text(self, text: str) -> str:
+        old = self.reader.contents.home
+        return self.home + text.removeprefix(old) if text.startswith(f"{old}/") else text
+
+    def _set_attributes(self, member: tarfile.TarInfo, path: str, app: int | None) -> None:
+        if os.geteuid() == 0:
+            os.lchown(path, *self._owner(member, app))
+        if not member.issym():
+            os.chmod(path, member.mode)
+        os.utime(path, (member.mtime, member.mtime), follow_symlinks=False)
+
+    def _owner(self, member: tarfile.TarInfo, app: int | None) -> tuple[int, int]:
+        if member.uid == self.reader.contents.owner != 0:  # Without root, the reconciler and its apps were one user.
+            return app or 0, app or 0
+        uid, gid = member.uid, member.gid
+        with contextlib.suppress(KeyError):
+            uid = pwd.getpwnam(member.uname).pw_uid
+        with contextlib.suppress(KeyError):
+            gid = grp.getgrnam(member.gname).gr_gid
+        return self.ids.get(member.uid, uid), self.ids.get(member.gid, gid)
