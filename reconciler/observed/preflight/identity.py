@@ -9,6 +9,8 @@ from reconciler.observed import files, identities
 from reconciler.observed.preflight import directories
 from reconciler.wire import contract, keys
 
+SEED_BYTES = 32
+
 
 def check(target: Target, home: Home) -> None:
     named = target.identity
@@ -42,5 +44,6 @@ def _identity_id(target: Target, home: Home) -> str | None:
                 f"or correct `secret_files.{contract.PRESENCE_IDENTITY_FILE}`"
             )
         directories.require_creatable(os.path.dirname(named.private_store), "secret_files")
-    seed = f"{home.keys}/target-{target.name}.seed"
-    return keys.Key(keys.PROVIDER, files.read(seed)).id if os.path.exists(seed) else None
+    path = f"{home.keys}/target-{target.name}.seed"
+    seed = files.read(path) if os.path.isfile(path) else b""
+    return keys.Key(keys.PROVIDER, seed).id if len(seed) == SEED_BYTES else None

@@ -16,7 +16,7 @@ def own(home: Home, role: str) -> User:
     """The role's own user. One that has no uid yet will get a fresh one, which owns nothing."""
     try:
         uid = int(os.readlink(f"{home.users}/{role}"))
-    except FileNotFoundError:
+    except (OSError, ValueError):  # A damaged link is replaced too.
         return replace(access.STRANGER, name=role)
     return User(role, uid, uid)
 
