@@ -12,6 +12,7 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.target import Workload
 from tests.releases.sealer import sh
+from tests.support.host import SYSTEM_PYTHON
 
 WHERE = "import sys, shop\nprint(sys.prefix, shop.__file__)\n"
 
@@ -144,3 +145,17 @@ def test_a_link_by_another_name_of_the_source_leads_into_the_release(sealer):
     sealer.write("app.py", "sealed")
     (sealer.source / "link").symlink_to(sealer.directory / "alias/app.py")
     assert (moved(sealer, sealer.seal()) / "link").read_text() == "sealed"
+
+
+def test_a_rollback_brings_back_the_libraries_of_a_script_with_an_absolute_shebang(host):
+    subprocess.run([SYSTEM_PYTHON, "-m", "venv", "--without-pip", host.source / ".venv"], check=True)
+    library = next(host.source.glob(".venv/lib/*/site-packages")) / "shop.py"
+    script = "import os, shop\nos.environ['VERSION'] = shop.VERSION\n" + (host.source / "plain.py").read_text()
+    (host.source / "serve").write_text(f"#!{host.source}/.venv/bin/python\n{script}")
+    (host.source / "serve").chmod(0o755)
+    for number, version in enumerate(["old", "newer"]):
+        library.write_text(f"VERSION = {version!r}")
+        host.deploy(version=number, run={"command": ["./serve", "http"], "health_path": "/"})
+        assert host.get() == (200, version)
+    host.run("rollback", "web")
+    assert host.get() == (200, "old")

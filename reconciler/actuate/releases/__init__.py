@@ -122,7 +122,9 @@ class Releases:
         disk.directory(os.path.dirname(file), 0o700)
         Room(file).require(len(data), "the release's manifest")
         self._open(action.target, path)
-        disk.write(file, data, 0o600, durable=True)
+        # A small, plain copy does not wait for the disk here: if its manifest is lost, its digest can vouch for it.
+        is_plain = not action.target.build and not any(item.rewritten for item in manifest.values())
+        disk.write(file, data, 0o600, durable=not is_plain or len(manifest) > trees.MOST_SYNCED_SINGLY)
         disk.sync(path)
 
     def _freeze(
