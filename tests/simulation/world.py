@@ -17,7 +17,7 @@ from reconciler.desired import lowering
 from reconciler.desired.document import Document
 from reconciler.diff import recovery
 from reconciler.loop import report
-from reconciler.model import actions
+from reconciler.model import actions, urls
 from reconciler.model.facts import Desired, Now, Request, Result
 from reconciler.model.record import Record
 from tests.simulation import invariants
@@ -117,9 +117,10 @@ class World:
         if desired.target:
             self.answers.note_binding(name, desired.target.digest)
         self.memory.setdefault(name, Memory(self.stored.get(name, Record(name))))
-        for other in (name, *(need.target for need in (desired.target.dependencies if desired.target else ()))):
-            if other in self.memory:
-                self.wake(other)
+        self.wake(name)
+        for need in desired.target.dependencies if desired.target else ():
+            if need.target in self.memory and any(map(urls.needs_inner, self.record(need.target).targets())):
+                self.wake(need.target)
 
     def ask(self, verb, name="web", **options):
         request = Request(verb, len(self._asked) + 1, **options)
