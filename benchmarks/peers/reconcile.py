@@ -1,9 +1,10 @@
 """The reconciler, with its defaults, in its plain and its signed class."""
 
-import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import tomli_w
@@ -13,10 +14,18 @@ from reconciler.home import Home
 from reconciler.loop import control
 from reconciler.observed import processes
 from reconciler.observed.gateways import Gateway
+from tests.support.host import PYTHON, leave_no_trace
 
 
 class Plain(peers.Router):
     name = "reconcile"
+
+    def __init__(self, directory: Path) -> None:
+        """Under root each app has a uid of its own, which may be unable to read the checkout."""
+        super().__init__(directory)
+        directory.chmod(0o755)
+        self.tiny_app = shutil.copy(tools.tiny_app(), directory)
+        self.signed_app = shutil.copy(tools.APPS / "signed.py", directory)
 
     def start(self, names: Sequence[str]) -> None:
         self.populate(names)
@@ -35,18 +44,17 @@ class Plain(peers.Router):
         return tomli_w.dumps({"run": run, "route": route})
 
     def program(self, name: str) -> dict[str, Any]:
-        return {"command": [tools.tiny_app()], "health_path": "/"}
+        return {"command": [str(self.tiny_app)], "health_path": "/"}
 
     def close(self) -> None:
         super().close()
         if self.children:
             subprocess.run([*self.command(), "down", "--all"], stdout=subprocess.DEVNULL, check=True)
+        leave_no_trace(self.directory)
 
     def command(self) -> list[str]:
-        # With uids of their own, the apps might be unable to read the checkout.
-        user = ["--run-as", "root"] if os.geteuid() == 0 else []
         places = ["--home", str(self.directory / "home"), "--bindings", str(self.watched)]
-        return [sys.executable, "-m", "reconciler", *places, *user]
+        return [sys.executable, "-m", "reconciler", *places]
 
 
 class Signed(Plain):
@@ -57,4 +65,4 @@ class Signed(Plain):
     def program(self, name: str) -> dict[str, Any]:
         if name.startswith(peers.BYSTANDER):
             return super().program(name)
-        return {"command": [sys.executable, str(tools.APPS / "signed.py")]}
+        return {"command": [PYTHON, str(self.signed_app)]}
