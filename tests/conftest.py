@@ -1,8 +1,25 @@
+import os
+import tempfile
+from pathlib import Path
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.host import ROOT, Host  # noqa: E402
+from reconciler.actuate.accounts import Register  # noqa: E402
+from tests.support.host import ROOT, Host, leave_no_trace  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _remove_users(tmp_path_factory):
+    """Those of temporary homes that were made without a `Host`, which removes its own."""
+    earlier = set(Register().claims().values())
+    yield
+    leave_no_trace(tmp_path_factory.getbasetemp())
+    for home in {Path(claim.home) for claim in set(Register().claims().values()) - earlier}:
+        temporary = home.is_relative_to(tempfile.gettempdir()) or home.is_relative_to("/dev/shm")
+        if temporary and not os.path.exists(home.parent):
+            leave_no_trace(home)
 
 
 @pytest.fixture
