@@ -1,6 +1,7 @@
 """The contract that both workload drivers keep."""
 
 import os
+import re
 import resource
 import signal
 from pathlib import Path
@@ -10,6 +11,19 @@ import pytest
 from reconciler.wire import contract
 from tests.logs.support import kill_keeper_for_good, newest_log, texts
 from tests.support.host import alive, eventually, processes_in
+
+# It notes each signal, and ends only when its child does, which a signal would cut short.
+WORKER = """
+import os, signal, subprocess, sys
+from pathlib import Path
+
+for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
+    signal.signal(number, lambda number, _: print("got", signal.Signals(number).name))
+job = subprocess.Popen(["sh", "-c", 'until [ -e "$SWITCHES/go" ]; do sleep 0.02; done; echo job done'])
+print("ready")
+job.wait()
+print("finished")
+"""
 
 
 @pytest.fixture(params=["process", "systemd-transient"])
@@ -52,8 +66,9 @@ def test_keys_bundle_and_lease_are_in_the_custody_that_rust_apps_demand(host, wo
     host.probe(run={"stateful": True}, workload=workload)
     found = host.inside("launched_with")
     assert (found["LISTEN_FDS"], found["LISTEN_FDNAMES"]) == ("2", contract.DESCRIPTOR_NAMES)
-    assert (pid := host.inside("os.getpid()")) in (int(found["LISTEN_PID"]), 1)
-    assert pid == 1 or pid == host.target()["pid"]
+    assert host.inside("os.getpid()") == int(found["LISTEN_PID"])
+    pids = re.search(r"NSpid:(.*)", Path(f"/proc/{host.target()['pid']}/status").read_text())[1].split()
+    assert pids[-1] == found["LISTEN_PID"]
     for descriptor in (3, 4):
         assert host.inside(f"custody({descriptor})") == [0, 0, 0o400]
         assert host.inside(f"read_only({descriptor}), os.fstat({descriptor}).st_nlink") == [True, 1]
@@ -117,3 +132,65 @@ def test_an_app_that_dies_at_once_shows_its_output_and_leaves_the_incumbent(host
     host.bind(version=2, run={"command": ["sh", "-c", "echo no flux capacitor; exit 3"]}, workload=workload)
     assert "no flux capacitor" in host.json("--once", status=1)["targets"]["web"]["error"]
     assert (host.get(), host.apps()) == ((200, "1"), {pid})
+
+
+def replace_worker(host, workload, command, **run):
+    """Deploy WORKER, and begin to replace it. It gives a function for what that launch has printed."""
+    (host.source / "worker.py").write_text(WORKER)
+    if workload["driver"] != "process":
+        workload = workload | {"read_only_paths": [str(host.switches)]}
+    host.start()
+    host.deploy(route=None, run={"command": command, **run}, workload=workload)
+    log = newest_log(host)
+
+    def printed():
+        return [line.partition("\t")[2] for line in log.read_text().splitlines()]
+
+    eventually(printed)
+    host.bind(route=None, run={"command": ["sleep", "1000"]}, workload=workload)
+    return printed
+
+
+def kills(host):
+    return [event.message for event in host.events() if event.kind == "killed"]
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        (["python", "worker.py"], "TERM"),
+        (["python", "worker.py"], "QUIT"),
+        (["sh", "-c", "python worker.py; true"], "TERM"),
+        (["sh", "-c", "python worker.py; true"], "INT"),
+        (["python", "-c", "import subprocess; subprocess.run(['python', 'worker.py'])"], "TERM"),
+    ],
+    ids=["alone", "another signal", "behind sh", "behind sh with INT", "outliving its parent"],
+)
+def test_a_program_gets_its_signal_once_and_the_time_to_wait_for_its_child(host, workload, command, name):
+    printed = replace_worker(host, workload, command, stop_signal=name)
+    eventually(lambda: f"got SIG{name}" in printed(), explain=lambda: f"{printed()}\n{host.log()}")
+    (host.switches / "go").touch()
+    host.wait(retiring=0)
+    eventually(lambda: "finished" in printed(), explain=printed)
+    assert printed() == ["ready", f"got SIG{name}", "job done", "finished"]
+    assert not kills(host) and len(host.apps()) == 1
+
+
+def test_a_stop_goes_on_under_the_next_loop_with_no_second_signal(host, workload):
+    printed = replace_worker(host, workload, ["python", "-c", "import os; os.system('exec python worker.py')"])
+    eventually(lambda: "got SIGTERM" in printed())
+    eventually(lambda: any(len(path.read_text().splitlines()) == 2 for path in host.home.glob("targets/*/*/*/asked")))
+    host.stop(signal.SIGKILL)
+    host.start()
+    (host.switches / "go").touch()
+    host.wait(retiring=0)
+    eventually(lambda: "finished" in printed(), explain=printed)
+    assert printed() == ["ready", "got SIGTERM", "job done", "finished"]
+
+
+def test_a_launch_that_ignores_its_signal_is_killed_with_an_event(host, workload):
+    printed = replace_worker(host, workload, ["python", "worker.py"], stop_seconds=1)
+    (message,) = eventually(lambda: kills(host), explain=host.log)
+    assert "SIGKILL" in message and "python" in message
+    assert printed() == ["ready", "got SIGTERM"]
+    eventually(lambda: len(host.apps()) == 1)

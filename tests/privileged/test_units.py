@@ -125,7 +125,7 @@ def test_a_limit_is_enforced_or_refused_by_name(host, key, file, value):
 def test_a_named_user_needs_a_pid_namespace(host):
     if systemd.version() >= systemd.PRIVATE_PIDS:
         host.probe(run={"stateful": True}, workload=UNIT | {"user": "www-data"})
-        assert host.inside("os.getuid(), os.getpid(), os.access(os.environ['STATE_DIRECTORY'], 2)") == [33, 1, True]
+        assert host.inside("os.getuid(), os.getppid(), os.access(os.environ['STATE_DIRECTORY'], 2)") == [33, 1, True]
     else:
         assert "lacks PrivatePIDs=" in refusal(host, workload=UNIT | {"user": "www-data"})
 
@@ -133,7 +133,7 @@ def test_a_named_user_needs_a_pid_namespace(host):
 def test_a_program_that_the_unit_cannot_see_is_named(host):
     (program := Path("/home", host.directory.name)).symlink_to(sys.executable)
     error = refusal(host, run={"command": [str(program)], "health": "connect"}, workload=UNIT)
-    assert str(program) in error and "not found" in error
+    assert str(program) in error and "read_only_paths" in error
 
 
 def test_text_that_systemd_cannot_carry_is_refused_by_name(host):

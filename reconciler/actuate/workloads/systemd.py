@@ -12,13 +12,14 @@ from dataclasses import replace
 
 from reconciler.actuate import commands, disk
 from reconciler.actuate.users import Users
+from reconciler.actuate.workloads import unit_shell
 from reconciler.actuate.workloads.driver import Job
 from reconciler.actuate.workloads.stopping import Stopper
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.keeper import layout
 from reconciler.model.record import Launch, ProcessId
-from reconciler.observed import members, output, processes, systemd
+from reconciler.observed import output, processes, systemd
 from reconciler.observed.access import User
 from reconciler.wire import contract
 
@@ -46,10 +47,6 @@ ISOLATION = (
 )
 FIRST_DYNAMIC_UID = 61184
 START_SECONDS = 30
-# systemd opens the log's pipe only for writing, which would bring SIGPIPE whenever no keeper reads it.
-REOPEN_OUTPUT = 'exec "$@" 1<>/proc/self/fd/1 2>&1'
-# Without OpenFile=, the keys arrive as standard input and output, and a shell moves them into place.
-MOVE_KEYS = 'export LISTEN_PID=$$; exec "$@" 3<&0 4<&1 </dev/null >&2'
 
 
 class SystemdDriver:
@@ -81,24 +78,26 @@ class SystemdDriver:
             "--collect",
             f"--unit={unit}",
             f"--description=Idunn {job.target.name} {job.launch.id}",
-            f"--working-directory={job.directory}",
             *(f"--property={each}" for each in properties),
             "--",
-            *_command(job.argv, piped),
+            # systemd expands variables in every word, which `$$` prevents.
+            *(word.replace("$", "$$") for word in unit_shell.command(job, has_piped_keys=piped)),
         ]
         try:
             await (_run_piped(unit, arguments, keys, pipe) if piped else commands.run("systemd-run", *arguments))
         except Refusal as refusal:
             raise Refusal(f"{refusal}{await _last_words(job)}") from None
-        process = processes.identify(int(await _show(unit, "MainPID")))
+        process = await unit_shell.app_under(int(await _show(unit, "MainPID")))
         if process is None:
             raise Refusal(f"the app ended at once{await _last_words(job)}")
         record(process)
         return process
 
     async def stop(self, launch: Launch, stopper: Stopper | None, grace: float) -> tuple[str, ...]:
-        unit = _unit(launch)
-        killed = await replace(stopper, asks_orphans=False).stop(grace) if stopper else ()
+        unit, killed = _unit(launch), tuple[str, ...]()
+        if stopper:
+            # If the unit has no shell to pause, it is systemd that signals what outlives the app.
+            killed = await replace(stopper, asks_orphans=unit_shell.pause(stopper.leader)).stop(grace)
         with contextlib.suppress(Refusal):  # The unit may be gone already.
             await commands.run("systemctl", "kill", "--signal=KILL", "--", unit)
         try:
@@ -110,7 +109,7 @@ class SystemdDriver:
 
     def _private(self, job: Job, piped: bool) -> Iterator[str]:
         """Any user can ask systemd for a unit's Environment=, so the values go through a file."""
-        environment = {"HOME": "/tmp", members.MARKER: job.launch.id, **job.environment}
+        environment = {"HOME": "/tmp", **job.environment}
         environment |= {variable: f"/run/credentials/{_unit(job.launch)}/{variable}" for variable in job.private}
         environment |= {"LISTEN_FDS": "2", "LISTEN_FDNAMES": contract.DESCRIPTOR_NAMES} if piped else {}
         path = f"{self._home.launch(job.target.name, job.launch)}/environment"
@@ -146,12 +145,11 @@ async def _identity(job: Job) -> list[str]:
 
 
 def _stopping(launch: Launch) -> Iterator[str]:
-    """The loop stops the main process itself. These say what systemd does with the rest, or with no loop."""
+    """The loop stops a launch itself. These say what systemd does after a crash, or when it is told to stop it."""
     yield "KillMode=control-group"
     yield f"KillSignal=SIG{launch.workload.stop_signal}"
     # Later than the loop's own kill, which is reported.
     yield f"TimeoutStopSec={launch.workload.stop_seconds + 5:f}"
-    yield f"LimitRSS={members.brand(launch.id) * 1024}:infinity"
     # A shutdown stops the loop's unit first, and the loop then stops the apps in the order of their needs.
     yield f"Before={_own_unit()}"
 
@@ -178,12 +176,6 @@ def _limits(job: Job) -> Iterator[str]:
         yield "PrivateNetwork=yes"
     yield "DevicePolicy=closed" if sandbox.devices else "PrivateDevices=yes"
     yield from (f"DeviceAllow={device} rw" for device in sandbox.devices)
-
-
-def _command(argv: list[str], piped: bool) -> list[str]:
-    """The shell replaces itself with the program. systemd expands variables in every word, which `$$` prevents."""
-    words = ["/bin/sh", "-c", MOVE_KEYS if piped else REOPEN_OUTPUT, "sh", *argv]
-    return [word.replace("$", "$$") for word in words]
 
 
 async def _run_piped(unit: str, arguments: list[str], keys: list[str], pipe: str) -> None:

@@ -1,0 +1,58 @@
+"""The shell that is a unit's main process, with the app as its child.
+
+When a main process ends, systemd signals every other process at once, and under `PrivatePIDs=` the
+kernel kills them. That is right after a crash, but would take the time of those that an app leaves
+to finish. So the shell ends when the app does, unless a stop has paused it first. As pid 1 of a
+namespace it also collects orphans, and spares the app from being a pid 1, which signals do not end.
+"""
+
+import asyncio
+import re
+import signal
+
+from reconciler.actuate import commands, spawn
+from reconciler.actuate.workloads.driver import Job
+from reconciler.model.record import ProcessId
+from reconciler.observed import members, processes
+
+COMMAND = ("/bin/sh", "-c", '"$@"; exit', "reconcile-unit")
+# Only the app gets the launch's marker and brand, so that a stop leaves the first shell alone.
+TRAMPOLINE = """cd -- "$1" || exit
+export {marker}="$2"; shift 2; unset OLDPWD LISTEN_PIDFDID
+ulimit -S -m {brand} 2>/dev/null
+[ -z "$LISTEN_FDS" ] || export LISTEN_PID=$$
+exec "$@" {redirections}"""
+# systemd opens the log's pipe only for writing, which would bring SIGPIPE whenever no keeper reads it.
+REOPEN_OUTPUT = "1<>/proc/self/fd/1 2>&1"
+# Without OpenFile=, the keys arrive as standard input and output.
+MOVE_KEYS = "3<&0 4<&1 </dev/null >&2"
+
+
+def command(job: Job, *, has_piped_keys: bool) -> list[str]:
+    """A second shell, in a session of its own, sets the process up and replaces itself with the app."""
+    script = TRAMPOLINE.format(
+        marker=members.MARKER,
+        brand=members.brand(job.launch.id),
+        redirections=MOVE_KEYS if has_piped_keys else REOPEN_OUTPUT,
+    )
+    return [*COMMAND, commands.find("setsid"), "/bin/sh", "-c", script, "sh", job.directory, job.launch.id, *job.argv]
+
+
+async def app_under(pid: int) -> ProcessId | None:
+    """The app that the shell with this pid starts, or None if both have ended."""
+    shell = processes.identify(pid)
+    while shell and processes.alive(shell):
+        if children := processes.children(pid):
+            return processes.identify(children[0])  # Any later ones are orphans that it has inherited.
+        await asyncio.sleep(0.001)
+    return None
+
+
+def pause(app: ProcessId) -> bool:
+    """Keep the unit from ending with its app. It cannot be done once that has happened, or for a unit with no shell."""
+    parent = re.search(rb"^PPid:\s+(\d+)", processes.proc(app.pid, "status"), re.MULTILINE)
+    shell = processes.identify(int(parent[1])) if parent and processes.exists(app) else None
+    if shell is None or not processes.proc(shell.pid, "cmdline").startswith("\0".join(COMMAND).encode()):
+        return False
+    spawn.send(shell, signal.SIGSTOP)
+    return True
