@@ -1,6 +1,7 @@
 """`reconcile logs`."""
 
 import contextlib
+import functools
 import re
 import time
 from datetime import date, datetime
@@ -51,5 +52,10 @@ def logs(target: str, last: int | None, follow: bool, since: float | None, previ
 
 
 def _render(line: dict[str, Any]) -> str:
-    when = datetime.fromtimestamp(line["time"]).isoformat(" ", "milliseconds") if line["time"] else NO_TIME
-    return click.style(f"{when} {line['source']} |", dim=True) + f" {line['text']}"
+    return f"{_prefix(line['time'], line['source'])} {line['text']}"
+
+
+@functools.lru_cache(maxsize=16)
+def _prefix(seconds: float | None, source: str) -> str:
+    when = datetime.fromtimestamp(seconds).isoformat(" ", "milliseconds") if seconds else NO_TIME
+    return click.style(f"{when} {source} |", dim=True)
