@@ -25,11 +25,11 @@ def worker(host, name="web", version=1, *, variables=(), routed=True, **tables):
     host.switches.chmod(0o777)
     environment = {"VERSION": str(version), "TARGET": name, "SWITCHES": str(host.switches)} | dict(variables)
     run = {"command": ["sh", "-c", OBEDIENT], "environment": environment}
-    if not routed:
-        return host.deploy(name, version, run=run, route=None, **tables)
-    server = f"{SYSTEM_PYTHON} -IS plain.py http >/dev/null 2>&1 &"
-    run |= {"command": ["sh", "-c", f"trap exit TERM; {server}\n{OBEDIENT}"], "health_path": "/"}
-    return host.deploy(name, version, run=run, **tables)
+    if routed:
+        server = f"{SYSTEM_PYTHON} -IS plain.py http >/dev/null 2>&1 &"
+        run |= {"command": ["sh", "-c", f"trap exit TERM; {server}\n{OBEDIENT}"], "health_path": "/"}
+    host.deploy(name, version, run=run, route=() if routed else None, **tables)
+    return host.wait(name, retiring=0)  # Or the launch that it replaces could take the next order.
 
 
 def newest_log(host):
