@@ -1,13 +1,14 @@
 """The output of apps and builds, as it may be shown: without secrets, and without terminal controls."""
 
 import contextlib
+import functools
 import json
 import os
 import re
 from collections.abc import Iterable
 
 from reconciler.home import Home
-from reconciler.keeper import segments
+from reconciler.keeper import layout, segments
 from reconciler.model.record import Launch, Record
 from reconciler.model.target import Target
 from reconciler.observed import files, logfiles, processes
@@ -34,8 +35,18 @@ def tail(path: str, secrets: Iterable[str] = (), *, has_ended: bool = True) -> s
 def of_launch(home: Home, record: Record, launch: Launch) -> str:
     """The end of a launch's output, masked."""
     log = home.log(record.name, launch)
-    secrets = () if os.path.exists(segments.secrets_file(log)) else secrets_in(home, record)
-    return tail(log, secrets, has_ended=not (launch.started and processes.alive(launch.started.process)))
+    has_ended = not (launch.started and processes.alive(launch.started.process))
+    if not os.path.exists(segments.secrets_file(log)):
+        return tail(log, secrets_in(home, record), has_ended=has_ended)
+    if has_ended and os.path.exists(layout.pipe_of(log)):
+        return tail(log)
+    return _written_tail(log, files.stamp(log))
+
+
+@functools.lru_cache(maxsize=64)
+def _written_tail(log: str, _: files.Stamp | None) -> str:
+    """Every pass of a deploy asks, so a log is read again only when it has changed."""
+    return tail(log, has_ended=False)
 
 
 def stored_secrets(log: str) -> set[str] | None:
