@@ -6,8 +6,9 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from reconciler.actuate import leftovers  # noqa: E402
 from reconciler.actuate.accounts import Register  # noqa: E402
-from tests.support.host import ROOT, Host, leave_no_trace  # noqa: E402
+from tests.support.host import Host  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -15,11 +16,11 @@ def _remove_users(tmp_path_factory):
     """Those of temporary homes that were made without a `Host`, which removes its own."""
     earlier = set(Register().claims().values())
     yield
-    leave_no_trace(tmp_path_factory.getbasetemp())
+    leftovers.forget_homes(tmp_path_factory.getbasetemp())
     for home in {Path(claim.home) for claim in set(Register().claims().values()) - earlier}:
         temporary = home.is_relative_to(tempfile.gettempdir()) or home.is_relative_to("/dev/shm")
         if temporary and not os.path.exists(home.parent):
-            leave_no_trace(home)
+            leftovers.forget_homes(home)
 
 
 @pytest.fixture
@@ -27,10 +28,3 @@ def host():
     """With default settings. The test fails if `down --all` then leaves a process behind."""
     with Host() as made:
         yield made
-
-
-@pytest.fixture
-def open_host(host):
-    if not ROOT:
-        pytest.skip("only root can give apps users of their own")
-    return host

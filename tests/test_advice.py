@@ -9,7 +9,7 @@ import pytest
 
 from reconciler.model import advice
 from reconciler.model.target import Workload
-from tests.support.host import ROOT, SYSTEM_PYTHON
+from tests.support.host import ROOT, SYSTEM_PYTHON, root_only
 
 THROWN = {
     "Idunn candidate bind differs from the Expected route.": 'candidate_bind = "url"',
@@ -50,10 +50,11 @@ def test_gunicorn_with_the_keys_descriptors_is_recognised(tmp_path):
 
 
 @pytest.mark.parametrize("writer", WRITERS)
-def test_a_write_to_the_release_is_recognised(open_host, writer):
+@root_only
+def test_a_write_to_the_release_is_recognised(host, writer):
     if not shutil.which(WRITERS[writer][0]):
         pytest.skip(f"{writer} is not installed")
-    release = open_host.directory / "releases" / "0123456789ab"
+    release = host.directory / "releases" / "0123456789ab"
     release.mkdir(0o555, parents=True)
     said = failure(WRITERS[writer], cwd=release, user=65534 if ROOT else os.geteuid())
     assert "$STATE_DIRECTORY" in advice.for_output(said, Workload())

@@ -10,11 +10,12 @@ from typing import Any
 import tomli_w
 
 from benchmarks import peers, tools
+from reconciler.actuate import leftovers
 from reconciler.home import Home
 from reconciler.loop import control
 from reconciler.observed import processes
 from reconciler.observed.gateways import Gateway
-from tests.support.host import PYTHON, leave_no_trace
+from tests.support.host import PYTHON
 
 
 class Plain(peers.Router):
@@ -50,7 +51,7 @@ class Plain(peers.Router):
         super().close()
         if self.children:
             subprocess.run([*self.command(), "down", "--all"], stdout=subprocess.DEVNULL, check=True)
-        leave_no_trace(self.directory)
+        leftovers.forget_homes(self.directory)
 
     def command(self) -> list[str]:
         places = ["--home", str(self.directory / "home"), "--bindings", str(self.watched)]

@@ -21,6 +21,7 @@ from typing import Any
 
 import tomli_w
 
+from reconciler.actuate import leftovers
 from reconciler.home import Home
 from reconciler.loop import control
 from reconciler.observed import nginx
@@ -136,6 +137,7 @@ class Stage:
             self.run("down", "--all")
         subprocess.run(["chmod", "-R", "u+w", self.directory], check=True)  # Releases are read-only.
         shutil.rmtree(self.directory)
+        leftovers.forget_homes(self.directory)
 
     def _masters(self, name: str) -> list[int]:
         files = self.home.glob(f"gateways/*-{self.ports[name]}/run/nginx.pid")

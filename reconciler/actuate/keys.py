@@ -7,25 +7,16 @@ import secrets
 import stat
 import threading
 import time
-from dataclasses import dataclass
-from pathlib import Path
 
 from reconciler.actuate import disk
-from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model import fragments
 from reconciler.model.target import Target
-from reconciler.observed import files, guards
-from reconciler.wire import codec, contract, identity, keys
+from reconciler.observed import files, guards, identities
+from reconciler.observed.identities import Identity
+from reconciler.wire import identity, keys
 
 SEED_BYTES = 32
-
-
-@dataclass(frozen=True)
-class Identity:
-    key: keys.Key
-    file: bytes
-    created_ms: int
 
 
 class Keys:
@@ -57,17 +48,22 @@ class Keys:
         """The operator's identity if the binding names one, and otherwise the home's for this target."""
         named = target.identity
         if named.private_store and (named.signer_id or os.path.exists(named.private_store)):
-            found = _read(named.private_store)
+            found = identities.read(named.private_store)
         else:
             found = self._own(keys.PROVIDER, f"target-{target.name}")
             if named.private_store:
                 disk.directory(os.path.dirname(named.private_store))
                 disk.write(named.private_store, found.file, 0o400, durable=True)
-        if named.signer_id not in (None, found.key.id):
-            raise Refusal(f"its identity is {found.key.id}, not its `expected_signer_identity_id`; correct that")
+        identities.require_signer(found.key.id, named.signer_id)
         if named.anchor_store:
             _require_anchor(keys.PROVIDER, found, named.anchor_store)
         return found
+
+    def forget(self, name: str) -> None:
+        """Delete a target's seed for good."""
+        with self._lock:
+            self._seeds.pop(f"target-{name}", None)
+            disk.remove(f"{self._home.keys}/target-{name}.seed")
 
     def _reconciler(self) -> Identity:
         """Its anchor is published beside it, for Odin."""
@@ -134,35 +130,17 @@ def _anchor(reconcilers_file: bytes) -> bytes:
     return identity.anchor_of(keys.IDUNN, reconcilers_file)
 
 
-def _read(path: str) -> Identity:
-    file = files.read(path)
-    try:
-        anchor = identity.read_anchor(keys.PROVIDER, identity.anchor_of(keys.PROVIDER, file))
-        return Identity(identity.unlock(keys.PROVIDER, file, machine_id()), file, anchor.created_ms)
-    except codec.WireError as error:
-        raise Refusal(f"{path} is not a usable identity: {error}") from None
-
-
 def _require_anchor(profile: keys.Profile, owner: Identity, path: str) -> None:
     if not os.path.exists(path):
         disk.directory(os.path.dirname(path))
         disk.write(path, identity.anchor_of(profile, owner.file), durable=True)
-    try:
-        trusted = identity.read_anchor(profile, files.read(path)).identity_id
-    except codec.WireError as error:
-        raise Refusal(f"{path} is not a usable trust anchor: {error}") from None
-    if trusted != owner.key.id:
-        raise Refusal(f"{path} is the anchor of {trusted}, not of the identity {owner.key.id}")
+    identities.require_anchored(profile, owner.key.id, path)
 
 
 @functools.lru_cache(maxsize=64)
 def _enroll(profile: keys.Profile, seed: bytes, created_ms: int) -> Identity:
     nonce = hashlib.sha256(b"enrollment" + seed).digest()
-    file = identity.enroll(profile, seed=seed, nonce=nonce, machine_id=machine_id() or "none", created_ms=created_ms)
+    file = identity.enroll(
+        profile, seed=seed, nonce=nonce, machine_id=identities.machine_id() or "none", created_ms=created_ms
+    )
     return Identity(keys.Key(profile, seed), file, created_ms)
-
-
-@functools.cache
-def machine_id() -> str | None:
-    found = (Path(path).read_text().strip() for path in contract.MACHINE_ID_FILES if os.access(path, os.R_OK))
-    return next(filter(None, found), None)

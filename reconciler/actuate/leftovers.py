@@ -2,9 +2,13 @@
 
 import contextlib
 import os
+import shutil
 import signal
+from pathlib import Path
 
 from reconciler.actuate import disk, spawn
+from reconciler.actuate.accounts import Register
+from reconciler.actuate.workloads import reservations
 from reconciler.home import Home
 from reconciler.model.record import Record
 from reconciler.observed import writers
@@ -25,7 +29,7 @@ async def stop_gateways(home: Home, exits: Exits) -> None:
 
 
 def purge(home: Home, record: Record) -> str:
-    """Delete a stopped target's state, releases, logs and keys, and say what was done."""
+    """Delete a stopped target's state, releases and logs, and say what was done."""
     name, kept = record.name, []
     for directory in dict.fromkeys(map(os.path.realpath, (*record.state_roots, f"{home.target(name)}/state"))):
         if directory.startswith(f"{os.path.realpath(home.target(name))}/") or not os.path.isdir(directory):
@@ -36,10 +40,22 @@ def purge(home: Home, record: Record) -> str:
             kept.append(directory)
     for release, workload in record.releases.items():
         disk.remove(home.release(name, workload, release))
-    for path in (home.builds(name), f"{home.keys}/target-{name}.seed", home.target(name)):
+    for path in (home.builds(name), home.target(name)):
         disk.remove(path)
     left = "".join(f"\n{directory} is left, as something else may have used it since" for directory in kept)
     return f"{name} is purged{left}"
+
+
+def forget_homes(directory: Path) -> None:
+    """Free the uids and the reserved ports of every home that is, or was, under a directory that is thrown away."""
+    directory = directory.resolve()
+    for reserved, home in reservations.directories().items():
+        if Path(home).is_relative_to(directory):
+            shutil.rmtree(reserved, ignore_errors=True)
+    uids = [uid for uid, claim in Register().claims().items() if Path(claim.home).is_relative_to(directory)]
+    if uids and os.geteuid() == 0:
+        with Register.locked() as register:
+            register.remove(uids)
 
 
 def _remove_state(directory: str) -> None:

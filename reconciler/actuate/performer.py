@@ -1,9 +1,11 @@
 """Hands each action to whoever performs it."""
 
+import contextlib
+import functools
 from collections.abc import Sequence
 
 from reconciler import threads
-from reconciler.actuate import leases, spawn, writers
+from reconciler.actuate import leases, leftovers, spawn, writers
 from reconciler.actuate.keys import Keys
 from reconciler.actuate.logs import Logs
 from reconciler.actuate.releases import Releases
@@ -14,10 +16,12 @@ from reconciler.actuate.users import Users
 from reconciler.actuate.workloads import Workloads
 from reconciler.actuate.workloads.ports import Ports
 from reconciler.desired.settings import Settings
+from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model import actions
 from reconciler.model.facts import Result
 from reconciler.model.record import Record
+from reconciler.model.target import Target
 from reconciler.observed.exits import Exits
 
 
@@ -27,8 +31,9 @@ class Performer:
         users = self._users = Users(home, run_as)
         self._home = home
         self._logs = Logs(home, settings.log_mebibytes)
+        self._keys = Keys(home)
         self.ports = Ports(settings.ports, home)
-        self.workloads = Workloads(home, Keys(home), users, self.ports, self._logs, exits)
+        self.workloads = Workloads(home, self._keys, users, self.ports, self._logs, exits)
         self._releases = Releases(home, users, exits, builds=settings.builds, engine=settings.container_engine)
         self._routes = Routes(
             home, EmbeddedNginx(home, users, exits, settings.nginx, settings.ports), SharedNginx(home)
@@ -37,6 +42,26 @@ class Performer:
     def tend(self, records: Sequence[Record]) -> None:
         """Do the upkeep that needs no decision. The loop calls this at its start and at every scan."""
         self._logs.tend(records)
+        with contextlib.suppress(OSError):  # On a full disk, the next scan tries again.
+            self._keys.repair()
+
+    async def protect_releases(self, records: Sequence[Record]) -> None:
+        """Make private the kept releases outside the home, which an earlier version or a restore may have left open."""
+        owned = [plan for record in records for plan in record.plans() if plan.release in record.releases]
+        for plan in (plan for plan in owned if plan.target.workload.release_root):
+            with contextlib.suppress(Refusal, OSError):  # Its next start meets the same fault, and reports it.
+                await threads.run(functools.partial(self._releases.protect, plan))
+
+    def reserve_user(self, target: Target) -> None:
+        """Give the target its uid now, so that a check of its state directory can say whom that has to belong to."""
+        self._users.app(target)
+
+    def purge(self, record: Record) -> str:
+        """Delete all that a stopped target has on this host, and say what was done. It blocks."""
+        outcome = leftovers.purge(self._home, record)
+        self._keys.forget(record.name)
+        self._users.forget(record.name)
+        return outcome
 
     async def close(self) -> None:
         self.ports.close()
@@ -53,6 +78,8 @@ class Performer:
             case actions.Seal():
                 return Result(value=await self._releases.seal(action))
             case actions.Start():
+                if action.plan.target.workload.release_root:
+                    await threads.run(lambda: self._releases.protect(action.plan))
                 return Result(value=await self.workloads.start(action))
             case actions.Stop():
                 return Result(value=await self.workloads.stop(target, action))

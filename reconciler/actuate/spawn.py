@@ -97,9 +97,8 @@ def send(process: ProcessId, number: int) -> None:
         os.close(descriptor)
 
 
-async def end(leader: ProcessId, marker: str, directory: str, grace: float, exits: Exits) -> None:
-    """Kill the whole tree after `grace`, and return when nothing of it is left."""
-    await asyncio.sleep(grace)
+async def kill(leader: ProcessId, marker: str, directory: str, exits: Exits) -> None:
+    """Kill the whole tree, and return when nothing of it is left."""
     deadline = time.monotonic() + KILL_SECONDS
     if processes.exists(leader):
         with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -36,7 +36,7 @@ TRANSIENT = ("launches", "lease")
 def take(context: Context, path: str, *, stop: bool) -> dict[str, Any]:
     """Write the file, and return how each target was taken. It replaces an earlier one only once it is whole."""
     path = os.path.abspath(path)
-    if not os.path.isdir(context.home.keys):
+    if not os.path.isdir(context.home.targets):
         raise Refusal(f"{context.home.path} holds nothing to back up; choose another --home")
     with _replacing(path, context.home) as file:
         room = Room(os.path.dirname(path))
@@ -92,7 +92,7 @@ class _Backup:
             time=time.time(),
             home=self.home.path,
             bindings=bindings,
-            owner=os.stat(self.home.keys).st_uid,
+            owner=os.stat(self.home.targets).st_uid,
             ids={role: int(os.readlink(f"{self.home.users}/{role}")) for role in roles},
             outside=tuple(sorted(self.outside, key=lambda outside: (outside.path, outside.target))),
         )

@@ -95,12 +95,12 @@ def _seal(draft: Draft, build: Build) -> str:
 
 
 def _sealing(record: Record, build: Build) -> actions.Seal:
-    target = build.target
-    for plan in record.plans() if target.build else ():
-        if (plan.target.build, plan.target.workload.release_root) == (target.build, target.workload.release_root):
-            return actions.Seal(
-                build.id, target, plan, reason=f"from release {short(plan.id)}, as its inputs are unchanged"
-            )
+    target, inputs = build.target, (build.target.build, build.target.workload.release_root)
+    built = [plan for plan in record.plans() if (plan.target.build, plan.target.workload.release_root) == inputs]
+    if target.build and built:
+        returned_to = bool(_files_to_avoid(record, build)) and built[0] is record.plans()[0]
+        reason = f"from release {short(built[0].id)}, as its inputs are unchanged"
+        return actions.Seal(build.id, target, built[0], shares_only=returned_to, reason=reason)
     reason = "the binding changed" if record.admitted else "nothing is admitted yet"
     like = record.admitted.plan if record.admitted and not target.build else None
     return actions.Seal(build.id, target, like, reason="it was asked for" if build.requests else reason)

@@ -46,7 +46,7 @@ class Engine:
     def __init__(
         self, context: Context, store: Store, tell: Callable[[str, Note], None], *, only: Collection[str] | None = None
     ) -> None:
-        """The caller holds the home's lock. With `only`, other targets are left as they are."""
+        """The caller holds the home's lock. With `only`, it is there for one command and the targets that it names."""
         self.home, self.store = context.home, store
         self.directory = Directory(context.directory(store), context.run_as)
         self.settings = host_settings.read(self.home.settings)
@@ -92,7 +92,9 @@ class Engine:
             self._tell(name, Note("damaged", report.damage(name, why)))
         server = await asyncio.start_unix_server(self._serve, sock=control.listen(self.home))
         try:
-            self.performer.tend([worker.record for worker in self.workers.values()])
+            records = [worker.record for worker in self.workers.values()]
+            self.performer.tend(records)
+            await asyncio.wait([asyncio.create_task(self.performer.protect_releases(records))], timeout=1)
             self.watch.arm()
             self.directory.scan()
             await self.inbox.open(resume=self._only is None)
@@ -190,12 +192,18 @@ class Engine:
             if self._only is not None or self.inbox.halting:
                 desired = replace(desired, on_request=True)
             changed, worker.desired = worker.desired != desired, desired
-            looked_after = self._only is None or name in self._only or name in self._providers
+            looked_after = (
+                self._only is None or EVERYTHING in self._only or name in self._only or name in self._providers
+            )
             if looked_after and (changed or name not in self._active):
                 self._active.add(name)
                 worker.wake()
 
     async def perform(self, target: str, action: Action) -> Result:
+        if isinstance(action, actions.Preflight) and (
+            action.target.state or action.target.workload.sandbox.read_write_paths
+        ):
+            self.performer.reserve_user(action.target)
         if isinstance(action, actions.Look):
             return await self._looker.look(action)
         return await self.performer.perform(target, action)
@@ -267,7 +275,7 @@ class Engine:
         self._timers[call] = asyncio.get_running_loop().call_later(seconds, call)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.closing(writer), contextlib.suppress(OSError, Refusal):
+        with contextlib.closing(writer), contextlib.suppress(OSError, Refusal, asyncio.CancelledError):
             answer: dict[str, Any] = {}
             if await reader.read(1) == control.REPORT:
                 answer = self.report()

@@ -116,7 +116,7 @@ class Inbox:
         if worker and (worker.record.launches() or worker.record.fronts):
             raise Refusal(f"{name} has not stopped yet; run `reconcile down {name}` first")
         record = worker.record if worker else Record(name)
-        return await engine.without(name, lambda: leftovers.purge(engine.home, record))
+        return await engine.without(name, lambda: engine.performer.purge(record))
 
     def _unknown(self, name: str) -> str:
         engine = self._engine

@@ -25,4 +25,4 @@ def read(home: Home) -> Origin | None:
 
 def is_another_home(path: str, home: Home) -> bool:
     """Whether a home other than this one is at the path. After a move, there is none."""
-    return os.path.isdir(Home(path).keys) and not os.path.samefile(path, home.path)
+    return os.path.isdir(Home(path).targets) and not os.path.samefile(path, home.path)

@@ -143,6 +143,8 @@ class Seal(OnBuild):
     background = True
     like: Plan | None = None
     """A release to share files with: for a recipe, one built from the same inputs, and otherwise the admitted one."""
+    shares_only: bool = False
+    """It may not be built: the source that was fetched is one that a rollback left, and not this revision."""
 
 
 @dataclass(frozen=True)

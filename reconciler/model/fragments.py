@@ -8,7 +8,7 @@ request a system call, so both lie in the gateway's working directory.
 import functools
 
 from reconciler.home import Home
-from reconciler.model.target import ANY_HOST, Address, Front
+from reconciler.model.target import ANY_HOST, Address, Disguise, Front
 
 CHALLENGE_HEADER = "Reconcile-Challenge"
 IDUNNS_HEADING = "# Idunn Expected "
@@ -147,7 +147,14 @@ def _embedded_http(front: Front) -> str:
             "    error_log error.log alert;  # or every handshake for an unknown name is logged",
         ]
     locations = LOCATIONS.format(upstream="$reconcile_upstream", guard="challenge.conf", logs=LOGS)
-    return f"{LOG_FORMAT}\n{_server(*head, PROXY, FIND_SELECTOR, locations)}"
+    proxy = _disguised(front.poses_as) if front.poses_as else PROXY
+    return f"{LOG_FORMAT}\n{_server(*head, proxy, FIND_SELECTOR, locations)}"
+
+
+def _disguised(disguise: Disguise) -> str:
+    """The proxy's directives, with the name and the scheme that the app expects in place of the request's own."""
+    proxy = PROXY.replace("$http_host", disguise.host) if disguise.host else PROXY
+    return proxy.replace("$scheme", "https").replace("$server_port", "443") if disguise.secure else proxy
 
 
 @functools.lru_cache(maxsize=2048)

@@ -13,8 +13,8 @@ from reconciler.model.record import Launch, Record
 from reconciler.model.target import Target
 from reconciler.observed import files, logfiles, processes
 
-TAIL_BYTES = 2048
-TAIL_LINES = 12
+TAIL_BYTES = 4096
+TAIL_LINES = 25
 SHORTEST_SECRET = 6
 MASK = "***"
 UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -23,21 +23,29 @@ Tick = Callable[[dict[str, Any]], None]
 """Is shown the status every so often."""
 
 
-def run(
+def run(context: Context, tell: Tell, *, once: bool, tick: Tick | None = None) -> dict[str, Any]:
+    """Be the loop, and give the status at its end."""
+    notifier = notify.Notifier()
+    while True:
+        with contextlib.closing(context.open(writable=True)) as store, control.lock(context.home):
+            if status := _be_the_loop(context, store, tell, notifier, once=once, only=None, tick=tick):
+                return status
+
+
+def _be_the_loop(
     context: Context,
+    store: Store,
     tell: Tell,
+    notifier: notify.Notifier,
     *,
     once: bool,
-    only: Collection[str] | None = None,
-    tick: Tick | None = None,
-) -> dict[str, Any]:
-    """Be the loop, and give the status at its end."""
-
+    only: Collection[str] | None,
+    tick: Tick | None,
+) -> dict[str, Any] | None:
+    """The status at its end, or None if it ended because its store was replaced. The caller holds the lock."""
     from reconciler.loop.engine import Engine  # Slow to import, and asking a loop that runs can do without it.
 
-    notifier = notify.Notifier()
-
-    async def main(store: Store) -> dict[str, Any] | None:
+    async def main() -> dict[str, Any] | None:
         engine, loop = Engine(context, store, tell, only=only), asyncio.get_running_loop()
         terminated = asyncio.Event()
         if threading.current_thread() is threading.main_thread():
@@ -64,10 +72,7 @@ def run(
             companion.cancel()
         return None if engine.lost_store else engine.report()
 
-    while True:
-        with contextlib.closing(context.open(writable=True)) as store, control.lock(context.home):
-            if status := asyncio.run(main(store)):
-                return status
+    return asyncio.run(main())
 
 
 def ask(context: Context, names: Sequence[str], request: Request, tell: Tell, tick: Tick | None) -> dict[str, Reply]:
@@ -82,7 +87,7 @@ def ask(context: Context, names: Sequence[str], request: Request, tell: Tell, ti
         try:
             while len(replies := _replies(store, numbers)) < len(numbers) and status is None:
                 if time.monotonic() - woken > WAKE_SECONDS:
-                    woken, status = time.monotonic(), _rouse(context, names, tell, tick)
+                    woken, status = time.monotonic(), _rouse(context, numbers, tell, tick)
                 time.sleep(POLL_SECONDS)
                 if store.is_replaced():
                     raise Refusal("the store was replaced meanwhile, so the outcome is unknown; see `reconcile status`")
@@ -97,11 +102,17 @@ def ask(context: Context, names: Sequence[str], request: Request, tell: Tell, ti
     return {name: replies.get(name) or _still_waiting(name, status or {}) for name in numbers}
 
 
-def _rouse(context: Context, names: Sequence[str], tell: Tell, tick: Tick | None) -> dict[str, Any] | None:
+def _rouse(context: Context, numbers: dict[str, int], tell: Tell, tick: Tick | None) -> dict[str, Any] | None:
     """Wake the loop. If there is none, run one until nothing more happens, and give its last status."""
     if control.call(context.home, control.WAKE) is None:
-        with contextlib.suppress(control.Occupied):
-            return run(context, tell, once=True, only=None if EVERYTHING in names else names, tick=tick)
+        with (
+            contextlib.suppress(control.Occupied),
+            control.lock(context.home),
+            contextlib.closing(context.open(writable=True)) as store,
+        ):
+            # A loop may have answered and left just now. After `down --all`, another would start everything again.
+            if len(_replies(store, numbers)) < len(numbers):
+                return _be_the_loop(context, store, tell, notify.Notifier(), once=True, only=numbers, tick=tick)
     elif tick and (live := control.call(context.home, control.REPORT)):
         tick(live)
     return None

@@ -21,7 +21,7 @@ from tests.logs.support import (
     texts,
     worker,
 )
-from tests.support.host import ROOT, alive, eventually, processes_in
+from tests.support.host import ROOT, alive, eventually, processes_in, root_only
 
 EVERYTHING = ("-n", 10**7)
 
@@ -165,8 +165,8 @@ def test_a_full_disk_costs_output_and_says_so_but_spares_the_app(host):
         subprocess.run(["umount", "--lazy", directory], check=True)
 
 
-def test_no_app_can_reach_a_log_a_pipe_or_stored_secrets(open_host):
-    host = open_host
+@root_only
+def test_no_app_can_reach_a_log_a_pipe_or_stored_secrets(host):
     worker(host)
     paths = [*(host.home / "targets/web/logs").iterdir(), *(host.home / "keeper/pipes").iterdir()]
     assert len(paths) == 3

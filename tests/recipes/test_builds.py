@@ -8,7 +8,7 @@ import pytest
 
 from tests.recipes import documents as d
 from tests.recipes.projects import Project
-from tests.support.host import ROOT, alive, eventually, processes_in
+from tests.support.host import ROOT, alive, eventually, processes_in, root_only
 
 SLOW = "setsid sleep 300 & sleep 300"
 
@@ -102,8 +102,8 @@ def test_a_failed_step_shows_no_variable_and_a_working_directory_cannot_lead_out
 
 
 @pytest.mark.skipif(not ROOT, reason="only root can build as another user")
-def test_under_root_a_build_can_read_no_apps_keys_or_state(open_host):
-    host = open_host
+@root_only
+def test_under_root_a_build_can_read_no_apps_keys_or_state(host):
     host.bind(
         "vault",
         run={"command": ["sh", "-c", "echo x >$STATE_DIRECTORY/data; exec sleep 300"], "stateful": True},

@@ -14,7 +14,7 @@ from reconciler.observed import sources
 from tests.recipes import documents as d
 from tests.recipes import origins
 from tests.recipes.projects import RECIPE_PATH, Project, commit, git
-from tests.support.host import ROOT, snapshot
+from tests.support.host import ROOT, root_only, snapshot
 
 OWNER = 54321
 as_root = pytest.mark.skipif(not ROOT, reason="only root can give a repository away")
@@ -105,8 +105,9 @@ def test_a_sha_256_repository_is_deployed_and_pinned(host, project):
         assert project.served("commit") == served
 
 
-def test_a_private_ca_is_taken_from_gits_configuration_and_each_refusal_names_its_fix(open_host):
-    host, project = open_host, Project(open_host)
+@root_only
+def test_a_private_ca_is_taken_from_gits_configuration_and_each_refusal_names_its_fix(host):
+    project = Project(host)
     project.commit(5)
     with origins.hosted(host) as port:
         authority, place = host.environment.pop("GIT_SSL_CAINFO"), f"localhost:{port}"
@@ -124,8 +125,9 @@ def test_a_private_ca_is_taken_from_gits_configuration_and_each_refusal_names_it
 
 
 @as_root
-def test_in_another_users_repository_git_runs_as_that_user_and_writes_nothing(open_host):
-    host, project, library = open_host, Project(open_host), open_host.directory / "lib"
+@root_only
+def test_in_another_users_repository_git_runs_as_that_user_and_writes_nothing(host):
+    project, library = Project(host), host.directory / "lib"
     d.write(library / "word", "recorded")
     git(library, "init", "--quiet")
     (project.path / "lib").mkdir()
@@ -172,14 +174,15 @@ def test_a_repository_is_read_by_its_owner_even_behind_a_directory_of_roots(host
 @as_root
 @pytest.mark.parametrize("theirs", [".git", ".git/config"])
 @pytest.mark.parametrize("linked", [False, True])
-def test_whoever_owns_the_configuration_is_the_owner(open_host, theirs, linked):
-    project = Project(open_host)
+@root_only
+def test_whoever_owns_the_configuration_is_the_owner(host, theirs, linked):
+    project = Project(host)
     project.commit()
     git(project.path, "worktree", "add", "--quiet", "../linked")
     os.chown(project.path / theirs, OWNER, OWNER)
     project.bind({"repository.origin": "../linked"} if linked else {})
-    who_ran = record_who_runs_git(open_host)
-    open_host.run("--dry-run")
+    who_ran = record_who_runs_git(host)
+    host.run("--dry-run")
     assert who_ran("") == {OWNER}
 
 

@@ -12,6 +12,7 @@ from reconciler.model.build import Repository
 from tests.recipes import documents as d
 from tests.recipes import origins
 from tests.recipes.projects import RECIPE_PATH, Project, commit, git
+from tests.support.host import root_only
 
 LOCAL_TREE = {"repository": None, "source.directory": "../web-project"}
 
@@ -65,25 +66,25 @@ def test_a_local_tree_is_built_again_only_when_its_inputs_change(host, project):
     host.wait(check=lambda _: [path.name for path in host.home.glob("builds/web/*/*")] == ["sealed"] * 2)
 
 
-def test_a_pinned_commit_with_its_submodule_is_deployed_from_a_partial_clone(host, project, tmp_path):
-    d.write(tmp_path / "lib/word", "recorded")
-    git(tmp_path / "lib", "init", "--quiet")
-    recorded = commit(tmp_path / "lib")
-    d.write(tmp_path / "lib/word", "later")
-    commit(tmp_path / "lib")
+def test_a_pinned_commit_with_its_submodule_is_deployed_from_a_partial_clone(host, project):
+    d.write(host.directory / "lib/word", "recorded")
+    git(host.directory / "lib", "init", "--quiet")
+    recorded = commit(host.directory / "lib")
+    d.write(host.directory / "lib/word", "later")
+    commit(host.directory / "lib")
     (project.path / "lib").mkdir()
     git(project.path, "update-index", "--add", "--cacheinfo", f"160000,{recorded},lib")
     pinned = project.commit(1, script="cp lib/word out; test ! -e .git", recipe={"required_gitlinks": ["lib"]})
     project.commit(2)
     git(project.path, "config", "uploadpack.allowFilter", "true")
-    git(tmp_path, "clone", "--quiet", "--no-checkout", "--filter=blob:none", project.path.as_uri(), "partial")
-    assert "?" in git(tmp_path / "partial", "rev-list", "--objects", "--missing=print", pinned)
+    git(host.directory, "clone", "--quiet", "--no-checkout", "--filter=blob:none", project.path.as_uri(), "partial")
+    assert "?" in git(host.directory / "partial", "rev-list", "--objects", "--missing=print", pinned)
     project.commit(3)
     keys = {
         "origin": project.path.as_uri(),
         "pinned_revision": pinned,
         "minimum_revision": pinned,
-        "checkout": str(tmp_path / "partial"),
+        "checkout": str(host.directory / "partial"),
         "gitlinks": {"lib": {"origin": "../lib"}},
     }
     project.bind({"repository": keys})
@@ -162,8 +163,9 @@ def test_a_symlink_out_of_the_source_is_refused_before_any_step(host, project, t
     assert not (tmp_path / "built").exists()
 
 
-def test_a_private_https_origin_is_fetched_without_privileges_and_its_login_is_never_shown(open_host):
-    host, project = open_host, Project(open_host)
+@root_only
+def test_a_private_https_origin_is_fetched_without_privileges_and_its_login_is_never_shown(host):
+    project = Project(host)
     project.commit(5)
     with origins.hosted(host) as port:
         project.bind({"repository.origin": f"https://deploy:mistaken@localhost:{port}/web-project/.git"})

@@ -1,9 +1,7 @@
 """Each starter, deployed as it is shipped but for its port."""
 
-import os
 import re
 import shutil
-import sys
 from pathlib import Path
 
 from tests.recipes.projects import require
@@ -16,7 +14,6 @@ def deploy(host, name):
     binding = copy / "bindings" / f"{name}.toml"
     binding.write_text(re.sub(r"127\.0\.0\.1:\d+", f"127.0.0.1:{host.port(name)}", binding.read_text()))
     host.environment["RECONCILE_BINDINGS"] = str(binding.parent)
-    host.environment["PATH"] = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
     host.run("--once")
     return copy
 

@@ -19,7 +19,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from reconciler.actuate import logs
+from reconciler.desired.settings import Settings
 from reconciler.model import ledger
 from reconciler.observed import processes
 from tests.diff.stories import most_in_an_hour
@@ -125,7 +125,7 @@ class Soak:
     def measure(self):
         pid, disk = self.host.loop.pid, os.statvfs(self.host.home)
         logged = [path.stat().st_blocks * 512 for path in self.host.home.glob("gateways/*/*.log*")]
-        if max(logged) > 2 * logs.MOST_BYTES:
+        if max(logged) > Settings().log_mebibytes << 20:
             self.broken.append("a gateway's log is not capped")
         return {
             "memory (KiB)": resident_kib(pid),

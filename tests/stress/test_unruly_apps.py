@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.actuate import logs
 from tests.support.host import PYTHON, alive, eventually, plain
 
 UNRULY = {"command": [PYTHON, "unruly.py"]}
@@ -29,22 +28,6 @@ def test_a_bad_answer_aborts_a_candidate_and_only_marks_an_admitted_app(host, wa
     assert host.get() == (200, "1")
     (host.switches / "1").unlink()
     host.wait(state="serving", pid=pid, restarts=0, reloads=0)
-
-
-@pytest.mark.parametrize("admitted", [True, False], ids=["admitted", "candidate"])
-def test_a_flood_of_output_is_cut_back_each_time(host, admitted):
-    script = """for round in 1 2 3; do
-        head -c 30000000 /dev/zero; touch "$SWITCHES/$round"
-        until [ -e "$SWITCHES/$round-seen" ]; do sleep 0.02; done
-    done; exec sleep 120"""
-    host.start()
-    host.bind(run={"command": ["sh", "-c", script]}, route=None if admitted else ())
-    host.wait(**{"state": "serving"} if admitted else {"phase": "Warming"})
-    directory = host.home / "targets/web/logs"
-    for turn in "123":
-        eventually((host.switches / turn).exists)
-        eventually(lambda: sum(log.stat().st_size for log in directory.iterdir()) <= logs.MOST_BYTES + logs.KEPT_BYTES)
-        (host.switches / f"{turn}-seen").touch()
 
 
 def test_a_child_that_escapes_everything_goes_with_its_own_launch_and_no_other(host):

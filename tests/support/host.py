@@ -21,8 +21,7 @@ from pathlib import Path
 import pytest
 import tomli_w
 
-from reconciler.actuate.accounts import Register
-from reconciler.actuate.workloads import reservations
+from reconciler.actuate import leftovers
 from reconciler.home import Home
 from reconciler.loop import control
 from reconciler.loop.store import Store
@@ -100,17 +99,6 @@ def processes_marked(mark):
 
 def _title(entry):
     return (entry / "cmdline").read_text(errors="replace").replace("\0", " ").strip()
-
-
-def leave_no_trace(directory):
-    """Remove the users and the reserved ports of every home that is, or was, under the directory."""
-    directory = directory.resolve()
-    for reserved, home in reservations.directories().items():
-        if Path(home).is_relative_to(directory):
-            shutil.rmtree(reserved, ignore_errors=True)
-    if ROOT and (uids := [uid for uid, by in Register().claims().items() if Path(by.home).is_relative_to(directory)]):
-        with Register.locked() as register:
-            register.remove(uids)
 
 
 def snapshot(directory, *, without=()):
@@ -316,7 +304,7 @@ class Host:
         finally:
             self.kill_everything()
             subprocess.run(["chmod", "-R", "u+rwX", self.directory], check=False, capture_output=True)
-            leave_no_trace(self.directory)
+            leftovers.forget_homes(self.directory)
             if self._temporary:
                 shutil.rmtree(self.directory)
 

@@ -7,7 +7,6 @@ import ssl
 
 import pytest
 
-from reconciler.actuate import logs
 from tests.support import certificates
 from tests.support.host import Load, eventually, fetch, plain
 
@@ -137,17 +136,6 @@ def test_an_ipv6_listener(host):
     if not host.target():
         pytest.skip("this host has no IPv6 loopback")
     assert host.get(address="::1") == (200, "1")
-
-
-def test_logs_are_capped(host):
-    host.start()
-    host.deploy(run=plain())
-    paths = [host.gateway() / "access.log", *(host.home / "targets/web/logs").iterdir()]
-    for path in paths:
-        with path.open("ab") as log:
-            log.write(bytes(logs.MOST_BYTES) + b"the end")
-    eventually(lambda: all(b"the end" in path.with_suffix(".log.1").read_bytes() for path in paths))
-    assert all(path.stat().st_size < 10_000 for path in paths)
 
 
 def test_https_serves_each_names_certificate_redirects_and_renews_with_no_reload(host):

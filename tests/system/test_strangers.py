@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tests.support.host import root_only
+
 NOBODY = 65534
 # Everything is loaded first, as the stranger may not be able to read this interpreter or this checkout.
 AS_NOBODY = f"""
@@ -24,17 +26,17 @@ def as_nobody(host, *arguments):
 
 
 @pytest.mark.parametrize("command", ["status", "events", "doctor", "up web", "--dry-run"])
-def test_a_stranger_is_told_to_be_root(open_host, command):
-    open_host.run("--once")
-    open_host.home.chmod(0o700)
-    done = as_nobody(open_host, *command.split())
+@root_only
+def test_a_stranger_is_told_to_be_root(host, command):
+    host.run("--once")
+    done = as_nobody(host, *command.split())
     assert done.returncode == 1
-    assert "you are not root" in done.stderr and str(open_host.home) in done.stderr and "sudo" in done.stderr
+    assert "you are not root" in done.stderr and str(host.home) in done.stderr and "sudo" in done.stderr
 
 
-def test_a_stranger_is_told_whose_the_home_is_and_can_still_check_files(open_host):
-    open_host.run("--once")
-    open_host.home.chmod(0o700)
-    os.chown(open_host.home, 1, 1)
-    assert "run this as daemon" in as_nobody(open_host, "status").stderr
-    assert as_nobody(open_host, "check").returncode == 0
+@root_only
+def test_a_stranger_is_told_whose_the_home_is_and_can_still_check_files(host):
+    host.run("--once")
+    os.chown(host.home, 1, 1)
+    assert "run this as daemon" in as_nobody(host, "status").stderr
+    assert as_nobody(host, "check").returncode == 0

@@ -55,6 +55,8 @@ class Releases:
         clone = sources.clone_of(self._home, target.name, source) if isinstance(source, Repository) else work
         async with self._lock(action.id), self._lock(clone), self._fetches:
             revision, recipe = await trees.in_thread(lambda stop: self._freeze(target, source, user, work, stop))
+        if action.instead and revision in action.left:
+            return recipes.complete_as(target, action.instead, recipe.file)
         return recipes.complete(target, recipe, revision)
 
     async def seal(self, action: actions.Seal) -> str:
@@ -80,7 +82,7 @@ class Releases:
         The release may be from the first version, from a backup, or shared with a plan that has another user.
         """
         path = releases.path_of(self._home, plan)
-        if plan.target.workload.release_root and os.path.isdir(path):
+        if os.path.isdir(path):
             self._open(plan.target, path)
 
     async def prune(self, name: str, action: actions.Prune) -> None:
@@ -173,6 +175,8 @@ class Releases:
             manifest = await asyncio.to_thread(self._share, action.like, path) if action.like else None
             if action.like and manifest:
                 digest = action.like.artifact
+            elif action.shares_only:
+                raise Refusal("the release that the rollback returned to cannot be verified; `reconcile up` builds one")
             else:
                 digest = await self._build(action.target, plan, work, path)
                 manifest = await asyncio.to_thread(manifests.describe, walk(path))

@@ -10,7 +10,7 @@ from reconciler.actuate.releases.relocation import Relocation
 from reconciler.actuate.releases.room import Room
 from reconciler.home import Home
 from reconciler.model.target import Target
-from reconciler.observed import databases, live_code, manifests
+from reconciler.observed import databases, manifests
 from reconciler.observed.manifests import Manifest
 from reconciler.observed.trees import Changing, content, source_rules
 
@@ -19,7 +19,6 @@ def seal(
     home: Home, target: Target, top: str, into: str, earlier: str | None, stop: threading.Event
 ) -> tuple[str, Manifest]:
     """Copy `run.directory` so that the copy runs its own files. Gives its digest and its manifest."""
-    live_code.require_own_code(home, target)
     copier = Copier(stop, Room(into), source_rules(home, target, top), rewrite=Relocation(top, into).rewrite)
     digest = _copy_at_rest(copier, top, into, earlier)
     trees.sync(copier.written)

@@ -65,7 +65,7 @@ class Workshop:
         with contextlib.suppress(FileNotFoundError, ValueError):
             running = codec.loads(Running, files.read(path))
             await self._tell(running.engine, "kill")
-            await spawn.end(running.process, self.work, self.work, 0, self.exits)
+            await spawn.kill(running.process, self.work, self.work, self.exits)
             # A client that is killed removes nothing, and the container's name would stay taken.
             await self._tell(running.engine, "rm", "--force")
         disk.remove(path)

@@ -101,7 +101,7 @@ class EmbeddedNginx:
         # nginx forks its workers only once it listens.
         while not processes.children(master.pid):
             if not processes.alive(master) or time.monotonic() > deadline:
-                await spawn.end(master, directory, directory, 0, self._exits)
+                await spawn.kill(master, directory, directory, self._exits)
                 said = output.tail(gateway.error_log).rpartition("\n")[2]
                 raise Refusal(f"nginx did not start: {said or 'it said nothing'}")
             await asyncio.sleep(0.002)

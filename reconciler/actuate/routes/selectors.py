@@ -1,27 +1,12 @@
 """The files that nginx looks up for each request or handshake, and so needs no reload for."""
 
-import os
 from collections.abc import Iterable
 
 from reconciler.actuate import disk
-from reconciler.errors import Refusal
 from reconciler.model import fragments
-from reconciler.model.actions import Membership, OnRoute, Reload
-from reconciler.model.target import ANY_HOST
+from reconciler.model.actions import Membership
 from reconciler.observed import certificates
 from reconciler.observed.gateways import Gateway
-
-
-def require_free(gateway: Gateway, target: str, action: OnRoute) -> None:
-    """Bindings are checked against each other, but an earlier release may want what has since been given away."""
-    wanted = action.membership
-    rivals = list(gateway.names()) if ANY_HOST in wanted.selectors else [*wanted.selectors, ANY_HOST]
-    if isinstance(action, Reload) and wanted.deploying:
-        # The fragments of those who share a listener can differ only in whether they speak TLS.
-        rivals += [name for name in gateway.names() if os.path.exists(gateway.pair(name)) != bool(wanted.certificates)]
-    for name in rivals:
-        if (owner := gateway.owner(name)) not in (None, target):
-            raise Refusal(f"{wanted.front.address} is in use by the target {owner}")
 
 
 def point(gateway: Gateway, target: str, wanted: Membership, group: int) -> None:
@@ -42,7 +27,7 @@ def point(gateway: Gateway, target: str, wanted: Membership, group: int) -> None
 
 
 def drop_pairs(gateway: Gateway, names: Iterable[str]) -> None:
-    """Once the listener speaks no TLS, so that no key is left behind and `require_free` can tell."""
+    """Once the listener speaks no TLS, so that no key is left behind and `Gateway.require_same_tls` can tell."""
     for name in names:
         disk.remove(gateway.pair(name))
 

@@ -56,10 +56,21 @@ class Workloads:
                 if front.driver == "tcp":
                     closing = asyncio.create_task(connections.keep_closing(self._home, front, backend))
             try:
-                return StopReport(still_open, await self._end(name, launch, action.grace))
+                return StopReport(still_open, await self._end(name, launch, self._grace(name, action)))
             finally:
                 if closing:
                     closing.cancel()
+
+    def _grace(self, name: str, action: actions.Stop) -> float:
+        """The time that is left. It runs only from the signal, which a loop that was stopped just then never sent."""
+        started = action.launch.started
+        unasked = (
+            started and processes.alive(started.process) and not os.path.exists(self._asked_file(name, action.launch))
+        )
+        return action.launch.workload.stop_seconds if unasked and not action.hurried else action.grace
+
+    def _asked_file(self, name: str, launch: Launch) -> str:
+        return f"{self._home.launch(name, launch)}/asked"
 
     def _lock(self, launch: Launch) -> asyncio.Lock:
         """A start that stalled may still be under way when its launch is stopped."""
@@ -117,7 +128,7 @@ class Workloads:
                 marker=launch.id,
                 directory=self._home.release(name, launch.workload, launch.release),
                 signal=signal.Signals[f"SIG{launch.workload.stop_signal}"],
-                asked_file=f"{own}/asked",
+                asked_file=self._asked_file(name, launch),
                 exits=self._exits,
             )
         killed = await self._drivers[launch.workload.driver].stop(launch, stopper, grace)

@@ -92,7 +92,7 @@ class Stopper:
 
     async def _kill(self) -> tuple[str, ...]:
         killed = tuple(f"{processes.name(process.pid)} (pid {process.pid})" for process in await self._members())
-        await spawn.end(self.leader, self.marker, self.directory, 0, self.exits)
+        await spawn.kill(self.leader, self.marker, self.directory, self.exits)
         return killed
 
 

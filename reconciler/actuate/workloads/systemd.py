@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import grp
 import os
-import pwd
 import re
 import resource
 from collections.abc import Callable, Iterator
@@ -45,7 +43,6 @@ ISOLATION = (
     "ProcSubset=all",
     "UMask=0007",
 )
-FIRST_DYNAMIC_UID = 61184
 START_SECONDS = 30
 
 
@@ -66,7 +63,7 @@ class SystemdDriver:
     async def start(self, job: Job, record: Callable[[ProcessId], None]) -> ProcessId:
         unit, keys = _unit(job.launch), [job.private[variable] for variable in job.descriptors]
         piped = bool(keys) and systemd.version() < systemd.OPEN_FILE
-        properties = [*ISOLATION, *await _identity(job), *self._mounts(job), *_limits(job), *_stopping(job.launch)]
+        properties = [*ISOLATION, *_identity(job), *self._mounts(job), *_limits(job), *_stopping(job.launch)]
         properties += self._private(job, piped)
         pipe = layout.pipe_of(job.log)
         if not piped:
@@ -127,21 +124,14 @@ class SystemdDriver:
 
 
 def _user(job: Job) -> User:
-    """A new user for each launch, as under Idunn, unless the app writes files that no `state_group` owns."""
-    target, sandbox, user = job.target, job.launch.workload.sandbox, job.user
-    if user is None:
+    if job.user is None:
         raise Refusal("the systemd-transient driver needs root")
-    fixed = target.workload.user or ((target.state or sandbox.read_write_paths) and not sandbox.group)
-    user = user if fixed else User("its unit's", FIRST_DYNAMIC_UID, user.gid)
-    return replace(user, gid=_gid(sandbox.group)) if sandbox.group else user
+    return systemd.unit_user(job.target, job.launch.workload, job.user)
 
 
-async def _identity(job: Job) -> list[str]:
+def _identity(job: Job) -> list[str]:
     user = _user(job)
-    if user.uid == FIRST_DYNAMIC_UID:
-        return [f"Group={user.gid}"]
-    await _register(user)
-    return [f"Group={user.gid}", f"User={user.uid}"]
+    return [f"Group={user.gid}"] if user.uid == systemd.FIRST_DYNAMIC_UID else [f"Group={user.gid}", f"User={user.uid}"]
 
 
 def _stopping(launch: Launch) -> Iterator[str]:
@@ -210,20 +200,12 @@ async def _last_words(job: Job) -> str:
     return "\n  ".join(["; its output ends with:", *lines]) if lines else ""
 
 
-async def _register(user: User) -> None:
-    """systemd runs a uid that is in no passwd file in one unit at a time, and a deploy needs two."""
-    try:
-        pwd.getpwuid(user.uid)
-    except KeyError:
-        await commands.run("systemd-sysusers", "--inline", f"u reconcile-{user.uid} {user.uid}")
-
-
 def _require_writable(state: str, user: User) -> None:
     """A state directory that exists is never given to another owner."""
     found = os.stat(state)
     needed = 0o700 if found.st_uid == user.uid else 0o070 if found.st_gid == user.gid else 0o007
     if found.st_mode & needed != needed and "system.posix_acl_access" not in os.listxattr(state):
-        owner = "`state_group`, with mode 2770" if user.uid == FIRST_DYNAMIC_UID else user
+        owner = "`state_group`, with mode 2770" if user.uid == systemd.FIRST_DYNAMIC_UID else user
         raise Refusal(f"the app could not write to {state}; give that and what it holds to {owner}")
 
 
@@ -233,13 +215,6 @@ def _unit(launch: Launch) -> str:
 
 async def _show(unit: str, name: str) -> str:
     return (await commands.run("systemctl", "show", f"--property={name}", "--value", "--", unit)).strip()
-
-
-def _gid(group: str) -> int:
-    try:
-        return (grp.getgrgid(int(group)) if group.isdigit() else grp.getgrnam(group)).gr_gid
-    except KeyError:
-        raise Refusal(f"there is no group {group}; create it, or change `state_group`") from None
 
 
 def _listed(word: str) -> str:

@@ -12,7 +12,7 @@ from reconciler.home import Home
 from reconciler.model.actions import Preflight
 from reconciler.model.build import Repository
 from reconciler.model.target import Target
-from reconciler.observed import access, systemd
+from reconciler.observed import access, live_code, systemd
 from reconciler.observed.preflight import command, directories, identity, routes, users
 
 
@@ -44,6 +44,8 @@ def _check(asked: Preflight, home: Home, settings: Settings) -> None:
     identity.check(target, home)
     directories.check(target, user, home, thorough=release is not None)
     command.check(target, user, home, release)
+    if release is None:
+        live_code.require_own_code(home, target)
     routes.check(target, asked.held, home, settings)
 
 
