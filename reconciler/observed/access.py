@@ -1,5 +1,6 @@
 """What another user can reach, judged from file modes, so that a failure can name the directory."""
 
+import grp
 import os
 import pwd
 import shlex
@@ -35,6 +36,13 @@ def account(name: str) -> pwd.struct_passwd:
         return pwd.getpwuid(int(name)) if name.isdigit() else pwd.getpwnam(name)
     except KeyError:
         raise Refusal(f"there is no user {name}; create it, or name another") from None
+
+
+def group_id(group: str) -> int:
+    try:
+        return (grp.getgrgid(int(group)) if group.isdigit() else grp.getgrnam(group)).gr_gid
+    except KeyError:
+        raise Refusal(f"there is no group {group}; create it, or change `state_group`") from None
 
 
 def lookup(name: str) -> User:

@@ -1,7 +1,6 @@
 """What the host's systemd can do. A limit that it would accept and not enforce is refused."""
 
 import functools
-import grp
 import os
 import re
 from dataclasses import replace
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from reconciler.errors import Refusal
 from reconciler.model.target import Target, Workload
-from reconciler.observed import commands
+from reconciler.observed import access, commands
 from reconciler.observed.access import User
 
 OLDEST, OPEN_FILE, PRIVATE_PIDS = 247, 253, 257
@@ -58,14 +57,7 @@ def unit_user(target: Target, workload: Workload, user: User) -> User:
     writes_as_itself = (target.state or sandbox.read_write_paths) and not sandbox.group
     if not (workload.user or writes_as_itself):
         user = User("its unit's", DYNAMIC_UIDS[0], user.gid)
-    return replace(user, gid=_gid(sandbox.group)) if sandbox.group else user
-
-
-def _gid(group: str) -> int:
-    try:
-        return (grp.getgrgid(int(group)) if group.isdigit() else grp.getgrnam(group)).gr_gid
-    except KeyError:
-        raise Refusal(f"there is no group {group}; create it, or change `state_group`") from None
+    return replace(user, gid=access.group_id(sandbox.group)) if sandbox.group else user
 
 
 def _require_carried(target: Target, home: str) -> None:

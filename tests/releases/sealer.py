@@ -14,7 +14,7 @@ from reconciler.home import Home
 from reconciler.model import actions
 from reconciler.model.record import Plan
 from reconciler.model.target import Identity, Target, Workload
-from reconciler.observed import releases
+from reconciler.observed import live_code, releases
 from reconciler.observed.exits import Exits
 
 NPM_TIME = 499162500
@@ -65,6 +65,7 @@ class Sealer:
         return asyncio.run(run())
 
     def seal(self, like=None):
+        live_code.require_own_code(self.home, self.target)  # As the preflight does.
         release = f"sha256-{secrets.token_hex(32)}"
         artifact = self.perform(lambda each: each.seal(actions.Seal(release, self.target, like, reason="")))
         return Plan(release, self.target, release, artifact)

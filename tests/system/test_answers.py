@@ -2,6 +2,7 @@
 
 import subprocess
 
+from tests.recipes.projects import Project
 from tests.support.host import eventually, fetch, plain
 
 
@@ -136,3 +137,24 @@ def test_a_url_that_has_gone_stale_is_reported_and_up_renews_it(host):
     assert "API_URL" in host.run("status") and "API_URL" in host.run("--dry-run", "--exit-code", status=3)
     host.run("up")
     assert fetch(**url_of_api(host)) == (200, "8") and host.target()["notices"] == []
+
+
+def test_a_release_that_would_run_the_live_source_is_refused_by_the_plan_and_the_deploy(host):
+    host.bind(run={"command": ["python", f"{host.source}/app.py"]})
+    assert all("write ./app.py instead" in host.run(way, status=1) for way in ("--dry-run", "--once"))
+
+
+def test_an_edit_after_the_rollback_of_a_recipe_keeps_the_revision_that_was_returned_to(host):
+    project = Project(host)
+    project.commit(1)
+    project.bind()
+    host.run("--once")
+    project.commit(2)
+    host.run("up", "web")
+    host.run("rollback", "web")
+    for seconds in (7, 8):
+        project.bind({"rollout": {"drain_seconds": seconds}})
+        release = host.target()["release"]
+        assert host.json("--once")["targets"]["web"]["release"] != release and project.served() == "1"
+    host.run("up", "web")
+    assert project.served() == "2"

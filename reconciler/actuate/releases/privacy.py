@@ -6,11 +6,9 @@ ACL also admits the user or group that it does have.
 """
 
 import errno
-import grp
 import os
 import struct
 
-from reconciler.errors import Refusal
 from reconciler.model.target import Workload
 from reconciler.observed import access
 from reconciler.observed.access import User
@@ -35,7 +33,7 @@ def open_to_app(path: str, workload: Workload, own: User | None) -> None:
     else:
         os.chown(path, -1, own.gid)
         if workload.driver == "systemd-transient" and workload.sandbox.group:
-            gid = _gid(workload.sandbox.group)
+            gid = access.group_id(workload.sandbox.group)
             _admit(path, NAMED_GROUP, gid, gid)
         elif workload.driver == "systemd-transient" and workload.user:
             account = access.account(workload.user)
@@ -56,10 +54,3 @@ def _admit(path: str, tag: int, number: int, gid: int) -> None:
         if error.errno != errno.ENOTSUP:
             raise
         os.chown(path, -1, gid)
-
-
-def _gid(group: str) -> int:
-    try:
-        return (grp.getgrgid(int(group)) if group.isdigit() else grp.getgrnam(group)).gr_gid
-    except KeyError:
-        raise Refusal(f"there is no group {group}; create it, or change `state_group`") from None

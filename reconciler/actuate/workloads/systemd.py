@@ -131,7 +131,7 @@ def _user(job: Job) -> User:
 
 def _identity(job: Job) -> list[str]:
     user = _user(job)
-    return [f"Group={user.gid}"] if user.uid == systemd.FIRST_DYNAMIC_UID else [f"Group={user.gid}", f"User={user.uid}"]
+    return [f"Group={user.gid}"] if user.uid == systemd.DYNAMIC_UIDS[0] else [f"Group={user.gid}", f"User={user.uid}"]
 
 
 def _stopping(launch: Launch) -> Iterator[str]:
@@ -205,7 +205,7 @@ def _require_writable(state: str, user: User) -> None:
     found = os.stat(state)
     needed = 0o700 if found.st_uid == user.uid else 0o070 if found.st_gid == user.gid else 0o007
     if found.st_mode & needed != needed and "system.posix_acl_access" not in os.listxattr(state):
-        owner = "`state_group`, with mode 2770" if user.uid == systemd.FIRST_DYNAMIC_UID else user
+        owner = "`state_group`, with mode 2770" if user.uid == systemd.DYNAMIC_UIDS[0] else user
         raise Refusal(f"the app could not write to {state}; give that and what it holds to {owner}")
 
 
