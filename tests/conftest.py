@@ -28,3 +28,19 @@ def host():
     """With default settings. The test fails if `down --all` then leaves a process behind."""
     with Host() as made:
         yield made
+
+
+def pytest_collection_modifyitems(items):
+    """Put a long test at the head of each worker's share, so that none is left to run alone at the end."""
+    long = [item for item in items if item.get_closest_marker("long")]
+    rest = [item for item in items if item not in long]
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    items.clear()
+    total = len(long) + len(rest)
+    for worker in range(workers):
+        # The same division as pytest-xdist's work stealing begins with.
+        end = len(items) + (total - len(items)) // (workers - worker)
+        items += long[worker::workers]
+        while rest and len(items) < end:
+            items.append(rest.pop(0))
+    items += rest

@@ -32,25 +32,39 @@ async def run(*argv: str, seconds: float = 30) -> str:
 
     At the limit, or if the caller is cancelled, the program is killed together with all that it started.
     """
-    transport, running = await asyncio.get_running_loop().subprocess_exec(
-        _Run,
-        find(argv[0]),
-        *argv[1:],
-        stdin=asyncio.subprocess.DEVNULL,
-        env=commands.environment(),
-        start_new_session=True,
+    starting = asyncio.create_task(
+        asyncio.get_running_loop().subprocess_exec(
+            _Run,
+            find(argv[0]),
+            *argv[1:],
+            stdin=asyncio.subprocess.DEVNULL,
+            env=commands.environment(),
+            start_new_session=True,
+        )
     )
+    try:
+        # If the start itself were cancelled, asyncio would kill only the program, and then wait for its children.
+        transport, running = await asyncio.shield(starting)
+    except asyncio.CancelledError:
+        transport, running = await starting
+        await _kill(transport, running)
+        transport.close()
+        raise
     try:
         if not await _happens(running.finished, seconds):
             raise Stalled(argv[0], seconds)
     except BaseException:
-        commands.kill(transport.get_pid(), collected=running.exited.is_set())
-        await _happens(running.exited, commands.DEATH_SECONDS)
+        await _kill(transport, running)
         raise
     finally:
         transport.close()
     printed, said = bytes(running.output[STDOUT]), bytes(running.output[STDERR])
     return commands.outcome(argv[0], transport.get_returncode() or 0, printed, said)
+
+
+async def _kill(transport: asyncio.SubprocessTransport, running: _Run) -> None:
+    commands.kill(transport.get_pid(), collected=running.exited.is_set())
+    await _happens(running.exited, commands.DEATH_SECONDS)
 
 
 async def _happens(event: asyncio.Event, seconds: float) -> bool:

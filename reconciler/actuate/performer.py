@@ -54,7 +54,7 @@ class Performer:
 
     def reserve_user(self, target: Target) -> None:
         """Give the target its uid now, so that a check of its state directory can say whom that has to belong to."""
-        self._users.app(target)
+        self._users.reserve(target)
 
     def purge(self, record: Record) -> str:
         """Delete all that a stopped target has on this host, and say what was done. It blocks."""

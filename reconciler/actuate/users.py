@@ -59,12 +59,20 @@ class Users:
 
     def app(self, target: Target) -> User | None:
         named = access.lookup(target.workload.user) if target.workload.user else None
-        own = self._own_unless_replaceable(f"app-{target.name}", target.workload.user)
+        own = self.owner(target)
         # The target's own group is what opens its directory, whoever runs it.
         user = replace(named, groups=(*named.groups, own.gid)) if own and named else own
-        disk.directory(self._home.target(target.name), 0o750, gid=own.gid if own else -1)
+        self._make_directory(target, own)
         access.require_reach(self._home.target(target.name), user)
         return user
+
+    def reserve(self, target: Target) -> None:
+        """Give the target its uid and its directory, and leave it to the preflight to judge them."""
+        self._make_directory(target, self.owner(target))
+
+    def owner(self, target: Target) -> User | None:
+        """The user whose group opens the target's directory and its releases."""
+        return self._own_unless_replaceable(f"app-{target.name}", target.workload.user)
 
     def helper(self, role: str, *paths: str) -> User | None:
         """A user apart from every app. If only --run-as can reach what it needs, then that one."""
@@ -102,6 +110,9 @@ class Users:
                 disk.remove(f"{self._home.users}/{role}")
                 self._ids.pop(role, None)
                 self._settled.discard(role)
+
+    def _make_directory(self, target: Target, own: User | None) -> None:
+        disk.directory(self._home.target(target.name), 0o750, gid=own.gid if own else -1)
 
     def _own_unless_replaceable(self, role: str, named: str | None) -> User | None:
         """A user that the operator has named will do where there are no uids to give."""

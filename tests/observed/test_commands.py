@@ -1,6 +1,7 @@
 """A stalled program is ended at its limit, with all that it started."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -31,6 +32,20 @@ def test_output_is_returned_and_a_failure_gives_the_last_words(run):
 def test_nothing_outlives_the_limit(run, script, tmp_path):
     with pytest.raises(blocking.Stalled, match="sh did not finish within 1 s"):
         run("sh", "-c", script, str(tmp_path), seconds=1)
+    eventually(lambda: not survivors(tmp_path))
+
+
+def test_nothing_outlives_a_run_that_is_cancelled_while_it_starts(tmp_path):
+    async def cancel():
+        task = asyncio.create_task(awaited.run("sh", "-c", STALL, str(tmp_path)))
+        while not (tmp_path / "pids").exists():
+            await asyncio.sleep(0)
+            time.sleep(0.3)  # The event loop stands still, so the start cannot finish.
+        eventually(lambda: len(survivors(tmp_path)) == 3)
+        task.cancel()
+        assert (await asyncio.wait([task], timeout=30))[0]
+
+    asyncio.run(cancel())
     eventually(lambda: not survivors(tmp_path))
 
 

@@ -4,7 +4,7 @@ It goes by what the operator did and what the model host runs, and trusts the re
 """
 
 import collections
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from reconciler.loop import notices
 from reconciler.model.record import Build, Rollout
@@ -66,6 +66,9 @@ class Answers:
             if asked.request.verb == "rollback" and asked.previous is None:
                 asked.previous, asked.edits = after.history[0].id, self.edits[after.name]
         answered = [self.asked[reply.request] for reply in decision.replies if reply.ok]
+        if before.hold and not after.hold and after.last_request != before.last_request:
+            # `resolve --restore` returns to the admitted release, as a rollback does to the one before.
+            self.rollbacks[after.name].append(replace(self.asked[after.last_request], edits=self.edits[after.name]))
         for asked in answered:
             self._check_success(world, asked, after)
         self._follow_files(world, before, after, {asked.request.verb for asked in answered})

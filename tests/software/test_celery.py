@@ -2,6 +2,7 @@ import collections
 import threading
 
 import celery
+import pytest
 import redis
 
 from tests.software import programs
@@ -25,6 +26,7 @@ def work(number):
 """
 
 
+@pytest.mark.long
 def test_every_task_finishes_exactly_once_through_twenty_deploys(host):
     (ledger := host.switches / "ledger").touch()
     ledger.chmod(0o666)

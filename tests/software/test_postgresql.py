@@ -1,9 +1,12 @@
 import subprocess
 
+import pytest
+
 from tests.software import programs
 from tests.software.programs import sql
 
 
+@pytest.mark.long
 def test_twenty_restarts_with_a_client_connected_are_each_a_clean_shutdown(host):
     programs.bind_postgresql(host)
     host.start()

@@ -114,12 +114,18 @@ class Soak:
         self.host.close()
 
     def orphans(self, targets):
-        """Each target is one process, each listener one master with its workers, and the loop has no zombie."""
+        """Each target is one process, each listener one master with its workers, and the loop has no zombie.
+
+        The home has one log keeper besides, with its guard.
+        """
         known = {target["pid"] for target in targets.values()}
+        running = processes_in(self.host.home)
+        for title in ("keeper/__main__.py", "log-guard"):
+            known.update([pid for pid in running if title in running[pid]][:1])
         for gateway in {member.gateway for member in self.members if member.kind in fleet.ROUTED}:
             for master in sorted(self.host.nginx("master", gateway))[:1]:
                 known |= {master, *processes.children(master)}
-        found = [f"orphan {pid}: {title}" for pid, title in processes_in(self.host.home).items() if pid not in known]
+        found = [f"orphan {pid}: {title}" for pid, title in running.items() if pid not in known]
         return found + [f"zombie {pid}" for pid in processes.children(self.host.loop.pid) if not alive(pid)]
 
     def measure(self):

@@ -15,6 +15,7 @@ RUNS = {"stateless": plain(), "leased": {"stateful": True}, "fenced": plain() | 
 
 
 @pytest.mark.parametrize("kind", RUNS)
+@pytest.mark.long
 def test_a_deploy_is_finished_wherever_the_loop_died(host, kind):
     host.keep_ports_apart()
     host.deploy(version=0, run=RUNS[kind])

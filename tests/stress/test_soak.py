@@ -8,6 +8,7 @@ import pytest
 from tests.stress import soak
 
 
+@pytest.mark.long
 def test_a_short_soak_breaks_no_promise():
     if not os.environ.get("CI") and (os.geteuid() or subprocess.call([*soak.UNSHARE, "true"])):
         pytest.skip("it needs root, and namespaces")

@@ -25,6 +25,7 @@ from reconciler.actuate import leftovers
 from reconciler.home import Home
 from reconciler.loop import control
 from reconciler.loop.store import Store
+from tests.support import forking
 from tests.support.interpreter import PYTHON
 from tests.support.interpreter import SYSTEM_PYTHON as SYSTEM_PYTHON
 
@@ -219,14 +220,11 @@ class Host:
         return [PRLIMIT, f"--locks={self._mark}:", *self.prefix, *self.program, *map(str, arguments)]
 
     def run(self, *arguments, status=0):
-        done = subprocess.run(
-            self.command(*arguments),
-            env=self.environment,
-            cwd=self.directory,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        if self.prefix or self.program is not Host.program or self._affects_imports():
+            options = {"env": self.environment, "cwd": self.directory, "capture_output": True, "text": True}
+            done = subprocess.run(self.command(*arguments), timeout=forking.TIMEOUT_SECONDS, **options)
+        else:
+            done = forking.run(PYTHON, list(map(str, arguments)), self.environment, self.directory, self._mark)
         said = done.stdout + done.stderr
         assert status in (None, done.returncode), f"exit {done.returncode}:\n{said}"
         assert "Traceback (most recent call last):\n  File" not in said, said
@@ -313,6 +311,11 @@ class Host:
 
     def __exit__(self, *_):
         self.close()
+
+    def _affects_imports(self):
+        return any(
+            self.environment.get(name) != os.environ.get(name) for name in ("PYTHONPATH", "TZ", "LANG", "LC_ALL")
+        )
 
     def _take_down(self):
         """With any other home that the test has made beside the first."""

@@ -14,7 +14,7 @@ from tests.support.host import PYTHON, ROOT, eventually, plain, root_only, snaps
 STATEFUL = {"stateful": True}
 # Each pass renames a file, and writes the same count to two others through memory.
 BUSY = """
-import mmap, os
+import mmap, os, time
 os.chdir(os.environ["STATE_DIRECTORY"])
 os.closerange(3, 99)
 def counter(name):
@@ -26,7 +26,7 @@ open("moving-0", "w").close()
 for count in range(1, 10**7):
     first[:8] = last[-8:] = count.to_bytes(8)
     os.rename(f"moving-{count - 1}", f"moving-{count}")
-    os.sched_yield()
+    time.sleep(0.0002)
 """
 
 

@@ -167,8 +167,8 @@ def test_a_day_of_observation_writes_nothing_and_runs_no_nginx(host, monkeypatch
     monkeypatch.setattr(clock, "uptime", lambda: uptime() + skipped[0])
     context = Context(Home(str(host.home)), run_as=host.environment.get("RECONCILE_RUN_AS"))
 
-    # Failures are counted in the store, so that their backoff survives a restart.
-    unwatched = (".log", ".sqlite", "-shm", "-wal") if failing else ".log"
+    # Failures are counted in the record, so that their backoff survives a restart.
+    unwatched = (".log", ".sqlite", "-shm", "-wal", "records", "web.json") if failing else ".log"
 
     async def live_a_day(store):
         engine, ready = Engine(context, store, lambda _, note: notes.append(note.kind)), asyncio.Event()

@@ -97,7 +97,7 @@ class Releases:
         return self._locks.setdefault(key, asyncio.Lock())
 
     def _open(self, target: Target, path: str) -> None:
-        privacy.open_to_app(path, target.workload, self._users.own(f"app-{target.name}"))
+        privacy.open_to_app(path, target.workload, self._users.owner(target))
 
     def _discard(self, target: Target, release: str) -> None:
         """Remove all of a seal but its frozen source, which it needs if a crash makes it run again."""
