@@ -4,14 +4,17 @@ import contextlib
 import os
 import shutil
 import signal
+from collections.abc import Iterable
 from pathlib import Path
 
 from reconciler.actuate import disk, spawn
 from reconciler.actuate.accounts import Register
 from reconciler.actuate.workloads import reservations
+from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.record import Record
-from reconciler.observed import writers
+from reconciler.model.target import Target
+from reconciler.observed import state, writers
 from reconciler.observed.exits import Exits
 from reconciler.observed.gateways import Gateway
 
@@ -28,13 +31,18 @@ async def stop_gateways(home: Home, exits: Exits) -> None:
             disk.remove(gateway.path)
 
 
-def purge(home: Home, record: Record) -> str:
-    """Delete a stopped target's state, releases and logs, and say what was done."""
+def purge(home: Home, record: Record, others: Iterable[Target]) -> str:
+    """Delete a stopped target's state, releases and logs, and say what was done. What `others` use is spared."""
     name, kept = record.name, []
-    for directory in dict.fromkeys(map(os.path.realpath, (*record.state_roots, f"{home.target(name)}/state"))):
-        if directory.startswith(f"{os.path.realpath(home.target(name))}/") or not os.path.isdir(directory):
-            continue
-        if writers.belongs_to(home, name, directory):
+    own = os.path.realpath(home.target(name))
+    used = {path: target.name for target in others for path in _paths_of(home, target)}
+    if inside := _within(own, used):
+        raise Refusal(f"{name} is not purged, as {used[inside[0]]} uses {inside[0]}; move that out of {own} first")
+    for directory in filter(os.path.isdir, dict.fromkeys(map(os.path.realpath, (f"{own}/state", *record.state_roots)))):
+        if Path(directory).is_relative_to(own):
+            if writers.is_used_by_another(home, name, directory):
+                raise Refusal(f"{name} is not purged, as a target of another home is using {directory}")
+        elif writers.belongs_to(home, name, directory) and not _within(directory, used):
             _remove_state(directory)
         else:
             kept.append(directory)
@@ -56,6 +64,21 @@ def forget_homes(directory: Path) -> None:
     if uids and os.geteuid() == 0:
         with Register.locked() as register:
             register.remove(uids)
+
+
+def _paths_of(home: Home, target: Target) -> set[str]:
+    """Where a target reads or keeps files, with the places that its state links to."""
+    workload = target.workload
+    named = [target.directory, workload.release_root, workload.runtime_root, workload.lease_path]
+    named += [*workload.sandbox.read_write_paths, *target.secret_files.values()]
+    if target.state:
+        named.append(home.state(target))
+        named += {entry.root for entry in state.walk(home.state(target))}
+    return {os.path.realpath(path) for path in named if path}
+
+
+def _within(directory: str, paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if Path(path).is_relative_to(directory)]
 
 
 def _remove_state(directory: str) -> None:

@@ -56,9 +56,9 @@ class Performer:
         """Give the target its uid now, so that a check of its state directory can say whom that has to belong to."""
         self._users.reserve(target)
 
-    def purge(self, record: Record) -> str:
+    def purge(self, record: Record, others: list[Target]) -> str:
         """Delete all that a stopped target has on this host, and say what was done. It blocks."""
-        outcome = leftovers.purge(self._home, record)
+        outcome = leftovers.purge(self._home, record, others)
         self._keys.forget(record.name)
         self._users.forget(record.name)
         return outcome

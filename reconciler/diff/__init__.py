@@ -41,6 +41,7 @@ RULES = (
     cleanup.retire,
     cleanup.prune,
     requests.confirm_stop,
+    requests.refuse_held_restarts,
     incidents.review,
 )
 MOST_ROUNDS = 200

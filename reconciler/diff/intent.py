@@ -25,7 +25,7 @@ def follow_binding(draft: Draft) -> None:
         changed = record.wanted is None or record.wanted.digest != target.digest
         draft.update(wanted=target)
         if changed:
-            stop = "halt" if record.stop == "halt" else None
+            stop = None if record.stop == "down" else record.stop
             draft.update(wanted_since=draft.now, stop=stop, tried=None, failure=None)
     elif record.wanted is None:
         pass

@@ -130,6 +130,8 @@ def _retry_forward(draft: Draft, rollout: Rollout, cause: str) -> None:
         phase, rollout = Phase.LEASING, replace(rollout, warming=None)
     if not rollout.overdue:
         draft.note("overdue", f"the restart is overdue in {rollout.timer.phase}: {cause}")
+    said = f"{draft.record.name} is not ready in {rollout.timer.phase}: {cause}; as the only copy, it is left running"
+    transitions.answer_awaiting(draft, "restart", said + transitions.output(draft, rollout.launch), ok=False)
     overdue = rollout.overdue + 1
     wait = ledger.backoff(min(rollout.target.deadline(phase), ledger.LONGEST_WAIT), overdue)
     timer = replace(transitions.timer(draft, rollout.target, phase), deadline=draft.now + wait)

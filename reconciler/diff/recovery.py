@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from reconciler.model.facts import LeaseFile
 from reconciler.model.record import Build, Hold, Launch, Record, Retiring, Rollout, Stopped
@@ -60,12 +61,13 @@ def transplant(
     record = _without_transactions(record, now)
     life = Stopped(now, "its home was copied or restored", free=True, parked=True, cold=True)
     shared = beside_original and (shares or any(map(_shares_files, record.targets())))
+    was_down: Literal["down"] | None = "down" if record.stop in ("down", "shared") else None
     outside = {key for key, workload in record.releases.items() if beside_original and workload.release_root}
     return replace(
         record,
         admitted=replace(record.admitted, life=life) if record.admitted else None,
         hold=Hold(record.hold.cause) if record.hold else None,
-        stop="down" if shared or record.stop == "down" else None,
+        stop="shared" if shared else was_down,
         retiring=retiring,
         fronts=(),
         releases={key: workload for key, workload in record.releases.items() if key not in outside},

@@ -52,6 +52,13 @@ def confirm_stop(draft: Draft) -> None:
         transitions.answer_awaiting(draft, "stop", f"{record.name} {outcome}", ok=stopped)
 
 
+def refuse_held_restarts(draft: Draft) -> None:
+    """Nobody is left waiting for a start that now needs an operator."""
+    record = draft.record
+    if record.hold and "restart" in record.awaiting.values():
+        transitions.answer_awaiting(draft, "restart", f"{record.name}: {held(record)}", ok=False)
+
+
 def held(record: Record) -> str:
     return f"an operator is required first: run `reconcile resolve {record.name} --restore` or `--redeploy`"
 
@@ -124,7 +131,7 @@ def _revive(draft: Draft, request: Request) -> None:
 def _down(draft: Draft, request: Request) -> None:
     record = draft.record
     draft.update(
-        stop="down" if request.verb == "down" else record.stop or "halt",
+        stop="down" if request.verb == "down" and record.stop != "shared" else record.stop or "halt",
         awaiting={**record.awaiting, request.id: "stop"},
     )
     _end_route_backoffs(draft)

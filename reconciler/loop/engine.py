@@ -26,7 +26,7 @@ from reconciler.loop.watch import Watch
 from reconciler.loop.worker import Worker
 from reconciler.model import actions
 from reconciler.model.actions import Action, Decision, Note, Reply
-from reconciler.model.facts import EVERYTHING, Desired, Offer, Request, Result
+from reconciler.model.facts import EVERYTHING, Desired, Offer, Result
 from reconciler.model.record import Record, Wait
 from reconciler.observed import host
 from reconciler.observed.exits import Exits
@@ -120,14 +120,6 @@ class Engine:
     def stop(self) -> None:
         self._stopping = True
         self._changed.set()
-
-    async def stop_everything(self) -> None:
-        """Stop every target as `down --all` does, and then the loop."""
-        try:
-            await self.scribe.call(lambda store: store.file(EVERYTHING, Request("halt")))
-            await self.inbox.collect()
-        except Refusal:
-            self.stop()
 
     async def without(self, name: str, delete: Callable[[], str]) -> str:
         """Forget a stopped target, while `delete` removes its files. A new binding of that name waits meanwhile."""

@@ -13,7 +13,7 @@ from reconciler.loop.worker import Worker
 from reconciler.model.actions import Note, Reply
 from reconciler.model.facts import EVERYTHING, Request
 from reconciler.model.record import Record
-from reconciler.observed import receipts
+from reconciler.observed import clock, receipts
 
 if TYPE_CHECKING:
     from reconciler.loop.engine import Engine
@@ -42,6 +42,13 @@ class Inbox:
     async def collect(self) -> None:
         async with self._lock:
             await self._deliver(await self._engine.scribe.call(lambda store: store.requests(self._last)))
+
+    async def halt_unasked(self) -> None:
+        """Stop everything with no request in the store, which may be locked or on a full disk."""
+        async with self._lock:
+            taken = [worker.record.last_request for worker in self._engine.workers.values()]
+            number = max(clock.wall_ms(), self._last, *taken) + 1
+            await self._deliver([(number, EVERYTHING, Request("halt"))])
 
     async def close(self) -> None:
         if not self.halting:
@@ -116,7 +123,13 @@ class Inbox:
         if worker and (worker.record.launches() or worker.record.fronts):
             raise Refusal(f"{name} has not stopped yet; run `reconcile down {name}` first")
         record = worker.record if worker else Record(name)
-        return await engine.without(name, lambda: engine.performer.purge(record))
+        others = [
+            target
+            for other in engine.workers.values()
+            for target in (*other.record.targets(), other.desired.target)
+            if target and other is not worker
+        ]
+        return await engine.without(name, lambda: engine.performer.purge(record, others))
 
     def _unknown(self, name: str) -> str:
         engine = self._engine

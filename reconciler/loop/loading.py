@@ -80,7 +80,7 @@ def settle(home: Home, store: Store, loaded: Loaded, bindings: str) -> None:
 
 
 def transplant_message(before: Record, after: Record, original: str) -> str:
-    if after.stop and before.stop != "down":
+    if after.stop == "shared":
         return f"it stays down, as it shares files with the home {original}; `reconcile up {after.name}` starts it"
     return f"this home is a copy of {original}, so none of that one's processes are its own"
 

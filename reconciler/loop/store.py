@@ -165,6 +165,11 @@ class Store:
         rows = self._rows(query, after, clock.boot_id(), clock.uptime() - REQUEST_LAPSE)
         return [(number, target, codec.loads(Request, body)) for number, target, body in rows]
 
+    def renew(self, numbers: Iterable[int]) -> None:
+        """Keep requests from lapsing, as their command still waits."""
+        with self._transaction(durable=False):
+            self._db.executemany("UPDATE requests SET filed = ? WHERE id = ?", [(clock.uptime(), n) for n in numbers])
+
     def drop_requests(self) -> None:
         with self._transaction():
             self._db.execute("DELETE FROM requests")

@@ -292,7 +292,8 @@ class Record:
     """The digest of the last binding that a deploy began for, or that a rollback holds against."""
     rolled_back_from: tuple[str, ...] = ()
     """The `Plan.files` that rollbacks have left, until a deploy ships the source again."""
-    stop: Literal["down", "halt"] | None = None
+    stop: Literal["down", "halt", "shared"] | None = None
+    """An edit ends "down", and the next run "halt". Only `up` ends "shared": a copy with its original's files."""
     brakes: dict[Brake, str] = field(default_factory=dict)
     order: Order | None = None
     awaiting: dict[int, Literal["stop", "restart"]] = field(default_factory=dict)

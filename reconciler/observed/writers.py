@@ -65,9 +65,13 @@ def name_beside(directory: str) -> str:
 
 def belongs_to(home: Home, name: str, directory: str) -> bool:
     """Whether this target of this home was the last to write there, and nobody else is using it."""
-    writer, own = last_writer(home, name, directory), own_byte(home, name)
+    writer = last_writer(home, name, directory)
+    return writer is not None and writer.owner == own_byte(home, name) and not is_used_by_another(home, name, directory)
+
+
+def is_used_by_another(home: Home, name: str, directory: str) -> bool:
     with opened(directory) as descriptor:
-        return writer is not None and writer.owner == own and not is_in_use(descriptor, writer, own)
+        return is_in_use(descriptor, last_writer(home, name, directory), own_byte(home, name))
 
 
 def is_in_use(descriptor: int, writer: Writer | None, own: int) -> bool:

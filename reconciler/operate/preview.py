@@ -121,6 +121,8 @@ def _standing(home: Home, record: Record, desired: Desired, records: Mapping[str
     """What there is to say of a target that nothing would be done to."""
     if record.stop == "down" and record.wanted:
         return [f"is down until its binding changes or `reconcile up {record.name}` asks"]
+    if record.stop == "shared" and record.wanted:
+        return [f"shares files with the home that this is a copy of, and is down until `reconcile up {record.name}`"]
     found = notices.about(home, record, desired, records)
     if record.admitted and desired.target and not (record.rolled_back_from or record.withdrawn):
         with contextlib.suppress(Refusal, OSError):

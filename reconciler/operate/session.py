@@ -11,7 +11,7 @@ from typing import Any
 from reconciler.errors import Refusal, unknown_target
 from reconciler.loop import control, notify
 from reconciler.loop.context import Context
-from reconciler.loop.store import Store
+from reconciler.loop.store import REQUEST_LAPSE, Store
 from reconciler.model.actions import Note, Reply
 from reconciler.model.facts import EVERYTHING, Request
 
@@ -62,7 +62,7 @@ def _be_the_loop(
             await terminated.wait()
             if await asyncio.to_thread(notify.host_is_shutting_down):
                 notifier.stopping_everything()
-                await engine.stop_everything()
+                await engine.inbox.halt_unasked()
             else:
                 engine.stop()
 
@@ -83,9 +83,13 @@ def ask(context: Context, names: Sequence[str], request: Request, tell: Tell, ti
             raise Refusal(unknown_target(EVERYTHING, ()))
         seen = store.last_event()
         numbers = {name: store.file(name, request) for name in dict.fromkeys(names)}
-        woken, status = 0.0, None
+        woken, renewed, status = 0.0, time.monotonic(), None
         try:
             while len(replies := _replies(store, numbers)) < len(numbers) and status is None:
+                if time.monotonic() - renewed > REQUEST_LAPSE / 6:
+                    renewed = time.monotonic()
+                    with contextlib.suppress(Refusal):
+                        store.renew(numbers.values())
                 if time.monotonic() - woken > WAKE_SECONDS:
                     woken, status = time.monotonic(), _rouse(context, numbers, tell, tick)
                 time.sleep(POLL_SECONDS)

@@ -125,7 +125,18 @@ def test_a_copy_starts_its_own_launches_and_stops_none_of_the_original_s():
 def test_a_copy_leaves_alone_what_lies_outside_it_while_the_original_exists(beside_original):
     world = serving(run=STATEFUL, workload={"state_root": "/srv/state", "release_root": "/srv/releases"})
     copy = recovery.transplant(world.record(), world.now, alive=(), beside_original=beside_original)
-    assert (copy.stop == "down", copy.releases == {}) == (beside_original, beside_original)
+    assert (copy.withdrawn, copy.releases == {}) == (beside_original, beside_original)
+
+
+def test_no_edit_starts_a_copy_on_its_original_s_state_and_up_does():
+    keys = {"run": STATEFUL, "workload": {"state_root": "/srv/state"}}
+    world = serving(**keys)
+    answer(world, "halt")
+    world.put_back(recovery.transplant(world.record(), world.now, alive=(), beside_original=True))
+    for verb in ("resume", "down"):
+        world.ask(verb)
+        assert world.run(1).bind("web", 2 + len(verb), **keys).run(60).machine.of("web") == []
+    assert answer(world, "up").ok and world.version() == 6
 
 
 def test_the_fence_allows_for_the_drain_and_the_stop():

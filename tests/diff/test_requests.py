@@ -149,6 +149,15 @@ def test_a_requested_restart_that_fails_or_is_taken_down_is_answered():
         assert world.replies[request].ok is False and says(world.replies[request].message, words)
 
 
+def test_a_requested_start_of_a_writer_that_never_gets_ready_is_answered_and_goes_on():
+    world = restarting("exits", plain=True, run=STATEFUL).run(1)
+    request = world.ask("restart")
+    world.reach("Warming").candidate().behaviour = "silent"
+    reply = world.run(600).replies[request]
+    assert not reply.ok and says(reply.message, "not ready", "left running")
+    assert len(world.machine.of("web")) == 1
+
+
 def test_restart_is_refused_during_a_deploy_and_when_down():
     world = serving().bind("web", 2, "slow").run(1)
     assert says(refusal(world, "restart"), "a deploy is in Warming")

@@ -1,5 +1,6 @@
 """One writer, and no old release on newer state, whatever happens to the store or the home."""
 
+import asyncio
 import contextlib
 import os
 import shlex
@@ -10,6 +11,10 @@ import subprocess
 
 import pytest
 
+from reconciler.home import Home
+from reconciler.loop import journal
+from reconciler.loop.context import Context
+from reconciler.loop.engine import Engine
 from tests.support.host import ROOT, alive, eventually, plain, snapshot
 
 STATEFUL = {"stateful": True}
@@ -124,6 +129,28 @@ def test_supervision_and_deploys_go_on_while_another_program_locks_the_store(hos
     assert [event.kind for event in host.events("web")].count("admitted") == 2
 
 
+def test_the_host_s_shutdown_stops_everything_while_the_store_is_locked(host, monkeypatch):
+    host.deploy(run=STATEFUL)
+    monkeypatch.setattr(journal, "LOCK_SECONDS", 0.1)
+    context = Context(Home(str(host.home)))
+
+    async def shut_down(store, db):
+        engine, ready = Engine(context, store, lambda *_: None), asyncio.Event()
+        running = asyncio.create_task(engine.run(once=False, ready=ready.set))
+        await ready.wait()
+        db.execute("BEGIN IMMEDIATE")
+        await engine.inbox.halt_unasked()
+        await running
+
+    with (
+        contextlib.closing(context.open(writable=True)) as store,
+        contextlib.closing(sqlite3.connect(host.home / "store.sqlite", isolation_level=None)) as db,
+    ):
+        asyncio.run(shut_down(store, db))
+    assert (host.apps(), host.nginx()) == (set(), set())
+    assert host.json("--once")["targets"]["web"]["state"] == "serving"
+
+
 @pytest.mark.parametrize("rebind", [True, False])
 def test_a_copy_of_a_home_owns_no_process_and_touches_none_of_the_original_s_files(host, rebind):
     outside = host.directory / "outside"
@@ -215,3 +242,18 @@ def test_purge_deletes_a_state_root_unless_another_target_has_written_it_since(h
         eventually(lambda: not host.target("old"))
         host.deploy("new", route=None, run=WRITER, workload=workload)
     assert ("is left" in host.run("purge", "old", "--yes"), state.exists()) == (taken_over, taken_over)
+
+
+@pytest.mark.parametrize("way", ["state_root", "symlink"])
+def test_purge_spares_state_that_a_renamed_target_has_kept(host, way):
+    workload = {"user": "nobody"} if ROOT else {}
+    host.deploy("old", route=None, run=WRITER, workload=workload)
+    (host.bindings / "old.toml").unlink()
+    host.run("--once")
+    state = host.home / "targets/old/state"
+    state.parent.chmod(0o755)
+    host.deploy("new", route=None, run=WRITER, workload=workload | ({way: str(state)} if way == "state_root" else {}))
+    if way == "symlink":
+        (host.home / "targets/new/state/data").symlink_to(state)
+    assert f"new uses {state}" in host.run("purge", "old", "--yes", status=1)
+    assert (state / "log").exists()

@@ -54,14 +54,17 @@ def test_a_command_without_a_loop_touches_only_its_own_target(host):
     assert host.get("api") == (200, "1")
 
 
-def test_a_request_that_no_loop_took_up_lapses(host, monkeypatch):
+@pytest.mark.parametrize("renewed", [False, True])
+def test_a_request_that_no_loop_took_up_lapses_unless_its_command_still_waits(host, monkeypatch, renewed):
     host.deploy()
+    filed = store.Store(Home(str(host.home)), writable=True)
     with monkeypatch.context() as patch:
         patch.setattr(store.clock, "uptime", lambda: -1000.0)
-        filed = store.Store(Home(str(host.home)), writable=True)
-        filed.file("web", Request("down"))
-        filed.close()
-    assert host.json("--once")["targets"]["web"]["state"] == "serving"
+        number = filed.file("web", Request("down"))
+    filed.renew([number] if renewed else [])
+    filed.close()
+    host.run("--once", status=None)
+    assert bool(host.apps()) != renewed
 
 
 def test_a_dependent_waits_for_its_provider_and_is_told_where_it_is(host):
