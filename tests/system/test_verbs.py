@@ -2,6 +2,8 @@ import os
 import signal
 import subprocess
 
+import pytest
+
 from reconciler.home import Home
 from reconciler.loop import store
 from reconciler.model.facts import Request
