@@ -22,7 +22,7 @@ from reconciler.observed.gateways import Gateway
 from reconciler.runtime import launch
 from tests.privileged.machine import sh
 from tests.support import certificates
-from tests.support.host import Load, eventually, fetch, free_port, snapshot
+from tests.support.host import Load, eventually, fetch, free_port, plain, snapshot
 
 ECHO = """
 import os, socket
@@ -102,6 +102,31 @@ def test_http_deploys_cost_no_reload_and_the_dry_run_names_the_udp_routes_that_o
     disturbed = [each for action in plan["actions"] for each in action["disturbs"]]
     assert plan["reloads"] == 1 and f"the UDP flows of dns at 127.0.0.1:{host.port('dns')}" in disturbed
     assert (nginx.fragments(), nginx.reloads()) == (["dns.conf", "web.conf"], reloads)
+
+
+def test_an_idle_client_of_a_database_is_closed_after_the_drain_and_another_route_s_is_not(host, nginx):
+    def deploy(name, version):
+        route = nginx.route(name, stable_endpoint=f"tcp://127.0.0.1:{host.port(name)}")
+        keys = {"run": plain("tcp") | {"stateful": True}, "rollout": {"handover_drain_seconds": 1}}
+        host.deploy(name, version, route=route, **keys)
+
+    # Like a database, it exits only once its clients have left.
+    source = (host.source / "plain.py").read_text().replace(" = daemon_threads", "")
+    patient = "import signal, sys; signal.signal(signal.SIGTERM, lambda *_: sys.exit())"
+    (host.source / "plain.py").write_text(f"{patient}\n{source}")
+    host.start()
+    deploy("db", 1)
+    deploy("other", 1)
+    with (
+        socket.create_connection(("127.0.0.1", host.port("db")), 30) as client,
+        socket.create_connection(("127.0.0.1", host.port("other")), 30) as bystander,
+    ):
+        client.sendall(b"hello\n")
+        assert client.recv(99) == b"1 hello\n"
+        deploy("db", 2)
+        bystander.sendall(b"hello\n")
+        assert (client.recv(99), bystander.recv(99)) == (b"", b"1 hello\n")
+    assert "killed" not in [event.kind for event in host.events()]
 
 
 def test_targets_share_a_listener_with_the_operators_own_site(host, nginx):
