@@ -2,7 +2,8 @@
 
     home/...        the home's own files
     bindings/...    the bindings
-    outside/...     files elsewhere on the host, each under its absolute path
+    outside/...     files elsewhere on the host, and those that a binding names, each under its absolute path
+    parents/...     the directories above those, for their modes and owners
     backup.json     the `Contents`. It comes last, so a file that was cut short has none
 
 A path may be in it more than once, as data is first copied while its app runs. The last copy counts.
@@ -19,15 +20,15 @@ import stat
 import tarfile
 import time
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from typing import IO, BinaryIO, Literal, cast
 
 from reconciler.errors import Refusal
 
 VERSION = 1
 CONTENTS = "backup.json"
-HOME, BINDINGS, OUTSIDE = "home", "bindings", "outside"
+HOME, BINDINGS, OUTSIDE, PARENTS = "home", "bindings", "outside", "parents"
 CHUNK = 1024 * 1024
 UNSETTLED_NS = 2_000_000_000
 """A file that changed this shortly before it was read may change again with no trace in its times."""
@@ -36,9 +37,13 @@ UNSETTLED_NS = 2_000_000_000
 Member = tarfile.TarInfo
 
 
+def is_within(path: str, top: str) -> bool:
+    return path == top or path.startswith(f"{top}/")
+
+
 @dataclass(frozen=True)
 class Outside:
-    """A file or a tree outside the home that a target uses."""
+    """A file or a tree that a target uses, and that belongs at this path wherever the home is."""
 
     path: str
     target: str
@@ -57,6 +62,8 @@ class Contents:
     ids: dict[str, int]
     """The uid of each role, such as `app-web`."""
     outside: tuple[Outside, ...]
+    inside: dict[str, str] = field(default_factory=dict)
+    """For each tree of data among the home's own files, its target."""
     removed: tuple[str, ...] = ()
     """Members whose files were deleted between two copies."""
     checksum: int = 0
@@ -74,10 +81,11 @@ class Writer:
         self._shared: dict[tuple[int, ...], str] = {}
 
     def add_tree(
-        self, name: str, top: str, *, leave_out: tuple[str, ...] = (), mapped: frozenset[int] = frozenset()
+        self, name: str, top: str, *, leave_out: Collection[str] = (), mapped: frozenset[int] = frozenset()
     ) -> None:
         """Add a tree or a file, or bring one that was added before up to date. No symlink is followed.
 
+        `leave_out` holds names of members.
         `mapped` holds the inodes of files that a process writes through memory, which leaves no trace in their times.
         """
         present = set()
@@ -96,6 +104,14 @@ class Writer:
     def add_directory(self, name: str, path: str) -> None:
         """Add a directory without what it holds."""
         self._tar.addfile(_header(name, os.stat(path), tarfile.DIRTYPE))
+
+    def add_file(self, name: str, path: str, *, private: bool) -> None:
+        """Add the file that the path leads to. A `private` one is given a mode that admits only its owner."""
+        with open(path, "rb") as file:
+            header = _header(name, os.fstat(file.fileno()), tarfile.REGTYPE)
+            header.mode &= 0o700 if private else 0o7777
+            self._reserve(header.size)
+            self._tar.addfile(header, cast(IO[bytes], _Padded(file)))
 
     def add_bytes(self, name: str, data: bytes) -> None:
         header = tarfile.TarInfo(name)
@@ -154,13 +170,14 @@ class Reader:
         if odd := [member.name for member in members if {"", ".", ".."} & set(member.name.split("/"))]:
             raise Refusal(f"{path} holds the path {odd[0]}, which no backup has")
         self._first = {member.name: member for member in reversed(members)}
+        self.linked = {member.linkname for member in members if member.islnk()}
         self.members = {member.name: member for member in members[:-1]}
         for name in self.contents.removed:
             self.members.pop(name, None)
 
     def under(self, name: str) -> list[tarfile.TarInfo]:
         """The member of this name and all below it, each directory before what it holds."""
-        below = [member for path, member in self.members.items() if path == name or path.startswith(f"{name}/")]
+        below = [member for path, member in self.members.items() if is_within(path, name)]
         return sorted(below, key=lambda member: member.name)
 
     def open(self, member: tarfile.TarInfo) -> IO[bytes]:
@@ -193,7 +210,7 @@ class _Padded:
         return self.file.read(size).ljust(size, b"\0")
 
 
-def _walk(name: str, top: str, leave_out: tuple[str, ...]) -> Iterator[tuple[str, os.stat_result, int, str]]:
+def _walk(name: str, top: str, leave_out: Collection[str]) -> Iterator[tuple[str, os.stat_result, int, str]]:
     """Each file, link and directory, with its parent's descriptor: an app cannot lead the walk elsewhere."""
     parent, entry = os.path.split(top)
     try:
@@ -207,7 +224,7 @@ def _walk(name: str, top: str, leave_out: tuple[str, ...]) -> Iterator[tuple[str
 
 
 def _walk_entry(
-    name: str, directory: int, entry: str, leave_out: tuple[str, ...] = ()
+    name: str, directory: int, entry: str, leave_out: Collection[str]
 ) -> Iterator[tuple[str, os.stat_result, int, str]]:
     try:
         found = os.stat(entry, dir_fd=directory, follow_symlinks=False)
@@ -220,8 +237,9 @@ def _walk_entry(
         return
     try:
         yield name, found, directory, entry
-        for child in sorted(set(os.listdir(inner)) - set(leave_out)):
-            yield from _walk_entry(f"{name}/{child}", inner, child)
+        for child in sorted(os.listdir(inner)):
+            if (member := f"{name}/{child}") not in leave_out:
+                yield from _walk_entry(member, inner, child, leave_out)
     finally:
         os.close(inner)
 

@@ -39,6 +39,11 @@ def frozen(home: Home, name: str) -> Iterator[list[ProcessId]]:
         yield stopped
 
 
+def is_frozen(home: Home, name: str, stopped: list[ProcessId]) -> bool:
+    """Whether nobody has let these processes go on, and the target has no others."""
+    return all(processes.is_still(process.pid) for process in stopped) and set(running(home, name)) <= set(stopped)
+
+
 def running(home: Home, name: str) -> list[ProcessId]:
     """Every process of every launch of the target."""
     found = []

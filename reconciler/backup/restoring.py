@@ -2,17 +2,20 @@
 
 import contextlib
 import os
+import stat
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 
 from reconciler.actuate import disk
 from reconciler.actuate.releases.room import Room
 from reconciler.actuate.users import Users
-from reconciler.backup import archive
-from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, Outside
+from reconciler.backup import archive, filling, originals
+from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, PARENTS, Outside, is_within
 from reconciler.backup.unpacking import Unpacker
 from reconciler.desired.directory import Directory
 from reconciler.diff import recovery
 from reconciler.errors import Refusal
+from reconciler.home import Home
 from reconciler.loop import control, loading, origin, record_files
 from reconciler.loop.context import Context
 from reconciler.loop.record_files import Saved
@@ -23,7 +26,7 @@ from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import writers
 
-RECORDS = f"{HOME}/records/"
+RECORDS, STORE = f"{HOME}/records", f"{HOME}/store.sqlite"
 
 
 @dataclass
@@ -36,7 +39,7 @@ class Restored:
 
 
 def restore(context: Context, path: str) -> Restored:
-    """Lay the backup down, and start nothing. If that fails, the home is empty again."""
+    """Lay the backup down, and start nothing. If that fails, the home is empty again and the rest is as it was."""
     home = context.home
     if os.path.isdir(home.path) and set(os.listdir(home.path)) - {"lost+found"}:
         raise Refusal(f"{home.path} is not empty; stop it with `down --all` and move it away, or choose another --home")
@@ -45,7 +48,8 @@ def restore(context: Context, path: str) -> Restored:
         context.make_home()
         with control.lock(home):
             try:
-                return _Restorer(context, reader).run()
+                with filling.Filler() as filler:
+                    return _Restorer(context, reader, filler).run()
             except BaseException:
                 for entry in set(os.listdir(home.path)) - {"lost+found"}:
                     disk.remove(f"{home.path}/{entry}")
@@ -53,30 +57,37 @@ def restore(context: Context, path: str) -> Restored:
 
 
 class _Restorer:
-    def __init__(self, context: Context, reader: archive.Reader) -> None:
+    def __init__(self, context: Context, reader: archive.Reader, filler: filling.Filler) -> None:
         self._context, self._home, self._reader, self._contents = context, context.home, reader, reader.contents
-        beside = origin.is_another_home(self._contents.home, self._home)
-        bindings = os.path.abspath(context.bindings or self._contents.bindings)
-        self._result = Restored(bindings, self._contents.home if beside else None)
+        self._filler = filler
+        self._records = [codec.loads(Record, reader.read(member)) for member in reader.under(RECORDS)]
+        original = originals.find(self._home, self._contents.home, self._records)
+        self._result = Restored(self._choose_bindings(original), original)
         self._sharing: set[str] = set()
-        """The targets whose data outside the home was already there."""
+        """The targets whose data could not go to its place."""
         self._users, ids = self._give_out_uids()
         self._unpacker = Unpacker(reader, ids, self._home.path, lambda top, size: Room(top).take(size, "the restore"))
 
     def run(self) -> Restored:
-        records = [
-            codec.loads(Record, self._reader.read(member))
-            for name, member in self._reader.members.items()
-            if name.startswith(RECORDS)
-        ]
-        self._unpack_home([record.name for record in records])
+        self._unpack_home()
+        self._unpack_outside()
         self._unpack_bindings()
-        for outside in {outside.path: outside for outside in self._contents.outside}.values():
-            self._unpack_outside(outside)
-        with contextlib.closing(Store(self._home, writable=True)) as store:
-            self._save(store, records)
+        with self._filler.filling(self._home.path) as partial:
+            self._unpacker.unpack(self._reader.under(STORE), HOME, partial)
+            with contextlib.closing(Store(Home(partial), writable=True)) as store:
+                self._save(Home(partial), store)
         os.sync()
         return self._result
+
+    def _choose_bindings(self, original: str | None) -> str:
+        """Where they were, unless that would refill the directory of an original, which would deploy them."""
+        directory = os.path.abspath(self._context.bindings or self._contents.bindings)
+        if original is None or _has_bindings(directory):
+            return directory
+        known = origin.read(Home(original))
+        originals_own = os.path.realpath(known.bindings if known else self._contents.bindings)
+        is_free = self._context.bindings and os.path.realpath(directory) != originals_own
+        return directory if is_free else f"{self._home.path}/bindings"
 
     def _give_out_uids(self) -> tuple[Users, dict[int, int]]:
         """Each role keeps its uid where that is free here, so that files which survived elsewhere stay its own."""
@@ -87,16 +98,24 @@ class _Restorer:
         users = Users(self._home, self._context.run_as)
         return users, {uid: user.uid for role, uid in self._contents.ids.items() if (user := users.own(role))}
 
-    def _unpack_home(self, names: list[str]) -> None:
-        disk.directory(self._home.targets)
+    def _unpack_home(self) -> None:
+        names = [record.name for record in self._records]
         apps_own = {f"{HOME}/targets/{name}/{entry}": name for name in names for entry in ("state", "home")}
+        apps_own |= self._contents.inside
+        # Data that a binding names comes later, from the copy that was taken with that target.
+        named = [outside.path for outside in self._contents.outside if outside.kind == "data"]
+        later = [HOME + path.removeprefix(self._home.path) for path in named if is_within(path, self._home.path)]
+        owners: dict[str, str | None] = {}
         trees: dict[str | None, list[archive.Member]] = {None: []}
         for member in self._reader.under(HOME):
-            top = "/".join(member.name.split("/")[:4])
-            if not member.name.startswith(RECORDS):
-                trees.setdefault(apps_own.get(top), []).append(member)
-        for name, members in trees.items():
-            self._unpacker.unpack(members, HOME, self._home.path, app=self._app_uid(name))
+            if not any(is_within(member.name, top) for top in (RECORDS, STORE, *later)):
+                owner = apps_own.get(member.name) or owners.get(member.name.rpartition("/")[0])
+                owners[member.name] = owner
+                trees.setdefault(owner, []).append(member)
+        with self._filler.filling(self._home.path) as partial:
+            disk.directory(Home(partial).targets)
+            for name, members in trees.items():
+                self._unpacker.unpack(members, HOME, partial, app=self._app_uid(name))
         for name in names if self._contents.owner and os.geteuid() == 0 else ():
             if os.path.isdir(self._home.target(name)):
                 os.chown(self._home.target(name), 0, self._app_uid(name) or 0)
@@ -108,37 +127,98 @@ class _Restorer:
 
     def _unpack_bindings(self) -> None:
         directory = self._result.bindings
-        if any(entry.endswith(".toml") for entry in loading.entries(directory)):
+        filling.finish(directory)
+        if _has_bindings(directory):
             self._result.notes.append(f"the bindings in {directory} are kept as they are, and are what is wanted")
             return
-        disk.directory(directory, 0o700)
-        self._unpacker.unpack(self._reader.under(BINDINGS), BINDINGS, directory)
+        self._make_parents(directory)
+        with self._filler.filling(directory) as partial:
+            disk.directory(partial, 0o700)
+            self._unpacker.unpack(self._reader.under(BINDINGS), BINDINGS, partial)
 
-    def _unpack_outside(self, outside: Outside) -> None:
-        """Put it where it was if nothing is there. Data that cannot go there is put aside in the home."""
+    def _unpack_outside(self) -> None:
+        """Put each where it was, if that place is free. What cannot go there and is missing is put aside."""
+        placed: list[str] = []
+        put_aside: list[str] = []
+        for outside in sorted(self._contents.outside, key=lambda outside: outside.path):
+            path, is_data = outside.path, outside.kind == "data"
+            if any(is_within(path, top) for top in placed) and os.path.lexists(path):
+                continue
+            is_ours = not self._result.original or is_within(path, self._home.path)
+            if is_ours:
+                filling.finish(path)
+            if is_ours and filling.is_vacant(path):
+                self._put_in_place(outside)
+                placed.append(path)
+            elif is_data or filling.is_vacant(path):
+                if not any(is_within(path, top) for top in put_aside):
+                    self._put_aside(outside)
+                    put_aside.append(path)
+                if is_data:
+                    self._sharing.add(outside.target)
+
+    def _put_in_place(self, outside: Outside) -> None:
         path, name = outside.path, f"{OUTSIDE}{outside.path}"
-        members, app = self._reader.under(name), self._app_uid(outside.target) if outside.kind == "data" else None
-        vacant = not os.path.lexists(path) or (os.path.isdir(path) and not set(os.listdir(path)) - {"lost+found"})
-        if vacant and not (outside.kind == "data" and self._result.original):
-            disk.directory(os.path.dirname(path))
-            self._unpacker.unpack(members, name, path, app=app)
-            if writer := self._reader.members.get(f"{OUTSIDE}{writers.name_beside(path)}"):
-                disk.write(writers.writer_file(self._home, outside.target, path), self._reader.read(writer))
-        elif outside.kind == "data":
-            aside = f"{self._home.target(outside.target)}/from-backup{path}"
-            disk.directory(os.path.dirname(aside))
-            self._unpacker.unpack(members, name, aside, app=app)
-            self._sharing.add(outside.target)
-            self._result.notes.append(f"{outside.target}: {path} is left as it is; the backup's copy is at {aside}")
+        if name not in self._reader.members:
+            return  # It was gone when the backup came to it.
+        self._make_parents(path)
+        with self._filler.filling(path) as partial:
+            self._unpack_tree(outside, partial)
+            if writer := self._reader.members.get(writers.name_beside(name)):
+                self._filler.write(writers.writer_file(self._home, outside.target, path), self._reader.read(writer))
+            if outside.kind == "data":
+                os.sync()  # Or a power cut could leave its name without its content.
+        self._unpacker.moved(partial, path)
+        self._unpacker.set_attributes(self._reader.members[name], path, self._writer_uid(outside))
+        if outside.kind == "file":
+            self._keep_private(path)
 
-    def _save(self, store: Store, records: list[Record]) -> None:
-        """The records come last: until they are there, the home has nothing to start."""
-        home, result, now = self._home, self._result, store.clock().time()
+    def _put_aside(self, outside: Outside) -> None:
+        top = f"{self._home.target(outside.target)}/from-backup"
+        aside = f"{top}{outside.path}"
+        disk.directory(top, 0o700)
+        disk.directory(os.path.dirname(aside))
+        disk.remove(aside)  # The backup may hold what an earlier restore put there.
+        self._unpack_tree(outside, aside)
+        self._result.notes.append(f"{outside.target}: {outside.path} is left as it is; the backup's copy is at {aside}")
+
+    def _unpack_tree(self, outside: Outside, top: str) -> None:
+        name = f"{OUTSIDE}{outside.path}"
+        self._unpacker.unpack(self._reader.under(name), name, top, app=self._writer_uid(outside))
+
+    def _writer_uid(self, outside: Outside) -> int | None:
+        return self._app_uid(outside.target) if outside.kind == "data" else None
+
+    def _make_parents(self, path: str) -> None:
+        """Create the missing directories above the path, with the modes and owners that they had."""
+        for parent in map(str, reversed(PurePath(path).parents)):
+            if os.path.isdir(parent):
+                continue
+            self._filler.make_directory(parent)
+            member = self._reader.members.get(f"{PARENTS}{parent}")
+            if member:
+                self._unpacker.set_attributes(member, parent)
+            os.chmod(parent, (member.mode if member else 0o755) | stat.S_IRWXU)
+
+    def _keep_private(self, path: str) -> None:
+        """Close a file to others if a directory above it did that, and here none does."""
+        parents = PurePath(path).parents
+        archived = filter(None, (self._reader.members.get(f"{PARENTS}{parent}") for parent in parents))
+        was_guarded = any(not member.mode & stat.S_IXOTH for member in archived)
+        if was_guarded and all(os.stat(parent).st_mode & stat.S_IXOTH for parent in parents):
+            os.chmod(path, os.stat(path).st_mode & stat.S_IRWXU)
+
+    def _save(self, partial: Home, store: Store) -> None:
+        """The store and the records come last: until they are there, the home has nothing to start."""
+        result, now = self._result, store.clock().time()
         directory = Directory(result.bindings, self._context.run_as)
         directory.scan()
         bindings = directory.targets()
         store.drop_requests()
-        for record in records:
+        # The store was copied last, so it may know a target that the backup does not, and that one's processes.
+        for name in set(store.names()) - {record.name for record in self._records}:
+            store.forget(name)
+        for record in self._records:
             alive = () if result.original else loading.living(record.launches())
             shares = record.name in self._sharing
             copy = recovery.transplant(record, now, alive=alive, beside_original=bool(result.original), shares=shares)
@@ -147,17 +227,21 @@ class _Restorer:
             if copy.stop and record.stop != "down":
                 result.notes.append(f"{record.name}: {loading.transplant_message(record, copy, self._contents.home)}")
             saved = Saved(copy, now)
-            record_files.write(home, saved, durable=False)
+            record_files.write(partial, saved, durable=False)
             store.save(copy, now, [Note("restored", f"from a backup of {self._contents.home}")], ())
             result.targets += [record.name] if copy.wanted else []
         store.remember(bindings=result.bindings)
-        disk.write(home.origin, origin.Origin(home.path, result.bindings).as_json(), 0o600)
+        disk.write(partial.origin, origin.Origin(self._home.path, result.bindings).as_json(), 0o600)
 
     def _is_unedited(self, binding: Target) -> bool:
         """Whether the file is the one that was backed up."""
         member = self._reader.members.get(f"{BINDINGS}/{os.path.basename(binding.file)}")
         with open(binding.file, "rb") as file:
             return member is not None and file.read() == self._reader.read(member)
+
+
+def _has_bindings(directory: str) -> bool:
+    return any(entry.endswith(".toml") for entry in loading.entries(directory))
 
 
 def _rebound(record: Record, binding: Target) -> Record:

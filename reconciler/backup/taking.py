@@ -6,31 +6,29 @@ between, the target is taken again. So each target's record, releases and data b
 """
 
 import contextlib
+import fcntl
 import os
+import stat
 import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any, BinaryIO
 
 from reconciler.actuate import disk
 from reconciler.actuate.releases.room import Room
-from reconciler.backup import archive, freezing
-from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, Contents, Outside
+from reconciler.backup import archive, freezing, places, stopping
+from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, PARENTS, Contents, Outside
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.loop import loading, record_files
+from reconciler.loop import loading, origin
 from reconciler.loop.context import Context
 from reconciler.model import codec
-from reconciler.model.facts import Request, Verb
-from reconciler.model.record import Record
-from reconciler.model.target import Target
-from reconciler.observed import state, writers
-from reconciler.operate import session
+from reconciler.model.record import ProcessId, Record
+from reconciler.observed import writers
 
 MAX_TRIES = 5
-TRANSIENT = ("launches", "lease")
-"""What belongs to the processes that run now."""
 
 
 def take(context: Context, path: str, *, stop: bool) -> dict[str, Any]:
@@ -38,11 +36,26 @@ def take(context: Context, path: str, *, stop: bool) -> dict[str, Any]:
     path = os.path.abspath(path)
     if not os.path.isdir(context.home.targets):
         raise Refusal(f"{context.home.path} holds nothing to back up; choose another --home")
-    with _replacing(path, context.home) as file:
+    with _alone(context.home), _replacing(path, context.home) as file:
         room = Room(os.path.dirname(path))
         backup = _Backup(context, archive.Writer(file, lambda size: room.take(size, "the backup")), stop)
         backup.write()
-    return {"file": path, "bytes": os.path.getsize(path), "targets": backup.taken, "left_out": sorted(backup.left_out)}
+    return {
+        "file": path,
+        "bytes": os.path.getsize(path),
+        "targets": backup.taken,
+        "left_out": sorted(backup.left_out),
+        "still_down": backup.still_down,
+        "ok": not backup.still_down,
+    }
+
+
+@contextlib.contextmanager
+def _alone(home: Home) -> Iterator[None]:
+    """Wait for any other backup of the home, which would let an app go on while this one holds it still."""
+    with writers.opened(home.path) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 @contextlib.contextmanager
@@ -65,48 +78,68 @@ def _replacing(path: str, home: Home) -> Iterator[BinaryIO]:
 
 
 @dataclass
-class _Backup:
-    context: Context
-    writer: archive.Writer
-    stop: bool
-    taken: dict[str, dict[str, Any]] = field(default_factory=dict)
-    left_out: set[str] = field(default_factory=set)
-    outside: set[Outside] = field(default_factory=set)
+class _Held:
+    """How a target's data is held still."""
 
-    @property
-    def home(self) -> Home:
-        return self.context.home
+    how: str
+    paused: dict[str, list[ProcessId]] = field(default_factory=dict)
+    mapped: frozenset[int] = frozenset()
+    """The files that its processes write to through memory."""
+
+
+class _Backup:
+    def __init__(self, context: Context, writer: archive.Writer, stop: bool) -> None:
+        self.context, self.home, self.writer, self.stop = context, context.home, writer, stop
+        self.taken: dict[str, dict[str, Any]] = {}
+        self.left_out: set[str] = set()
+        self.still_down: dict[str, str] = {}
+        """Why each app that was stopped did not come back."""
+        self._outside: set[Outside] = set()
+        self._inside: dict[str, str] = {}
+        with contextlib.closing(context.open(writable=False)) as store:
+            self._bindings = context.directory(store, required=False)
+            self._loaded = loading.load(self.home, store)
+        names = {*self._loaded.records, *loading.entries(self.home.targets)}
+        self._records = [self._loaded.records.get(name) or Record(name) for name in names]
+        self._places = places.Places(self.home, self._records)
 
     def write(self) -> None:
-        with contextlib.closing(self.context.open(writable=False)) as store:
-            bindings = self.context.directory(store, required=False)
-            loaded = loading.load(self.home, store)
-        self._add_bindings(bindings)
+        self._add_bindings()
         self._add_file(f"{HOME}/settings.toml", self.home.settings)
-        for name in sorted({*loaded.records, *loading.entries(self.home.targets)}):
-            self._add_target(name)
+        for record in self._records:
+            self._places.find(record)
+        # Of data that two targets share, the last copy counts. So those that are up come last.
+        for record in sorted(self._records, key=lambda record: (stopping.is_up(record), record.name)):
+            self._add_target(record.name)
         self.writer.add_tree(f"{HOME}/keys", self.home.keys)
         self._add_store()
+        self._add_parents()
+        for stray in self._places.strays([self._bindings, *(outside.path for outside in self._outside)]):
+            self.left_out.add(f"{stray}, as no binding names it and no state links to it")
         roles = [role for role in loading.entries(self.home.users) if not role.startswith(".")]
         contents = Contents(
             time=time.time(),
             home=self.home.path,
-            bindings=bindings,
+            bindings=self._bindings,
             owner=os.stat(self.home.targets).st_uid,
             ids={role: int(os.readlink(f"{self.home.users}/{role}")) for role in roles},
-            outside=tuple(sorted(self.outside, key=lambda outside: (outside.path, outside.target))),
+            outside=tuple(sorted(self._outside, key=lambda outside: (outside.path, outside.target))),
+            inside=self._inside,
         )
         self.writer.finish(contents)
 
-    def _add_bindings(self, directory: str) -> None:
-        for entry in sorted(loading.entries(directory)):
+    def _add_bindings(self) -> None:
+        for entry in sorted(loading.entries(self._bindings)):
             if entry.endswith(".toml") and not entry.startswith("."):
-                self._add_file(f"{BINDINGS}/{entry}", f"{directory}/{entry}")
+                self._add_file(f"{BINDINGS}/{entry}", f"{self._bindings}/{entry}")
 
     def _add_file(self, name: str, path: str) -> bool:
         """Add the file that the path leads to, if there is one."""
         if is_file := os.path.isfile(path):
-            self.writer.add_tree(name, os.path.realpath(path))
+            # It will be restored in the place of a symlink, away from any directory that kept others from it.
+            guards = set(PurePath(os.path.realpath(path)).parents) - set(PurePath(path).parents)
+            is_guarded = any(not os.stat(directory).st_mode & stat.S_IXOTH for directory in guards)
+            self.writer.add_file(name, path, private=is_guarded)
         return is_file
 
     def _add_store(self) -> None:
@@ -114,115 +147,112 @@ class _Backup:
         with tempfile.TemporaryDirectory() as scratch:
             with contextlib.closing(self.context.open(writable=False)) as store:
                 store.copy_to(f"{scratch}/store")
-            self.writer.add_tree(f"{HOME}/store.sqlite", f"{scratch}/store")
+            self.writer.add_file(f"{HOME}/store.sqlite", f"{scratch}/store", private=True)
+
+    def _add_parents(self) -> None:
+        """The directories above what was added, as one of them may be all that protects it."""
+        paths = [self._bindings, *(outside.path for outside in self._outside)]
+        above = {f"{PARENTS}{parent}": str(parent) for path in paths for parent in PurePath(path).parents[:-1]}
+        for member in self._inside:
+            for parent in PurePath(member).relative_to(HOME).parents[:-1]:
+                above[f"{HOME}/{parent}"] = f"{self.home.path}/{parent}"
+        for member, path in sorted(above.items()):
+            with contextlib.suppress(FileNotFoundError):
+                self.writer.add_directory(member, path)
 
     def _add_target(self, name: str) -> None:
         for _ in range(MAX_TRIES):
             if self._try_target(name):
                 return
-        raise Refusal(f"{name} was deployed or restarted each of {MAX_TRIES} times that it was copied; try `--stop`")
+        raise Refusal(
+            f"{name} was deployed, restarted or woken each of {MAX_TRIES} times that it was copied; try `--stop`"
+        )
 
     def _try_target(self, name: str) -> bool:
         """Take the target once. Returns whether what was taken belongs together."""
         first = self._record(name)
+        data = self._places.find(first)
         self._add_own_files(name)
-        data = self._data(first)
-        with self._held(first, data) as (how, mapped):
+        with self._held(name, data) as held:
             launches, began = self._launches(name), time.monotonic()
             record = self._record(name)
-            for member, path in data.items():
-                self.writer.add_tree(member, path, mapped=mapped)
-            steady = launches == self._launches(name) and data == self._data(record)
-            seconds = time.monotonic() - began
+            for member, path in data.members.items():
+                self.writer.add_tree(member, path, mapped=held.mapped)
+            steady = (
+                data == self._places.find(record)
+                and launches == self._launches(name)
+                and all(freezing.is_frozen(self.home, *each) for each in held.paused.items())
+            )
+            seconds = time.monotonic() - began if held.how in ("paused", "stopped", "killed") else 0
         kept = {plan.release for plan in record.plans()}
         if not steady or kept - {plan.release for plan in first.plans()}:
             return False
-        for plan in record.plans():
-            if plan.target.workload.release_root:
-                release = self.home.release(name, plan.target.workload, plan.release)
-                self.writer.add_tree(f"{OUTSIDE}{release}", release)
-                self.outside.add(Outside(release, name, "release"))
-        for path in _operators_files(record):
-            if self._add_file(f"{OUTSIDE}{path}", path):
-                self.outside.add(Outside(path, name, "file"))
+        self._add_named_files(record)
         self.writer.add_bytes(f"{HOME}/records/{name}.json", codec.dumps(record))
-        self.taken[name] = {"data": how, "seconds": round(seconds, 3) if how in ("paused", "stopped") else 0}
+        self._outside |= data.outside
+        self._inside |= dict.fromkeys(data.inside, name)
+        self.left_out |= data.left_out
+        self.taken[name] = {"data": held.how, "seconds": round(seconds, 3)}
         return kept <= {plan.release for plan in self._record(name).plans()}
 
     def _add_own_files(self, name: str) -> None:
-        """Its releases, its logs and the rest of its directory, but for its data."""
+        """Its releases, its logs and the rest of its directory, but for its data or any other target's."""
+        member = f"{HOME}/targets/{name}"
+        leave_out = {f"{member}/{entry}" for entry in (*places.TRANSIENT, "state")} | self._places.in_home()
         if os.path.isdir(self.home.target(name)):
-            leave_out = (*TRANSIENT, "state", ".state.writer")
-            self.writer.add_tree(f"{HOME}/targets/{name}", self.home.target(name), leave_out=leave_out)
+            self.writer.add_tree(member, os.path.realpath(self.home.target(name)), leave_out=leave_out)
 
-    def _data(self, record: Record) -> dict[str, str]:
-        """All that the target's app may write to, and the writer files: for each member's name, its path."""
-        name, own = record.name, self.home.target(record.name)
-        data = {f"{HOME}/targets/{name}/{entry}": f"{own}/{entry}" for entry in ("state", ".state.writer")}
-        states = [f"{own}/state", *record.state_roots, *(self.home.state(target) for target in _versions(record))]
-        others = [path for target in _versions(record) for path in target.workload.sandbox.read_write_paths]
-        for top in dict.fromkeys(path for path in (*states, *others) if os.path.exists(path)):
-            for place, is_the_apps in state.places_outside(self.home.path, top).items():
-                if not is_the_apps:
-                    self.left_out.add(f"{place}, which a symlink of {name} leads to, as it has another owner")
-                    continue
-                # A root keeps the name that the binding knows it by. A link's text is restored as it is.
-                known_as = top if place == os.path.realpath(top) and top != f"{own}/state" else place
-                self.outside.add(Outside(known_as, name, "data"))
-                data[f"{OUTSIDE}{known_as}"] = place
-                if top in states and place == os.path.realpath(top):
-                    data[f"{OUTSIDE}{writers.name_beside(known_as)}"] = writers.file_beside(place)
-        return {member: path for member, path in data.items() if os.path.lexists(path)}
+    def _add_named_files(self, record: Record) -> None:
+        """The releases, secrets and certificates that lie where its binding says."""
+        for plan in record.plans():
+            if plan.target.workload.release_root:
+                release = self.home.release(record.name, plan.target.workload, plan.release)
+                self.writer.add_tree(f"{OUTSIDE}{release}", release)
+                self._outside.add(Outside(release, record.name, "release"))
+        for path in places.operators_files(record):
+            if self._add_file(f"{OUTSIDE}{path}", path):
+                self._outside.add(Outside(path, record.name, "file"))
 
     @contextlib.contextmanager
-    def _held(self, record: Record, data: dict[str, str]) -> Iterator[tuple[str, frozenset[int]]]:
-        """Copy the data while the app runs, then hold it still. Yields how, and the files that it has mapped."""
-        if not data:
-            yield "none", frozenset()
+    def _held(self, name: str, data: places.Data) -> Iterator[_Held]:
+        """Copy the data while the app runs, then hold it still, with any other that shares the data."""
+        if not data.members:
+            yield _Held("none")
             return
-        was_running = bool(freezing.running(self.home, record.name))
-        for member, path in data.items() if was_running else ():
-            self.writer.add_tree(member, path)
+        if self._is_fresh_copy():
+            yield _Held("shared" if data.outside else "not running")
+            return
+        sharers = self._places.sharers(name)
+        if self.stop:
+            stopping.await_stoppable(self.context, name)  # A refusal should not come only after a long copy.
+        if self._running(sharers):
+            for member, path in data.members.items():
+                self.writer.add_tree(member, path)
         # What it has mapped now, it may write to until it stops.
-        mapped = freezing.mapped_files(freezing.running(self.home, record.name))
-        stops = self.stop and record.running is not None and not record.withdrawn
-        stopped = self._stopped(record.name) if stops else contextlib.nullcontext()
-        with stopped, freezing.frozen(self.home, record.name) as paused:
-            how = "stopped" if stops else "not running"
-            yield "paused" if paused else how, mapped | freezing.mapped_files(paused)
+        mapped = freezing.mapped_files(self._running(sharers))
+        stop = None
+        with contextlib.ExitStack() as stack:
+            if self.stop and stopping.is_up(stopping.await_stoppable(self.context, name)):
+                stop = stack.enter_context(stopping.stopped(self.context, name))
+            paused = {each: stack.enter_context(freezing.frozen(self.home, each)) for each in sharers}
+            everyone = [process for processes in paused.values() for process in processes]
+            how = "paused" if everyone else "not running"
+            if stop and not everyone:
+                how = "killed" if stop.was_killed else "stopped"
+            yield _Held(how, paused, mapped | freezing.mapped_files(everyone))
+        if stop and stop.failure:
+            self.still_down[name] = stop.failure
 
-    @contextlib.contextmanager
-    def _stopped(self, name: str) -> Iterator[None]:
-        try:
-            self._ask(name, "halt")
-            yield
-        finally:
-            self._ask(name, "resume")
+    def _is_fresh_copy(self) -> bool:
+        """Whether the home is a copy that no loop has run on yet. The processes that it names are the original's."""
+        known = origin.read(self.home)
+        return self._loaded.original is not None and not (known and known.path == self.home.path)
 
-    def _ask(self, name: str, verb: Verb) -> None:
-        reply = session.ask(self.context, [name], Request(verb, wait=True), lambda target, note: None, None)[name]
-        if not reply.ok:
-            raise Refusal(reply.message)
+    def _running(self, names: list[str]) -> list[ProcessId]:
+        return [process for name in names for process in freezing.running(self.home, name)]
 
     def _launches(self, name: str) -> list[str]:
         return sorted(loading.entries(self.home.launches(name)))
 
     def _record(self, name: str) -> Record:
-        with contextlib.closing(self.context.open(writable=False)) as store:
-            stored, at = store.records(name).whole.get(name), store.times().get(name, 0)
-        saved = record_files.read(self.home, name)
-        return saved.record if saved and (stored is None or saved.at > at) else stored or Record(name)
-
-
-def _versions(record: Record) -> list[Target]:
-    return [*(plan.target for plan in record.plans()), *record.targets(), *filter(None, [record.wanted])]
-
-
-def _operators_files(record: Record) -> set[str]:
-    """The secrets, certificates and identities that any version of the target names."""
-    paths: set[str | None] = set()
-    for target in _versions(record):
-        paths |= {*target.secret_files.values(), target.identity.private_store, target.identity.anchor_store}
-        for certificate in (front.certificate for front in target.fronts if front.certificate):
-            paths |= {certificate.chain, certificate.key}
-    return {os.path.normpath(path) for path in paths if path}
+        return stopping.current_record(self.context, name)

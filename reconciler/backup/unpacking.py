@@ -26,6 +26,7 @@ class Unpacker:
     home: str
     reserve: Callable[[str, int], None]
     _written: dict[str, str] = field(default_factory=dict)
+    """Where each member is that others are hard links to."""
 
     def unpack(self, members: list[tarfile.TarInfo], name: str, top: str, *, app: int | None = None) -> None:
         """Write the members, which lie under `name`, at `top`. `app` gets those that the old reconciler owned."""
@@ -40,11 +41,17 @@ class Unpacker:
             else:
                 self._write_file(member, path)
         for member, path in reversed(paths):
-            self._set_attributes(member, path, app)
+            self.set_attributes(member, path, app)
+
+    def moved(self, old: str, new: str) -> None:
+        """Take note that what was written at `old` is now at `new`."""
+        for name, path in self._written.items():
+            if archive.is_within(path, old):
+                self._written[name] = new + path.removeprefix(old)
 
     def _write_file(self, member: tarfile.TarInfo, path: str) -> None:
-        with contextlib.suppress(KeyError, OSError):  # The first may lie on another file system, or be left out.
-            if member.islnk():
+        if member.islnk():
+            with contextlib.suppress(KeyError, OSError):  # The first may lie on another file system, or be left out.
                 os.link(self._written[member.linkname], path)
                 return
         source = self._content(member)
@@ -55,7 +62,8 @@ class Unpacker:
                 else:
                     file.write(chunk)
             file.truncate()
-        self._written[member.name] = path
+        if member.name in self.reader.linked:
+            self._written[member.name] = path
 
     def _content(self, member: tarfile.TarInfo) -> IO[bytes]:
         """A release with no manifest was sealed with its own absolute path in its virtual environment's scripts."""
@@ -68,10 +76,13 @@ class Unpacker:
         return io.BytesIO(data)
 
     def _link_text(self, text: str) -> str:
-        old = self.reader.contents.home
-        return self.home + text.removeprefix(old) if text.startswith(f"{old}/") else text
+        """A link into the home moves with it, unless it leads to something that comes back where it was."""
+        old, outside = self.reader.contents.home, self.reader.contents.outside
+        if text.startswith(f"{old}/") and not any(archive.is_within(text, each.path) for each in outside):
+            return self.home + text.removeprefix(old)
+        return text
 
-    def _set_attributes(self, member: tarfile.TarInfo, path: str, app: int | None) -> None:
+    def set_attributes(self, member: tarfile.TarInfo, path: str, app: int | None = None) -> None:
         if os.geteuid() == 0:
             os.lchown(path, *self._owner(member, app))
         if not member.issym():

@@ -15,6 +15,8 @@ HOW = {
     "not running": "its data is as it left it, as it was not running",
     "paused": "its data is from one instant, as after a power cut; it was paused for {seconds:.2f} s",
     "stopped": "its data is as a clean stop left it",
+    "killed": "its data is as after a power cut, as it outlasted its `stop_seconds` and got SIGKILL",
+    "shared": "its data was not held still, as this home is a copy and the original may be writing to it",
 }
 
 
@@ -29,8 +31,10 @@ def backup(file: str, stop: bool) -> None:
     """
     from reconciler.backup import taking
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that what was stopped is started again.
-    base.emit(taking.take(base.current(), file, stop=stop), _render_backup)
+    _tidy_up_when_ended()
+    taken = taking.take(base.current(), file, stop=stop)
+    base.emit(taken, _render_backup)
+    sys.exit(0 if taken["ok"] else 1)
 
 
 @base.command
@@ -45,6 +49,7 @@ def restore(file: str) -> None:
     from reconciler.cli import progress
     from reconciler.operate import session
 
+    _tidy_up_when_ended()
     context = base.current()
     restored = restoring.restore(context, file)
     outcome = dataclasses.asdict(restored) | {"home": context.home.path, "ok": True, "status": None}
@@ -56,10 +61,19 @@ def restore(file: str) -> None:
     sys.exit(0 if outcome["ok"] else 1)
 
 
+def _tidy_up_when_ended() -> None:
+    """End as on Ctrl-C, so that what was stopped is started again and what is half written is removed."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under `nohup`.
+            signal.signal(number, signal.default_int_handler)
+
+
 def _render_backup(taken: dict[str, Any]) -> None:
     lines = [f"{name}: {HOW[how['data']].format(**how)}" for name, how in taken["targets"].items()]
     lines += [click.style(f"Left out: {place}", fg=text.BUSY) for place in taken["left_out"]]
     lines.append(f"Wrote {taken['file']}, {taken['bytes'] / 2**20:.1f} MiB. It holds every secret, so keep it private.")
+    for name, cause in taken["still_down"].items():
+        lines.append(click.style(f"{name} did not come back after its stop: {cause}", fg=text.BAD))
     text.echo("\n".join(lines))
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.backup.support import STATEFUL, lose_everything, move_to
 from tests.support import certificates
 from tests.support.host import PYTHON, ROOT, eventually, plain, root_only, snapshot
 
-STATEFUL = {"stateful": True}
 # Each pass renames a file, and writes the same count to two others through memory.
 BUSY = """
 import mmap, os, time
@@ -30,23 +30,6 @@ for count in range(1, 10**7):
 """
 
 
-@pytest.fixture
-def backup(host):
-    return host.directory / "backup.tar"
-
-
-def lose_everything(host):
-    host.run("down", "--all")
-    subprocess.run(["chmod", "-R", "u+w", host.home], check=True)
-    for directory in (host.home, host.bindings, host.source):
-        shutil.rmtree(directory)
-
-
-def move_to(host, name):
-    host.home = host.directory / name
-    host.environment["RECONCILE_HOME"] = str(host.home)
-
-
 def test_a_restore_at_other_paths_brings_back_data_secrets_history_and_wishes(host, backup):
     (secret := host.directory / "token").write_text("open sesame")
     keys, certificate = certificates.issue(host.directory, "tls.test")
@@ -59,6 +42,7 @@ def test_a_restore_at_other_paths_brings_back_data_secrets_history_and_wishes(ho
     host.run("backup", backup)
     assert backup.stat().st_mode & 0o777 == 0o600
     lose_everything(host)
+    shutil.rmtree(host.source)
     for path in (secret, *map(Path, keys.values())):
         path.unlink()
     move_to(host, "new home")
@@ -162,6 +146,7 @@ def test_a_backup_taken_amid_deploys_never_pairs_an_old_release_with_newer_state
         done.set()
         deploying.join()
     lose_everything(host)
+    shutil.rmtree(host.source)
     host.source.mkdir()
     host.run("restore", backup, status=None)
     versions = list(map(int, (host.home / "targets/web/state/log").read_text().split()))

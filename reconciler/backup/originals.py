@@ -1,0 +1,37 @@
+"""Finds the home that a backup was taken of, if that still exists on this host."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from reconciler.home import Home
+from reconciler.loop import origin
+from reconciler.model.record import Record
+from reconciler.observed import processes
+
+
+def find(home: Home, backed_up_at: str, records: list[Record]) -> str | None:
+    """It is where it was, or has been moved and is given away by a launch that still runs."""
+    for path in (backed_up_at, *_homes_of_launches(records)):
+        # Restored data may lie in the `targets` of a home that is gone.
+        is_in_use = os.path.exists(Home(path).store) or os.path.exists(Home(path).record_files)
+        if is_in_use and origin.is_another_home(path, home):
+            return path
+    return None
+
+
+def _homes_of_launches(records: list[Record]) -> Iterator[str]:
+    for record in records:
+        for launch in record.launches():
+            if launch.started and processes.alive(launch.started.process):
+                for path in _places_of(launch.started.process.pid):
+                    homes = (Home(str(parent)) for parent in PurePath(path).parents)
+                    yield from (home.path for home in homes if os.path.isdir(home.launch(record.name, launch)))
+
+
+def _places_of(pid: int) -> Iterator[str]:
+    """Where the process works, and where its output goes. That is in the home even if its release is not."""
+    for link in ("cwd", "fd/1", "fd/2"):
+        with contextlib.suppress(OSError):
+            yield os.readlink(f"/proc/{pid}/{link}")

@@ -1,0 +1,101 @@
+"""Stops an app for `backup --stop`, but only if it can be started again."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from reconciler.errors import Refusal
+from reconciler.loop import control, record_files
+from reconciler.loop.context import Context
+from reconciler.model.facts import Request, Verb
+from reconciler.model.record import Record
+from reconciler.observed import brakes
+from reconciler.operate import session
+
+DEPLOY_SECONDS = 300.0
+POLL_SECONDS = 0.05
+
+
+@dataclass
+class Stop:
+    was_killed: bool = False
+    """The app outlasted its time, so it may not have saved all that it had."""
+    failure: str | None = None
+    """Why the app did not come back."""
+
+
+def current_record(context: Context, name: str) -> Record:
+    """The newer of the store's and that in the record's own file."""
+    with contextlib.closing(context.open(writable=False)) as store:
+        stored, at = store.records(name).whole.get(name), store.times().get(name, 0)
+    saved = record_files.read(context.home, name)
+    return saved.record if saved and (stored is None or saved.at > at) else stored or Record(name)
+
+
+def is_up(record: Record) -> bool:
+    return record.running is not None and not record.withdrawn
+
+
+def await_stoppable(context: Context, name: str) -> Record:
+    """Wait for the end of any deploy, which a stop would abort. Refuses if the app would stay down after a stop."""
+    deadline = time.monotonic() + DEPLOY_SECONDS
+    while True:
+        record = current_record(context, name)
+        if record.withdrawn or not (record.deploy or record.order):
+            break
+        is_stuck = record.waiting is not None and record.waiting.blocked
+        if is_stuck or time.monotonic() > deadline or control.call(context.home, control.WAKE) is None:
+            raise Refusal(
+                f"{name} is being deployed, and a stop would abort that; "
+                f"let it finish (see `reconcile status {name}`), or leave out --stop"
+            )
+        time.sleep(POLL_SECONDS)
+    if is_up(record) and (obstacle := _obstacle(record)):
+        raise Refusal(f"{name} could not start again after a stop, as {obstacle}; see to that, or leave out --stop")
+    return record
+
+
+@contextlib.contextmanager
+def stopped(context: Context, name: str) -> Iterator[Stop]:
+    """Stop the app, and start it again when the block ends. If that fails, the `Stop` says why."""
+    stop = Stop()
+    with contextlib.closing(context.open(writable=False)) as store:
+        before = store.last_event()
+    try:
+        _ask(context, name, "halt")
+        with contextlib.closing(context.open(writable=False)) as store:
+            stop.was_killed = bool(store.events(target=name, after=before, kind="killed"))
+        yield stop
+    finally:
+        try:
+            _resume(context, name)
+        except Refusal as refusal:
+            stop.failure = str(refusal)
+
+
+def _resume(context: Context, name: str) -> None:
+    def refuse_to_wait_for_an_operator(_: dict[str, Any] | None = None) -> None:
+        record = current_record(context, name)
+        if not (record.running or record.withdrawn) and (obstacle := _obstacle(record)):
+            raise Refusal(obstacle)
+
+    _ask(context, name, "resume", refuse_to_wait_for_an_operator)
+    refuse_to_wait_for_an_operator()
+
+
+def _ask(context: Context, name: str, verb: Verb, tick: session.Tick | None = None) -> None:
+    reply = session.ask(context, [name], Request(verb, wait=True), lambda target, note: None, tick)[name]
+    if not reply.ok:
+        raise Refusal(reply.message)
+
+
+def _obstacle(record: Record) -> str | None:
+    """What keeps the app from being started."""
+    if record.hold:
+        return "an operator is required"
+    for engaged in (record.brakes, *map(brakes.engaged, filter(None, [record.wanted, *record.targets()]))):
+        if reason := engaged.get("lifecycle"):
+            return f"its lifecycle brake is engaged ({reason})"
+    return None

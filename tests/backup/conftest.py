@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def backup(host):
+    return host.directory / "backup.tar"
