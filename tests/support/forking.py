@@ -1,15 +1,18 @@
 """Runs `reconcile` in a fork of a process that has imported it, as imports take most of a short command's time.
 
 The command still gets a process of its own, with its own arguments, variables, directory and output.
-Loops, and commands with a prefix, are started from scratch, so the imports are tested too.
+Commands with a prefix, and those of the guide and the demo, are started from scratch, so the imports are tested too.
 """
 
+import contextlib
 import functools
+import gc
 import json
 import os
 import resource
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -17,17 +20,43 @@ import traceback
 
 RLIMIT_LOCKS = 10
 TIMEOUT_SECONDS = 120
+NUMBER = struct.Struct("i")
+
+
+class Forked:
+    """Like `subprocess.Popen`. `mark` becomes the command's limit on file locks."""
+
+    def __init__(self, python, arguments, environment, directory, mark, stdout, stderr):
+        self._link, theirs = socket.socketpair()
+        with theirs:
+            socket.send_fds(_server(python), [b"run"], [theirs.fileno(), stdout.fileno(), stderr.fileno()])
+        self._link.sendall(json.dumps([arguments, environment, str(directory), mark]).encode() + b"\n")
+        self.returncode = None
+        self.pid = self._receive(TIMEOUT_SECONDS)
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def poll(self):
+        with contextlib.suppress(BlockingIOError):
+            return self.wait(0)
+
+    def wait(self, timeout=TIMEOUT_SECONDS):
+        if self.returncode is None:
+            self.returncode = self._receive(timeout)
+            self._link.close()
+        return self.returncode
+
+    def _receive(self, timeout):
+        self._link.settimeout(timeout)
+        return NUMBER.unpack(self._link.recv(NUMBER.size))[0]
 
 
 def run(python, arguments, environment, directory, mark):
-    """Like `subprocess.run` with captured text. `mark` becomes the command's limit on file locks."""
-    ours, theirs = socket.socketpair()
-    with ours, tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
-        with theirs:
-            socket.send_fds(_server(python), [b"run"], [theirs.fileno(), stdout.fileno(), stderr.fileno()])
-        ours.sendall(json.dumps([arguments, environment, str(directory), mark]).encode() + b"\n")
-        ours.settimeout(TIMEOUT_SECONDS)
-        status = int(ours.makefile().readline())
+    """Like `subprocess.run` with captured text."""
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        status = Forked(python, arguments, environment, directory, mark, stdout, stderr).wait()
         stdout.seek(0)
         stderr.seek(0)
         return subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
@@ -55,6 +84,7 @@ def _serve():
     for model in (binding.Binding, settings.Settings):
         model.model_rebuild()
     codec.dumps(record.Record("any"))
+    gc.freeze()  # Or each fork's first collection copies every page.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=0)
     while descriptors := socket.recv_fds(requests, 16, 3)[1]:
@@ -65,7 +95,7 @@ def _serve():
 
 
 def _report(link, stdout, stderr):
-    """Run one command in a child, and send back how it ended."""
+    """Run one command in a child, and send back its pid, and then how it ended."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with socket.socket(fileno=link) as client:
         request = json.loads(client.makefile().readline())
@@ -75,7 +105,8 @@ def _report(link, stdout, stderr):
                 os.dup2(source, number)
                 os.close(source)
             os._exit(_command(*request))
-        client.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        client.sendall(NUMBER.pack(pid))
+        client.sendall(NUMBER.pack(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
     os._exit(0)
 
 

@@ -220,7 +220,7 @@ class Host:
         return [PRLIMIT, f"--locks={self._mark}:", *self.prefix, *self.program, *map(str, arguments)]
 
     def run(self, *arguments, status=0):
-        if self.prefix or self.program is not Host.program or self._affects_imports():
+        if not self._can_fork():
             options = {"env": self.environment, "cwd": self.directory, "capture_output": True, "text": True}
             done = subprocess.run(self.command(*arguments), timeout=forking.TIMEOUT_SECONDS, **options)
         else:
@@ -235,7 +235,11 @@ class Host:
 
     def start(self, *arguments):
         with self._log.open("ab") as log:
-            self.loop = subprocess.Popen(self.command(*arguments), env=self.environment, stdout=log, stderr=log)
+            if self._can_fork():
+                words = list(map(str, arguments))
+                self.loop = forking.Forked(PYTHON, words, self.environment, os.getcwd(), self._mark, log, log)
+            else:
+                self.loop = subprocess.Popen(self.command(*arguments), env=self.environment, stdout=log, stderr=log)
         eventually(self._live_status, explain=self.log)
 
     def stop(self, number=signal.SIGTERM):
@@ -312,10 +316,10 @@ class Host:
     def __exit__(self, *_):
         self.close()
 
-    def _affects_imports(self):
-        return any(
-            self.environment.get(name) != os.environ.get(name) for name in ("PYTHONPATH", "TZ", "LANG", "LC_ALL")
-        )
+    def _can_fork(self):
+        read_at_start = ("PYTHONPATH", "TZ", "LANG", "LC_ALL")
+        usual = all(self.environment.get(name) == os.environ.get(name) for name in read_at_start)
+        return usual and not self.prefix and self.program is Host.program
 
     def _take_down(self):
         """With any other home that the test has made beside the first."""
