@@ -1,6 +1,7 @@
 """Writes a backup's members to the disk, with the owners that they have on this machine."""
 
 import contextlib
+import functools
 import grp
 import io
 import os
@@ -57,11 +58,10 @@ class Unpacker:
         source = self._content(member)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             while chunk := source.read(archive.CHUNK):
-                if chunk == ZEROS:
-                    file.seek(len(chunk), os.SEEK_CUR)  # A sparse file stays so.
+                if chunk == ZEROS:  # A sparse file stays so.
+                    file.truncate(file.seek(len(chunk), os.SEEK_CUR))
                 else:
                     file.write(chunk)
-            file.truncate()
         if member.name in self.reader.linked:
             self._written[member.name] = path
 
@@ -92,9 +92,15 @@ class Unpacker:
     def _owner(self, member: tarfile.TarInfo, app: int | None) -> tuple[int, int]:
         if member.uid == self.reader.contents.owner != 0:  # Without root, the reconciler and its apps were one user.
             return app or 0, app or 0
-        uid, gid = member.uid, member.gid
-        with contextlib.suppress(KeyError):
-            uid = pwd.getpwnam(member.uname).pw_uid
-        with contextlib.suppress(KeyError):
-            gid = grp.getgrnam(member.gname).gr_gid
+        uid, gid = _local_ids(member.uname, member.gname, member.uid, member.gid)
         return self.ids.get(member.uid, uid), self.ids.get(member.gid, gid)
+
+
+@functools.cache
+def _local_ids(user: str, group: str, uid: int, gid: int) -> tuple[int, int]:
+    """The ids that this machine has for these names, or else those that they had."""
+    with contextlib.suppress(KeyError):
+        uid = pwd.getpwnam(user).pw_uid
+    with contextlib.suppress(KeyError):
+        gid = grp.getgrnam(group).gr_gid
+    return uid, gid

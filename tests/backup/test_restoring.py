@@ -37,7 +37,8 @@ def test_an_interrupted_restore_leaves_nothing_half_written_and_the_next_keeps_s
     secrets = {"A": f"{closed}/token", "B": f"{reopened}/token", "C": f"{outside}/link"}
     workload = {"state_root": f"{outside}/state", "release_root": f"{outside}/releases", "secret_files": secrets}
     host.deploy(run=STATEFUL, workload=workload)
-    (outside / "state/first").touch()
+    sparse = bytes(2**20) + b"x" * 2**20 + bytes(2**20)
+    (outside / "state/first").write_bytes(sparse)
     host.get(path="/journal", body=b"kept")
     host.run("backup", backup)
     lose_everything(host)
@@ -56,6 +57,7 @@ def test_an_interrupted_restore_leaves_nothing_half_written_and_the_next_keeps_s
     move_to(host, "second")
     assert "from-backup" not in host.run("restore", backup)
     assert host.get(path="/journal") == (200, "kept\n") and not list(outside.rglob("*.reconcile-*"))
+    assert (outside / "state/first").read_bytes() == sparse
     modes = [path.stat().st_mode & 0o777 for path in (closed, closed / "token", reopened / "token", outside / "link")]
     assert modes == [0o700, 0o644, 0o600, 0o600]
 
