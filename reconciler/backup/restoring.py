@@ -224,7 +224,7 @@ class _Restorer:
             copy = recovery.transplant(record, now, alive=alive, beside_original=bool(result.original), shares=shares)
             if (binding := bindings.get(record.name)) and self._is_unedited(binding):
                 copy = _rebound(copy, binding)
-            if copy.stop and record.stop != "down":
+            if copy.stop == "shared":
                 result.notes.append(f"{record.name}: {loading.transplant_message(record, copy, self._contents.home)}")
             saved = Saved(copy, now)
             record_files.write(partial, saved, durable=False)
