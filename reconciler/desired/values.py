@@ -52,7 +52,7 @@ def split_endpoint(endpoint: str) -> tuple[str, Address]:
         )
     port = int(found[3]) if found[3] else DEFAULT_PORTS.get(found[1], 0)
     if not 0 < port < 65536:
-        raise Invalid("needs a port from 1 to 65535", 'write it as in "tcp://127.0.0.1:5432"')
+        raise Invalid("needs a port from 1 to 65535", f'write it as in "{found[1]}://{found[2]}:8080"')
     return found[1], Address(_ip(found[2].strip("[]")), port)
 
 

@@ -43,7 +43,8 @@ class Loaded:
 
 def load(home: Home, store: Store) -> Loaded:
     stored, stored_at, filed_at = store.records(), store.times(), record_files.times(home)
-    loaded = Loaded(stored.whole, stored.damaged, store.clock(max(filed_at.values(), default=0)))
+    resumed = store.clock(max(filed_at.values(), default=0), record_files.clock_offset(home))
+    loaded = Loaded(stored.whole, stored.damaged, resumed)
     for name, at in filed_at.items():
         newer = name not in loaded.damaged and (name not in stored_at or at > stored_at[name])
         if newer and (saved := record_files.read(home, name)):
@@ -72,6 +73,7 @@ def settle(home: Home, store: Store, loaded: Loaded, bindings: str) -> None:
             record_files.write(home, saved, durable=True)
         for name in loaded.records.keys() - filed_at.keys() - loaded.corrections.keys():
             record_files.write(home, Saved(loaded.records[name], stored_at[name]), durable=False)
+        record_files.write_clock(home, loaded.clock.offset)
         if origin.read(home) != (here := origin.Origin(home.path, bindings)):
             disk.write(home.origin, here.as_json(), 0o600, durable=True)
         for saved in loaded.corrections.values():

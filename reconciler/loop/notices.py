@@ -25,8 +25,13 @@ def about(home: Home, record: Record, desired: Desired | None, records: Mapping[
         found.append(f"its binding has changed, and is not deployed yet; `reconcile up {name}` deploys it")
     if is_rolled_back(record):
         variables = ", ".join(differences.variables(target, record.wanted))
-        older = f", and its {variables} differ from the binding's" if variables else ""
+        older = f", and differs from the binding in {variables}" if variables else ""
         found.append(f"it is rolled back{older}; `reconcile up {name}` deploys the binding and its files again")
+    for needed in filter(None, (provider.name for provider in admitted.plan.providers)):
+        if needed in records and records[needed].wanted and records[needed].stop:
+            found.append(f"it needs {needed}, which is down; `reconcile up {needed}` starts it")
+        elif needed not in records or records[needed].wanted is None:
+            found.append(f"it needs {needed}, which has no binding any more; put that back, or correct `run.needs`")
     for variable, provider in stale_urls(record, records).items():
         found.append(f"its {variable} no longer leads to {provider}, which has moved; `reconcile up {name}` renews it")
     if running and target.secret_files:

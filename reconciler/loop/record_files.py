@@ -14,7 +14,7 @@ from reconciler.home import Home
 from reconciler.model import codec
 from reconciler.model.actions import Note, Reply
 from reconciler.model.record import Record
-from reconciler.observed import files
+from reconciler.observed import clock, files
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,20 @@ def times(home: Home) -> dict[str, float]:
         with contextlib.suppress(FileNotFoundError, ValueError), open(_path(home, name), "rb") as file:
             found[name] = float(file.readline(64))
     return found
+
+
+def write_clock(home: Home, offset: float) -> None:
+    """Note how the home's clock stands to this boot's, so that it does not go back when the store is lost."""
+    if clock_offset(home) != offset:
+        disk.directory(home.record_files, 0o700)
+        disk.write(f"{home.record_files}/clock", f"{clock.boot_id()} {offset!r}".encode(), 0o600)
+
+
+def clock_offset(home: Home) -> float | None:
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        boot, offset = files.read(f"{home.record_files}/clock").decode().split()
+        return float(offset) if boot == clock.boot_id() else None
+    return None
 
 
 def remove(home: Home, name: str) -> None:

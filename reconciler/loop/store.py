@@ -190,13 +190,16 @@ class Store:
             with self._transaction():
                 self._db.executemany("REPLACE INTO settings VALUES (?, ?)", changed)
 
-    def clock(self, not_before: float = 0) -> clock.Clock:
-        """After a reboot, or with an old store, the clock goes on from the last record: none lies in the future."""
+    def clock(self, not_before: float = 0, offset: float | None = None) -> clock.Clock:
+        """After a reboot, or with an old store, the clock goes on from the last record: none lies in the future.
+
+        `offset` is this boot's, if it is known from elsewhere.
+        """
         latest = max(self._rows("SELECT max(at) FROM records")[0][0] or 0, not_before)
         continued = latest - clock.uptime()
         if self.setting("boot") == clock.boot_id():
-            return clock.Clock(max(float(self.setting("offset") or 0), continued))
-        return clock.Clock(continued)
+            offset = float(self.setting("offset") or 0)
+        return clock.Clock(continued if offset is None else max(offset, continued))
 
     def _answer(self, replies: Iterable[Reply]) -> None:
         rows = [(reply.ok, reply.message, reply.request) for reply in replies]

@@ -5,7 +5,7 @@ import functools
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -106,12 +106,18 @@ class Requests(Source):
 
     disorder_seconds = 5.0  # Each worker of nginx gathers lines for up to 2 s, and their times are whole seconds.
 
-    def __init__(self, log: str, secrets: set[str], claimed: Mapping[str, float], *, is_alone: bool) -> None:
+    def __init__(
+        self, log: str, secrets: Callable[[], set[str]], claimed: Mapping[str, float], *, is_alone: bool
+    ) -> None:
         """`claimed` says since when the target has had each of its names."""
-        super().__init__("access", log, secrets)
+        super().__init__("access", log, set())
+        self._current_secrets = secrets
         self._since = {name: math.floor(since) for name, since in claimed.items()}
         # An earlier version logged no name. Those lines can be told to be the target's only if it has no neighbour.
         self._unnamed_since = min(self._since.values()) if is_alone else None
+
+    def _mask(self) -> output.Mask:
+        return output.Mask(self._current_secrets())
 
     def _parse(self, block: str) -> list[tuple[float | None, str]]:
         timed: list[tuple[float | None, str]] = []

@@ -81,6 +81,7 @@ class _TargetLogs:
         sources = self.arrivals()
         self.build = [source for source in sources if source.name == "build"]
         self.launches = [source for source in sources if source.name != "build"]
+        self._unread = sources
 
     def arrivals(self) -> list[Source]:
         """The logs that are new since the last call, in the order in which they were begun."""
@@ -117,15 +118,24 @@ class _TargetLogs:
 
     def requests(self) -> list[Source]:
         name, sources = self._record.name, list[Source]()
-        secrets = self._secrets.union(*(output.stored_secrets(source.log) or () for source in self.launches))
         for gateway in map(Gateway, direct.gateways(Layout(self._home.path))):
             owners = {claim: gateway.owner(claim) for claim in gateway.names()}
             claimed = {claim: os.stat(gateway.claim(claim)).st_mtime for claim in owners if owners[claim] == name}
             if claimed and "access_log" in (gateways.fragment_in(f"{gateway.path}/route.conf") or ""):
-                sources.append(Requests(gateway.access_log, secrets, claimed, is_alone=len(claimed) == len(owners)))
+                is_alone = len(claimed) == len(owners)
+                sources.append(Requests(gateway.access_log, self._all_secrets, claimed, is_alone=is_alone))
         if not sources:
             raise Refusal(f"{name} has no access log: {_why_no_access_log(self._record)}")
         return sources
+
+    def _all_secrets(self) -> set[str]:
+        """Those of every launch so far, as one may begin while its requests are being followed."""
+        self._unread += self.arrivals()
+        for source in list(self._unread):
+            if (stored := output.stored_secrets(source.log)) is not None:
+                self._secrets = self._secrets | stored
+                self._unread.remove(source)
+        return self._secrets
 
 
 def _last_lines(sources: list[Source], last: int | None, since: float | None) -> list[Line]:

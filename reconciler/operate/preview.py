@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -106,7 +107,8 @@ def _outlook(future: forecast.Future) -> Iterator[str]:
     elif record.waiting:
         yield f"waits for {record.waiting.what}"
     elif record.failure:
-        yield f"is not deployed again until its binding changes or `up` asks: {record.failure.message.splitlines()[0]}"
+        cause = record.failure.message.splitlines()[0]
+        yield f"it is not deployed again until its binding changes or `up` asks: {cause}"
 
 
 def _differs_from_binding(record: Record, records: Mapping[str, Record]) -> bool:
@@ -120,11 +122,13 @@ def _differs_from_binding(record: Record, records: Mapping[str, Record]) -> bool
 def _standing(home: Home, record: Record, desired: Desired, records: Mapping[str, Record]) -> list[str]:
     """What there is to say of a target that nothing would be done to."""
     if record.stop == "down" and record.wanted:
-        return [f"is down until its binding changes or `reconcile up {record.name}` asks"]
+        return [f"it is down until its binding changes or `reconcile up {record.name}` asks"]
     if record.stop == "shared" and record.wanted:
-        return [f"shares files with the home that this is a copy of, and is down until `reconcile up {record.name}`"]
+        return [f"it shares files with the original of this home, and is down until `reconcile up {record.name}`"]
     found = notices.about(home, record, desired, records)
-    if record.admitted and desired.target and not (record.rolled_back_from or record.withdrawn):
+    if desired.target and desired.target.directory and not os.path.isdir(desired.target.directory):
+        found.append(f"its directory {desired.target.directory} is gone; put it back before the next deploy")
+    elif record.admitted and desired.target and not (record.rolled_back_from or record.withdrawn):
         with contextlib.suppress(Refusal, OSError):
             if changed := releases.changed_files(home, desired.target, record.admitted.plan):
                 found.append(

@@ -48,10 +48,12 @@ def _be_the_loop(
     async def main() -> dict[str, Any] | None:
         engine, loop = Engine(context, store, tell, only=only), asyncio.get_running_loop()
         terminated = asyncio.Event()
+        handlers: dict[int, Callable[[], None]] = {}
         if threading.current_thread() is threading.main_thread():
-            loop.add_signal_handler(signal.SIGTERM, engine.stop if once else terminated.set)
-            loop.add_signal_handler(signal.SIGINT, engine.stop)
-            loop.add_signal_handler(signal.SIGHUP, engine.scan)
+            on_term = engine.stop if once else terminated.set
+            handlers = {signal.SIGTERM: on_term, signal.SIGINT: engine.stop, signal.SIGHUP: engine.scan}
+        for number, handler in handlers.items():
+            loop.add_signal_handler(number, handler)
 
         async def keep_ticking() -> None:
             while tick:
@@ -70,6 +72,8 @@ def _be_the_loop(
         await engine.run(once=once, ready=notifier.ready)
         for companion in companions:
             companion.cancel()
+        for number in handlers:  # asyncio would first close the socket that they write to.
+            loop.remove_signal_handler(number)
         return None if engine.lost_store else engine.report()
 
     return asyncio.run(main())

@@ -74,6 +74,16 @@ def test_access_shows_only_the_target_s_requests_on_a_shared_listener(host):
     assert all(line["time"] and line["source"] == "access" for line in shown(host, "--access"))
 
 
+def test_following_requests_masks_the_secret_of_a_launch_that_came_later(host):
+    host.deploy(run=APP)
+    with following(host, "--access") as followed:
+        host.get(path="/first")
+        eventually(followed)
+        host.deploy(version="later-secret", run=APP)
+        host.get(path="/later-secret")
+        eventually(lambda: any("GET /*** " in line for line in followed()))
+
+
 def test_a_target_with_no_access_log_says_why(host):
     worker(host, "job", routed=False)
     host.deploy(run=plain("tcp", SYSTEM_PYTHON), route={"stable_endpoint": f"tcp://127.0.0.1:{host.port()}"})

@@ -76,6 +76,8 @@ def test_every_row_that_was_acknowledged_before_the_backup_comes_back(host):
     (host.directory / "password").unlink()
     host.run("restore", host.directory / "backup")
 
+    said = host.run("logs", "db")
+    assert said.rindex("redo done") < said.rindex("listening on IPv4"), "it was admitted while it recovered"
     rows, last = map(int, sql(host, "SELECT count(*), max(number) FROM rows").split("|"))
     assert before["db"] <= rows == last + 1
     with redis.Redis(port=host.port("redis")) as cache:

@@ -10,8 +10,8 @@ import sys
 
 from reconciler import cli
 from reconciler.actuate import disk, spawn
-from reconciler.loop import engine  # noqa: F401  Imported once, for all the runs.
 from reconciler.loop.store import Store
+from tests.support import forking
 
 EFFECTS = [(Store, "save"), (spawn, "spawn"), (spawn, "send"), (disk, "create"), (disk, "write"), (disk, "link")]
 
@@ -36,6 +36,7 @@ def run(fatal):
 
 
 if __name__ == "__main__":
+    forking.preload()
     while line := sys.stdin.readline():
         if (pid := os.fork()) == 0:
             run(int(line))

@@ -4,13 +4,13 @@ import itertools
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.host import plain
+from tests.support.interpreter import CHECKOUT
 
-CRASHING = Path(__file__).with_name("crashing.py")
+CRASHING = [sys.executable, "-m", "tests.stress.crashing"]
 RUNS = {"stateless": plain(), "leased": {"stateful": True}, "fenced": plain() | {"stateful": True}}
 
 
@@ -21,7 +21,7 @@ def test_a_deploy_is_finished_wherever_the_loop_died(host, kind):
     host.deploy(version=0, run=RUNS[kind])
     workers, log = host.nginx(), host.directory / "runs.log"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": host.environment}
-    with log.open("w") as said, subprocess.Popen([sys.executable, CRASHING], stderr=said, **pipes) as runs:
+    with log.open("w") as said, subprocess.Popen(CRASHING, cwd=CHECKOUT, stderr=said, **pipes) as runs:
 
         def run(fatal):
             print(fatal, file=runs.stdin, flush=True)

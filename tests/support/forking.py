@@ -73,7 +73,8 @@ def _server(python):
     return ours
 
 
-def _serve():
+def preload():
+    """Do once what every command would do first."""
     from reconciler.backup import restoring, taking  # noqa: F401
     from reconciler.cli import progress, statuses  # noqa: F401
     from reconciler.desired import binding, settings
@@ -85,6 +86,10 @@ def _serve():
         model.model_rebuild()
     codec.dumps(record.Record("any"))
     gc.freeze()  # Or each fork's first collection copies every page.
+
+
+def _serve():
+    preload()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=0)
     while descriptors := socket.recv_fds(requests, 16, 3)[1]:

@@ -137,6 +137,12 @@ def test_a_url_that_has_gone_stale_is_reported_and_up_renews_it(host):
     assert "API_URL" in host.run("status") and "API_URL" in host.run("--dry-run", "--exit-code", status=3)
     host.run("up")
     assert fetch(**url_of_api(host)) == (200, "8") and host.target()["notices"] == []
+    (host.bindings / "api.toml").unlink()
+    assert "web: it needs api, which has no binding" in host.run("--dry-run")
+    host.run("purge", "api", "--yes")
+    assert "it needs api, which has no binding" in host.run("status")
+    host.source.rename(host.directory / "moved")
+    assert f"its directory {host.source} is gone" in host.run("--dry-run")
 
 
 def test_a_release_that_would_run_the_live_source_is_refused_by_the_plan_and_the_deploy(host):

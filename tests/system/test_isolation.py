@@ -90,7 +90,7 @@ def test_a_store_that_cannot_be_written_stops_deploys_but_not_service_and_then_h
     host.bind("api", 2)
     assert "store to be writable" in host.wait("api", state="waiting")["waiting_for"]
     os.kill(pid, signal.SIGKILL)
-    assert "cannot be stored" in host.wait("web", state="waiting", check=lambda target: target["error"])["error"]
+    host.wait("web", state="waiting", check=lambda target: "cannot be stored" in (target["error"] or ""))
     eventually(lambda: host.get("web")[0] == 503)
     assert host.get("api") == (200, "1")
     resource.prlimit(host.loop.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)

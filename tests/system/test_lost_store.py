@@ -26,6 +26,11 @@ def copy_of_store(host):
         return db.serialize()
 
 
+def stored_offset(host):
+    with contextlib.closing(Context(Home(str(host.home))).open(writable=False)) as store:
+        return store.clock().offset
+
+
 def replace_store(host, content, *, copies):
     for path in host.home.glob("store.sqlite*"):
         path.unlink()
@@ -49,12 +54,14 @@ def log(host):
 @pytest.mark.parametrize("store", ["old", "deleted"])
 def test_the_live_launch_is_adopted_with_its_history(host, store):
     old, before = outdated(host)
+    offset = stored_offset(host)
     replace_store(host, old if store == "old" else None, copies=True)
     del host.environment["RECONCILE_BINDINGS"]
     assert "Nothing to do" in host.run("--dry-run")
     after = host.json("--once")["targets"]["web"]
     assert (after["pid"], after["release"], log(host)) == (before["pid"], before["release"], ["1", "2"])
     assert (host.home / "store.sqlite").stat().st_mode & 0o777 == 0o600
+    assert stored_offset(host) == offset, "the home's clock has jumped"
     host.run("rollback", "web", "--accept-state")
     assert log(host) == ["1", "2", "1"]
 
