@@ -23,6 +23,13 @@ def short(digest: str) -> str:
     return digest.removeprefix("sha256-")[:12]
 
 
+def abridged(text: str, longest: int) -> str:
+    """The text without its middle, if it is too long. The end of a program's output says the most."""
+    if len(text) <= longest:
+        return text
+    return f"{text[: longest // 4]} ... {text[-longest * 3 // 4 :]}"
+
+
 def encodable(text: str) -> str:
     r"""The text with each byte that was not UTF-8 spelt out, as in `caf\xe9`, so that it can be stored and sent.
 

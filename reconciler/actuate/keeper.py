@@ -73,8 +73,8 @@ class KeeperClient:
             self.ensure_running()
 
     def has_pipe(self, log: str) -> bool:
-        """As of the last `tend`, or since."""
-        return entry_of(log) in self._held
+        """Only a pipe that is not held yet, as when the loop has just started, is looked for on disk."""
+        return entry_of(log) in self._held or os.path.exists(f"{self._layout.pipes}/{entry_of(log)}")
 
     async def close(self) -> None:
         """Leave a keeper that holds every pipe or, if nothing is left to keep, none."""

@@ -78,6 +78,8 @@ def _start(draft: Draft, rollout: Rollout) -> str | None:
     streamed = any(front.driver != "http" for front in rollout.target.fronts)
     if prefer and streamed and any(each.launch.backend == prefer for each in draft.record.retiring):
         return "the dead launch to free its port, as another port would cost a reload"
+    if prefer and any(each.launch.started is None for each in draft.record.retiring):
+        return "an earlier start to end, as it may yet take the same port"
     if prefer and any(str(prefer) in site.selectors.values() for site in draft.observed.sites.values()):
         return "the selector to be removed, so that no request reaches a launch before its proof"
     start = actions.Start(

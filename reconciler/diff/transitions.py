@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
+from reconciler import wording
 from reconciler.diff.draft import Draft
 from reconciler.model import advice
 from reconciler.model.ledger import STREAK_RESET, Budget
@@ -117,7 +118,7 @@ def abort(draft: Draft, transaction: Build | Rollout, cause: str, *, blame: bool
     record, phase = draft.record, transaction.timer.phase
     draft.update(**{_slot(transaction): None})
     what = "restart" if transaction.kind == "continuity" else transaction.kind
-    failure = f"the {what} {'failed' if blame else 'ended'} in {phase}: {cause}"[:LONGEST_CAUSE]
+    failure = f"the {what} {'failed' if blame else 'ended'} in {phase}: {wording.abridged(cause, LONGEST_CAUSE)}"
     if isinstance(transaction, Rollout):
         failure += output(draft, transaction.launch) if blame else ""
         if blame and transaction.launch.lease and not adopted(draft, transaction):

@@ -21,7 +21,12 @@ def gateways(layout: Layout) -> list[str]:
 def has_writers(layout: Layout) -> bool:
     if any(_master(gateway) for gateway in gateways(layout)):
         return True
-    return any(_is_writing(layout, entry) for entry in entries(layout.direct))
+    return bool(being_written(layout))
+
+
+def being_written(layout: Layout) -> list[str]:
+    """The entries of the launches' logs that are still held open."""
+    return [entry for entry in entries(layout.direct) if _is_writing(layout, entry)]
 
 
 def rotate_gateway(gateway: str, segment_bytes: int) -> bool:

@@ -148,7 +148,7 @@ class Keeper:
         if not self._untrimmed:
             return
         layout = self._layout
-        in_use = {layout.log(entry) for entry in (*entries(layout.pipes), *entries(layout.direct))}
+        in_use = {layout.log(entry) for entry in (*entries(layout.pipes), *direct.being_written(layout))}
         while self._untrimmed:
             directory = self._untrimmed.pop()
             in_use.update(f"{directory}/{name}" for name in direct.GATEWAY_LOGS)

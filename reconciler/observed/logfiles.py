@@ -14,7 +14,7 @@ from reconciler.keeper import layout, segments
 
 T = TypeVar("T")
 STAMP = re.compile(r"^(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z)\t", re.MULTILINE)
-PATIENCE_SECONDS = 2.0
+PATIENCE_SECONDS = 0.5
 BLOCK_BYTES = 256 * 1024
 SPLICE_F_NONBLOCK = 2
 

@@ -42,6 +42,7 @@ def test_the_newest_output_is_kept_across_launches_and_the_rest_goes_with_its_se
     eventually(lambda: size_of(directory.iterdir()) < 1.6 * MEBIBYTE)
     kept = numbers(texts(host, *EVERYTHING))
     assert len(kept) * 100 >= MEBIBYTE and kept == list(range(kept[0], 24_001))
+    assert not list((host.home / "keeper/direct").iterdir()), "a launch with a pipe is taken for one without"
     stored = "".join(path.read_text() for path in directory.glob("*.secrets"))
     assert [version for version in range(4) if f"token-of-{version}" in stored] == [2, 3]
 

@@ -25,7 +25,7 @@ def check_decision(world, inputs, decision):
     _others_hold_up_only_a_deploy(inputs, decision)
 
 
-def check_action(world, name, action):
+def check_action(world, name, action, began):
     machine, record = world.machine, world.record(name)
     if action.budget and not world.disk_full:
         # 2. Failure never accelerates actuation.
@@ -33,7 +33,7 @@ def check_action(world, name, action):
         recent = [each for each in world.done[-2000:] if each.time + 3600 > world.now and each.target == name]
         assert world.forgetful or sum(each.action.budget == action.budget for each in recent) < CEILINGS[action.budget]
         if isinstance(action, actions.Start) and not world.forgetful:
-            _restarts_back_off(world.now, action, recent)
+            _restarts_back_off(began, action, recent)
     match action:
         case actions.Reload(wanted):
             # 1. Only a difference on disk is a reason to reload.
@@ -98,7 +98,7 @@ def _restarts_back_off(now, start, recent):
     others = [each.time for each in recent if each.action.kind == "start" and each.action.plan.id != start.plan.id]
     since = max([now - 600, *others])  # Another release begins a new streak.
     counted = [each for each in recent if each.action.budget == start.budget and each.time > since]
-    streak = {each.action.launch.id: each.time for each in counted}
+    streak = {each.action.launch.id: each.began for each in counted}
     if streak and start.launch.id not in streak:
         assert now >= max(streak.values()) + min(5 * 2 ** (len(streak) - 1), 300), "a restart came early"
 

@@ -1,4 +1,4 @@
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.simulation import histories
@@ -11,7 +11,15 @@ entries = st.tuples(
 )
 
 
-@settings(max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+# Shrinking a history takes many minutes, and gains little.
+@settings(
+    max_examples=60,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
 @given(st.lists(entries, min_size=10, max_size=60))
 def test_the_invariants_hold_through_any_history_and_it_converges(history):
     histories.live_through(history)

@@ -77,7 +77,7 @@ class Crash(Exception):
     pass
 
 
-Done = collections.namedtuple("Done", "time target action")
+Done = collections.namedtuple("Done", "time target action began")
 
 
 class World:
@@ -332,8 +332,8 @@ class World:
         fault = "fails" if action.kind in self.failing else fault
         if fault == "crash-before":
             raise Crash
-        invariants.check_action(self, name, action)
-        self.done.append(Done(self.now, name, action))
+        invariants.check_action(self, name, action, began)
+        self.done.append(Done(self.now, name, action, began))
         self.machine.strict = not self.amnesic
         try:
             result = Result("it broke") if fault == "fails" else self.machine.perform(name, action, began)
