@@ -5,6 +5,7 @@ pool that other targets need, and does not keep the program from exiting.
 """
 
 import asyncio
+import errno
 import queue
 import threading
 from collections.abc import Callable
@@ -19,6 +20,8 @@ Inbox = queue.SimpleQueue[tuple[Callable[[], Any], futures.Future[Any]]]
 PATIENCE = 0.5
 PATIENCE_WHILE_STALLED = 0.02
 """Many targets may read from one stalled mount, and each waits once."""
+BROKEN_MOUNT = (errno.EIO, errno.ENOTCONN, errno.ECONNABORTED, errno.ESTALE, errno.ETIMEDOUT, errno.EHOSTDOWN)
+"""These say as little about a file as a stall does."""
 MAX_IDLE_THREADS = 2
 
 _idle: list[Inbox] = []
@@ -42,10 +45,10 @@ class StallGuard(Generic[T]):
         if path not in self._stalled:
             hurried = self._stalled and path in self._answers
             future = _submit(work)
-            if futures.wait([future], PATIENCE_WHILE_STALLED if hurried else PATIENCE).done:
-                self._answers[path] = future.result()
-            else:
+            if not futures.wait([future], PATIENCE_WHILE_STALLED if hurried else PATIENCE).done:
                 self._stalled[path] = future
+            elif getattr(future.exception(), "errno", None) not in BROKEN_MOUNT:
+                self._answers[path] = future.result()
         if path not in self._answers:
             raise Refusal(f"{path} does not answer; its file system may be stalled")
         return self._answers[path]

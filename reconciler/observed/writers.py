@@ -37,7 +37,7 @@ def observe(home: Home, target: Target) -> StateDirectory:
             return StateDirectory(writer, empty=empty, in_use=in_use)
     except (FileNotFoundError, NotADirectoryError):
         return StateDirectory(writer, empty=True)
-    except OSError:  # Closed, or on a mount that has broken. Its start will say so.
+    except PermissionError:
         return StateDirectory(writer, empty=False)
 
 

@@ -35,6 +35,7 @@ def demo(tmp_path):
                 os.kill(pid, signal.SIGKILL)
 
 
+@pytest.mark.long
 def test_the_demo_fails_requests_only_for_the_kill_and_leaves_nothing(demo, tmp_path):
     said, _ = demo.communicate(timeout=600)
     rows = re.findall(r"^([\w-]+) +(\d+) +(\d+) +(\d+) +(\d+)$", said, re.MULTILINE)

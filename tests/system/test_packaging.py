@@ -11,6 +11,7 @@ from tests.support.host import PYTHON
 CHECKOUT = Path(__file__).parents[2]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_outside_the_checkout_init_then_once_serves_the_sample(host, source):
     def run(*command, **keys):
