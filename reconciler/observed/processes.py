@@ -56,6 +56,12 @@ def open_pidfd(process: ProcessId) -> int | None:
     return None
 
 
+def parent(pid: int) -> int | None:
+    """None if the process has ended."""
+    fields = proc(pid, "stat").rpartition(b")")[2].split()
+    return int(fields[1]) if fields and fields[0] not in b"ZX" else None
+
+
 def children(pid: int) -> list[int]:
     try:
         threads = os.listdir(f"/proc/{pid}/task")

@@ -57,8 +57,9 @@ class Stopper:
         if processes.alive(self.leader):
             return [self.leader]
         left = await self._members()
-        children = {child for process in left for child in processes.children(process.pid)}
-        return [process for process in left if process.pid not in children]
+        # Each is asked for its parent, as the kernel's list of children can miss one while another exits.
+        not_roots = {None, *(process.pid for process in left)}
+        return [process for process in left if processes.parent(process.pid) not in not_roots] or left
 
     def _ask(self, process: ProcessId) -> list[ProcessId]:
         """Signal the process, or the programs behind it if it is a wrapper. Returns those to wait for."""
