@@ -33,7 +33,8 @@ class Projector:
             self.repair()
 
     def repair(self) -> None:
-        self._stale |= files.stamp(self._path) != self._written
+        # `_written` is None if the file was deleted in the instant after it was written.
+        self._stale |= self._written is None or files.stamp(self._path) != self._written
         if self._stale and (self._task is None or self._task.done()):
             self._task = asyncio.create_task(self._publish())
 
