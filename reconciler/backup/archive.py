@@ -25,6 +25,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import IO, BinaryIO, Literal, cast
 
 from reconciler.errors import Refusal
+from reconciler.observed.trees import is_within
 
 VERSION = 1
 CONTENTS = "backup.json"
@@ -35,10 +36,6 @@ UNSETTLED_NS = 2_000_000_000
 
 
 Member = tarfile.TarInfo
-
-
-def is_within(path: str, top: str) -> bool:
-    return path == top or path.startswith(f"{top}/")
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from reconciler.backup.archive import HOME, OUTSIDE, Outside, is_within
+from reconciler.backup.archive import HOME, OUTSIDE, Outside
 from reconciler.home import Home
 from reconciler.loop import loading
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import state, writers
+from reconciler.observed.trees import is_within
 
 RECONCILERS = {
     *("builds", "gateways", "keeper", "keys", "records", "targets", "users"),

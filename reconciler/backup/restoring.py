@@ -10,7 +10,7 @@ from reconciler.actuate import disk
 from reconciler.actuate.releases.room import Room
 from reconciler.actuate.users import Users
 from reconciler.backup import archive, filling, originals
-from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, PARENTS, Outside, is_within
+from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, PARENTS, Outside
 from reconciler.backup.unpacking import Unpacker
 from reconciler.desired.directory import Directory
 from reconciler.diff import recovery
@@ -25,6 +25,7 @@ from reconciler.model.actions import Note
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import writers
+from reconciler.observed.trees import is_within
 
 RECORDS, STORE = f"{HOME}/records", f"{HOME}/store.sqlite"
 
@@ -225,7 +226,7 @@ class _Restorer:
             if (binding := bindings.get(record.name)) and self._is_unedited(binding):
                 copy = _rebound(copy, binding)
             if copy.stop == "shared":
-                result.notes.append(f"{record.name}: {loading.transplant_message(record, copy, self._contents.home)}")
+                result.notes.append(f"{record.name}: {loading.transplant_message(copy, self._contents.home)}")
             saved = Saved(copy, now)
             record_files.write(partial, saved, durable=False)
             store.save(copy, now, [Note("restored", f"from a backup of {self._contents.home}")], ())

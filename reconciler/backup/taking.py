@@ -27,6 +27,7 @@ from reconciler.loop.context import Context
 from reconciler.model import codec
 from reconciler.model.record import ProcessId, Record
 from reconciler.observed import writers
+from reconciler.observed.trees import is_within
 
 MAX_TRIES = 5
 
@@ -63,7 +64,7 @@ def _replacing(path: str, home: Home) -> Iterator[BinaryIO]:
     directory = os.path.dirname(path)
     if not os.path.isdir(directory) or (os.path.lexists(path) and not os.path.isfile(path)):
         raise Refusal(f"{path} cannot be the backup; name a regular file in a directory that exists")
-    if f"{os.path.realpath(directory)}/".startswith(f"{os.path.realpath(home.path)}/"):
+    if is_within(os.path.realpath(directory), os.path.realpath(home.path)):
         raise Refusal(f"{path} lies in the home, and would be lost with it; name a file elsewhere")
     descriptor, partial = tempfile.mkstemp(dir=directory, prefix=f".{os.path.basename(path)}.")
     try:

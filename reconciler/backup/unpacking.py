@@ -14,6 +14,7 @@ from typing import IO
 
 from reconciler.backup import archive
 from reconciler.observed import older_releases
+from reconciler.observed.trees import is_within
 
 SEALED_FILE = re.compile(r"(?P<target>home/targets/[^/]+)/releases/(?P<release>[^/]+)/(?P<file>.+)")
 ZEROS = bytes(archive.CHUNK)
@@ -47,7 +48,7 @@ class Unpacker:
     def moved(self, old: str, new: str) -> None:
         """Take note that what was written at `old` is now at `new`."""
         for name, path in self._written.items():
-            if archive.is_within(path, old):
+            if is_within(path, old):
                 self._written[name] = new + path.removeprefix(old)
 
     def _write_file(self, member: tarfile.TarInfo, path: str) -> None:
@@ -78,7 +79,7 @@ class Unpacker:
     def _link_text(self, text: str) -> str:
         """A link into the home moves with it, unless it leads to something that comes back where it was."""
         old, outside = self.reader.contents.home, self.reader.contents.outside
-        if text.startswith(f"{old}/") and not any(archive.is_within(text, each.path) for each in outside):
+        if text.startswith(f"{old}/") and not any(is_within(text, each.path) for each in outside):
             return self.home + text.removeprefix(old)
         return text
 

@@ -43,7 +43,7 @@ class Inbox:
         async with self._lock:
             await self._deliver(await self._engine.scribe.call(lambda store: store.requests(self._last)))
 
-    async def halt_unasked(self) -> None:
+    async def halt_for_shutdown(self) -> None:
         """Stop everything with no request in the store, which may be locked or on a full disk."""
         async with self._lock:
             taken = [worker.record.last_request for worker in self._engine.workers.values()]

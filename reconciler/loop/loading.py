@@ -55,7 +55,7 @@ def load(home: Home, store: Store) -> Loaded:
         for record in list(loaded.records.values()):
             shares = any(state.places_outside(home.path, f"{home.target(record.name)}/state").values())
             copy = recovery.transplant(record, loaded.clock.time(), alive=(), beside_original=True, shares=shares)
-            loaded.correct(copy, transplant_message(record, copy, loaded.original))
+            loaded.correct(copy, transplant_message(copy, loaded.original))
     else:
         for name in {*loaded.records, *entries(home.targets)} - loaded.damaged.keys():
             _check_against_disk(home, loaded, loaded.records.get(name) or Record(name))
@@ -81,9 +81,9 @@ def settle(home: Home, store: Store, loaded: Loaded, bindings: str) -> None:
         store.remember(bindings=bindings, boot=clock.boot_id(), offset=repr(loaded.clock.offset))
 
 
-def transplant_message(before: Record, after: Record, original: str) -> str:
-    if after.stop == "shared":
-        return f"it stays down, as it shares files with the home {original}; `reconcile up {after.name}` starts it"
+def transplant_message(copy: Record, original: str) -> str:
+    if copy.stop == "shared":
+        return f"it stays down, as it shares files with the home {original}; `reconcile up {copy.name}` starts it"
     return f"this home is a copy of {original}, so none of that one's processes are its own"
 
 

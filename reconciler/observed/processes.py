@@ -11,6 +11,7 @@ from reconciler.observed import clock, pidfd
 
 class Stat(NamedTuple):
     ended: bool
+    parent: int
     session: int
     start_ticks: int
 
@@ -26,8 +27,11 @@ def proc(pid: int, name: str) -> bytes:
 
 def stat(pid: int) -> Stat | None:
     fields = proc(pid, "stat").rpartition(b")")[2].split()
+    if not fields:
+        return None
     # A leader that ended before its other threads shows as a zombie while they run on.
-    return Stat(fields[0] in b"ZX" and int(fields[17]) <= 1, int(fields[3]), int(fields[19])) if fields else None
+    ended = fields[0] in b"ZX" and int(fields[17]) <= 1
+    return Stat(ended, parent=int(fields[1]), session=int(fields[3]), start_ticks=int(fields[19]))
 
 
 def identify(pid: int) -> ProcessId | None:
@@ -57,9 +61,9 @@ def open_pidfd(process: ProcessId) -> int | None:
 
 
 def parent(pid: int) -> int | None:
-    """None if the process has ended."""
-    fields = proc(pid, "stat").rpartition(b")")[2].split()
-    return int(fields[1]) if fields and fields[0] not in b"ZX" else None
+    """The pid of the process's parent, or None if the process has ended."""
+    found = stat(pid)
+    return found.parent if found and not found.ended else None
 
 
 def children(pid: int) -> list[int]:

@@ -64,7 +64,7 @@ def _be_the_loop(
             await terminated.wait()
             if await asyncio.to_thread(notify.host_is_shutting_down):
                 notifier.stopping_everything()
-                await engine.inbox.halt_unasked()
+                await engine.inbox.halt_for_shutdown()
             else:
                 engine.stop()
 

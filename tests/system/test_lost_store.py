@@ -146,7 +146,7 @@ def test_the_host_s_shutdown_stops_everything_while_the_store_is_locked(host, mo
         running = asyncio.create_task(engine.run(once=False, ready=ready.set))
         await ready.wait()
         db.execute("BEGIN IMMEDIATE")
-        await engine.inbox.halt_unasked()
+        await engine.inbox.halt_for_shutdown()
         await running
 
     with (
