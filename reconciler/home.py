@@ -9,7 +9,7 @@ from reconciler.wording import short
 
 if TYPE_CHECKING:  # A command that only asks the loop needs none of the model.
     from reconciler.model.record import Launch
-    from reconciler.model.target import Front, Target, Workload
+    from reconciler.model.target import Listener, Target, Workload
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,11 @@ class Home:
     def gateways(self) -> str:
         return f"{self.path}/gateways"
 
-    def gateway(self, front: Front) -> str:
-        return f"{self.gateways}/{front.key}"
+    def gateway(self, listener: Listener) -> str:
+        return f"{self.gateways}/{listener.key}"
 
-    def fragment(self, front: Front) -> str:
-        return front.host_nginx.config_path if front.host_nginx else f"{self.gateway(front)}/route.conf"
+    def fragment(self, listener: Listener) -> str:
+        return listener.host_nginx.config_path if listener.host_nginx else f"{self.gateway(listener)}/route.conf"
 
     def target(self, name: str) -> str:
         return f"{self.path}/targets/{name}"
@@ -65,16 +65,16 @@ class Home:
         """Apart from the target's directory, which its build user may not enter."""
         return f"{self.path}/builds/{name}"
 
-    def work(self, name: str, release: str) -> str:
-        return f"{self.builds(name)}/{release[-12:]}"
+    def work(self, name: str, directory_id: str) -> str:
+        return f"{self.builds(name)}/{directory_id[-12:]}"
 
     def build_log(self, name: str) -> str:
         return f"{self.logs(name)}/build.log"
 
-    def release(self, name: str, workload: Workload, release: str) -> str:
+    def release(self, name: str, workload: Workload, directory_id: str) -> str:
         if workload.release_root:
-            return f"{workload.release_root}/{release}"
-        return f"{self.target(name)}/releases/{short(release)}"
+            return f"{workload.release_root}/{directory_id}"
+        return f"{self.target(name)}/releases/{short(directory_id)}"
 
     def launches(self, name: str) -> str:
         return f"{self.target(name)}/launches"
@@ -99,6 +99,6 @@ class Home:
 
     def needed_by(self, target: Target, launch: Launch) -> list[str]:
         """The directories that a launch has to reach."""
-        paths = [self.release(target.name, launch.workload, launch.release), self.bundle(target.name, launch)]
+        paths = [self.release(target.name, launch.workload, launch.directory_id), self.bundle(target.name, launch)]
         paths += [self.state(target)] if target.state else []
         return paths + ([self.lease(target.name, launch.workload).rpartition("/")[0]] if target.stateful else [])

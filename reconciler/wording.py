@@ -5,6 +5,7 @@ import re
 SURROGATES = re.compile(r"[\ud800-\udfff]")
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 """What a terminal obeys, or what reorders a line: all controls but tab and line feed, and the bidi marks."""
+TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def duration(seconds: float) -> str:
@@ -41,6 +42,11 @@ def encodable(text: str) -> str:
 def printable(text: str) -> str:
     r"""The text with its controls spelt out too, as in `\u001b`, which is also how TOML and JSON write them."""
     return CONTROLS.sub(_spell, encodable(text))
+
+
+def without_controls(text: str) -> str:
+    """A program's output without its colour codes and other terminal controls."""
+    return TERMINAL_CODES.sub("", text)
 
 
 def one_line(text: str) -> str:

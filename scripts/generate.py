@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from reconciler.desired import showing
+from reconciler.desired import display
 from reconciler.model import ledger, phases
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -45,7 +45,7 @@ def bounds() -> str:
         (
             budget,
             bound.ceiling or "one for each reload by a deploy",
-            f"the first at once, then {bound.first_wait:g} s doubling to {ledger.LONGEST_WAIT:g} s"
+            f"the first at once, then {bound.first_wait:g} s doubling to {ledger.MAX_WAIT:g} s"
             if bound.first_wait
             else "none",
         )
@@ -56,7 +56,7 @@ def bounds() -> str:
 
 def keys(kind: str) -> str:
     """A table for each of a format's tables, from its JSON Schema."""
-    root = showing.schema(kind)
+    root = display.schema(kind)
     return "\n\n".join(_key_tables(root, root, "", "Top level"))
 
 

@@ -20,6 +20,6 @@ def test_the_gate_holds_whatever_is_asked_and_the_window_slides_one_slot_at_a_ti
 
 
 def test_a_rollback_passes_a_full_ceiling_once_for_each_deploy():
-    assert spend(Ledger(), Budget.ROLLBACK, 0)[1] == 0
+    assert spend(Ledger(), Budget.UNDO, 0)[1] == 0
     ledger, admitted = spend(Ledger(), Budget.DEPLOY, 0, times=50)
-    assert (admitted, spend(ledger, Budget.ROLLBACK, 1, times=50)[1]) == (12, 12)
+    assert (admitted, spend(ledger, Budget.UNDO, 1, times=50)[1]) == (12, 12)

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from reconciler import cli
-from reconciler.desired import lowering
+from reconciler.desired import to_target
 from reconciler.desired.document import Document
 from reconciler.desired.settings import Settings
 from scripts import generate
@@ -27,7 +27,7 @@ def test_every_binding_command_and_link_on_a_page_is_valid(page):
     for text in blocks(page, "toml"):
         if re.search(r"^\[(run|source|repository)\]", text, re.MULTILINE):
             name = "binding" if "target =" in text else "web"
-            assert lowering.load(Document(f"/bindings/{name}.toml", text))
+            assert to_target.load(Document(f"/bindings/{name}.toml", text))
     for text in blocks(page, "toml settings"):
         assert Document("settings.toml", text).parse(Settings)
     for line in re.findall(r"(?:^|`)reconcile ([^`\n#|>]*)", page.read_text(), re.MULTILINE):

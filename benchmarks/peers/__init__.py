@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from benchmarks import tools
-from reconciler.observed import processes
+from reconciler.linux import processes
 
 BYSTANDER = "bystander"
 """Starts the name of a target that is there only for scale, and is never timed."""

@@ -5,7 +5,8 @@ import signal
 from collections.abc import Sequence
 
 from benchmarks import peers
-from reconciler.observed import nginx, processes
+from reconciler.linux import processes
+from reconciler.observed import nginx_program
 
 MAIN = """\
 {user}daemon off; pid nginx.pid; worker_processes auto; events {{ worker_connections 4096; }}
@@ -28,7 +29,7 @@ class Nginx(peers.Router):
     def start(self, names: Sequence[str]) -> None:
         (self.directory / "nginx.conf").write_text(MAIN.format(user="" if os.geteuid() else "user root; "))
         self.populate(names)
-        self.spawn(nginx.find(None), "-p", f"{self.directory}/", "-e", "stderr", "-c", "nginx.conf")
+        self.spawn(nginx_program.find(None), "-p", f"{self.directory}/", "-e", "stderr", "-c", "nginx.conf")
 
     def describe(self, name: str, version: int) -> str:
         return SITE.format(name=name, host=self.endpoint(name).host, port=self.port, backend=self.backend(version))

@@ -10,10 +10,10 @@ from typing import Any
 import tomli_w
 
 from benchmarks import peers, tools
+from reconciler import control
 from reconciler.actuate import leftovers
 from reconciler.home import Home
-from reconciler.loop import control
-from reconciler.observed import processes
+from reconciler.linux import processes
 from reconciler.observed.gateways import Gateway
 from tests.support.host import PYTHON
 

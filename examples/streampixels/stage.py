@@ -21,10 +21,10 @@ from typing import Any
 
 import tomli_w
 
+from reconciler import control
 from reconciler.actuate import leftovers
 from reconciler.home import Home
-from reconciler.loop import control
-from reconciler.observed import nginx
+from reconciler.observed import nginx_program
 
 EXAMPLE = Path(__file__).resolve().parent
 TARGETS = ("odin", "service", "web")
@@ -103,7 +103,7 @@ class Stage:
         sys.exit(f"demo: {name} did not get to where it should. The reconciler said:\n{self.log.read_text()}")
 
     def workers(self, name: str) -> set[int]:
-        return {pid for master in self._masters(name) for pid in nginx.accepting(master)}
+        return {pid for master in self._masters(name) for pid in nginx_program.accepting(master)}
 
     def reloads(self) -> int:
         """Each reload replaces all the workers of one nginx, so their pids give the count."""

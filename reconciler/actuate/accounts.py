@@ -20,8 +20,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from reconciler.actuate import disk
 from reconciler.errors import Refusal
+from reconciler.linux import disk
 
 SYSTEM = "/etc"
 SUBSTITUTE = "/run/reconcile"

@@ -13,10 +13,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from reconciler import keeper
-from reconciler.actuate import disk
 from reconciler.home import Home
 from reconciler.keeper import service
 from reconciler.keeper.layout import Layout, await_idle, entries, entry_of, pipe_of
+from reconciler.linux import disk
 
 PIPE_BYTES = 1024 * 1024
 """What an app can print while no keeper reads. The kernel takes the memory only as it is used."""

@@ -8,11 +8,11 @@ import stat
 import threading
 import time
 
-from reconciler.actuate import disk
 from reconciler.home import Home
-from reconciler.model import fragments
+from reconciler.linux import disk, files
 from reconciler.model.target import Target
-from reconciler.observed import files, guards, identities
+from reconciler.nginx import fragments
+from reconciler.observed import guards, identities
 from reconciler.observed.identities import Identity
 from reconciler.wire import identity, keys
 

@@ -5,9 +5,9 @@ import fcntl
 import os
 from collections.abc import Iterator
 
-from reconciler.actuate import disk
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux import disk
 from reconciler.model import authority
 from reconciler.model.record import Launch
 from reconciler.observed import host

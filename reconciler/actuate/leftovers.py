@@ -7,15 +7,15 @@ import signal
 from collections.abc import Iterable
 from pathlib import Path
 
-from reconciler.actuate import disk, spawn
 from reconciler.actuate.accounts import Register
 from reconciler.actuate.workloads import reservations
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux import disk, spawn
+from reconciler.linux.exits import Exits
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import state, writers
-from reconciler.observed.exits import Exits
 from reconciler.observed.gateways import Gateway
 
 STOP_SECONDS = 5.0

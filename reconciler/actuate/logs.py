@@ -5,11 +5,11 @@ import json
 import os
 from collections.abc import AsyncIterator, Sequence
 
-from reconciler import threads
-from reconciler.actuate import disk
 from reconciler.actuate.keeper import KeeperClient
+from reconciler.drivers import handles
 from reconciler.home import Home
 from reconciler.keeper import segments
+from reconciler.linux import disk, threads
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import output
@@ -57,7 +57,7 @@ class Logs:
 
     def _direct_writers(self, records: Sequence[Record]) -> dict[str, int]:
         return {
-            log: launch.started.process.pid
+            log: handles.process_of(launch.started.handle).pid
             for record in records
             for launch in record.launches()
             if launch.started and not self.keeper.has_pipe(log := self._home.log(record.name, launch))

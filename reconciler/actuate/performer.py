@@ -4,25 +4,25 @@ import contextlib
 import functools
 from collections.abc import Sequence
 
-from reconciler import threads
-from reconciler.actuate import leases, leftovers, spawn, writers
+from reconciler.actuate import leases, leftovers, writers
 from reconciler.actuate.keys import Keys
 from reconciler.actuate.logs import Logs
 from reconciler.actuate.releases import Releases
 from reconciler.actuate.routes import Routes
 from reconciler.actuate.routes.embedded import EmbeddedNginx
-from reconciler.actuate.routes.shared import SharedNginx
+from reconciler.actuate.routes.host_nginx import HostNginxUnits
 from reconciler.actuate.users import Users
 from reconciler.actuate.workloads import Workloads
 from reconciler.actuate.workloads.ports import Ports
 from reconciler.desired.settings import Settings
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux import spawn, threads
+from reconciler.linux.exits import Exits
 from reconciler.model import actions
 from reconciler.model.facts import Result
 from reconciler.model.record import Record
 from reconciler.model.target import Target
-from reconciler.observed.exits import Exits
 
 
 class Performer:
@@ -36,7 +36,7 @@ class Performer:
         self.workloads = Workloads(home, self._keys, users, self.ports, self._logs, exits)
         self._releases = Releases(home, users, exits, builds=settings.builds, engine=settings.container_engine)
         self._routes = Routes(
-            home, EmbeddedNginx(home, users, exits, settings.nginx, settings.ports), SharedNginx(home)
+            home, EmbeddedNginx(home, users, exits, settings.nginx, settings.ports), HostNginxUnits(home)
         )
 
     def tend(self, records: Sequence[Record]) -> None:
@@ -47,10 +47,15 @@ class Performer:
 
     async def protect_releases(self, records: Sequence[Record]) -> None:
         """Make private the kept releases outside the home, which an earlier version or a restore may have left open."""
-        owned = [plan for record in records for plan in record.plans() if plan.release in record.releases]
-        for plan in (plan for plan in owned if plan.target.workload.release_root):
+        owned = [
+            release
+            for record in records
+            for release in record.kept_releases()
+            if release.directory_id in record.releases
+        ]
+        for release in (release for release in owned if release.target.workload.release_root):
             with contextlib.suppress(Refusal, OSError):  # Its next start meets the same fault, and reports it.
-                await threads.run(functools.partial(self._releases.protect, plan))
+                await threads.run(functools.partial(self._releases.protect, release))
 
     def reserve_user(self, target: Target) -> None:
         """Give the target its uid now, so that a check of its state directory can say whom that has to belong to."""
@@ -78,18 +83,18 @@ class Performer:
             case actions.Seal():
                 return Result(value=await self._releases.seal(action))
             case actions.Start():
-                if action.plan.target.workload.release_root:
-                    await threads.run(lambda: self._releases.protect(action.plan))
+                if action.release.target.workload.release_root:
+                    await threads.run(lambda: self._releases.protect(action.release))
                 return Result(value=await self.workloads.start(action))
             case actions.Stop():
                 return Result(value=await self.workloads.stop(target, action))
             case actions.Prune():
                 await self._releases.prune(target, action)
             case actions.Grant():
-                await threads.run(lambda: writers.record(self._home, action.plan, action.launch))
+                await threads.run(lambda: writers.record(self._home, action.release, action.launch))
                 await threads.run(lambda: leases.grant(self._home, target, action.launch))
             case actions.RecordWriter():
-                await threads.run(lambda: writers.record(self._home, action.plan, action.launch))
+                await threads.run(lambda: writers.record(self._home, action.release, action.launch))
             case actions.Revoke():
                 await threads.run(lambda: leases.revoke(self._home, target, action.launch))
             case actions.OnRoute():

@@ -6,11 +6,10 @@ import itertools
 import os
 from collections.abc import Collection
 
-from reconciler.actuate import disk
 from reconciler.errors import describe
+from reconciler.linux import disk, files
 from reconciler.model import projection
 from reconciler.model.record import Record
-from reconciler.observed import files
 from reconciler.wire import codec, container
 
 LOCKED_SECONDS = 0.1

@@ -15,13 +15,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from reconciler.actuate import accounts, disk, ownership
+from reconciler.actuate import accounts, ownership
 from reconciler.actuate.accounts import Claim, Register
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux import access, disk, processes
+from reconciler.linux.access import User
 from reconciler.model.target import Target
-from reconciler.observed import access, processes
-from reconciler.observed.access import User
 
 IDS = range(70_000, 100_000)
 """Above those that systemd gives out, and below those that are delegated to user namespaces."""

@@ -3,12 +3,12 @@
 import fcntl
 import os
 
-from reconciler.actuate import disk
+from reconciler.drivers import handles
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux import disk
 from reconciler.model import codec
-from reconciler.model.facts import Writer
-from reconciler.model.record import Launch, Plan
+from reconciler.model.record import Launch, Release
 from reconciler.model.target import Target
 from reconciler.observed import writers
 
@@ -23,17 +23,17 @@ def lock(home: Home, target: Target) -> int:
         return os.dup(descriptor)
 
 
-def record(home: Home, plan: Plan, launch: Launch) -> None:
+def record(home: Home, release: Release, launch: Launch) -> None:
     """Name the launch as the last writer. It must be on the disk before the launch can write."""
-    target = plan.target
-    writer = Writer(
+    target = release.target
+    writer = writers.WriterFile(
         target=target.name,
         launch=launch.id,
-        release=plan.id,
+        release=release.id,
         generation=target.state.generation if target.state and target.state.declared else None,
         owner=writers.own_byte(home, target.name),
         inode=os.stat(home.state(target)).st_ino,
-        process=launch.started.process if launch.started else None,
+        process=handles.process_of(launch.started.handle) if launch.started else None,
     )
     held = lock(home, target)
     try:

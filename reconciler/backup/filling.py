@@ -10,7 +10,7 @@ import os
 import stat
 from collections.abc import Iterator
 
-from reconciler.actuate import disk
+from reconciler.linux import disk
 
 PARTIAL, WHOLE = ".reconcile-restoring", ".reconcile-restored"
 

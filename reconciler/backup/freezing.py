@@ -6,11 +6,12 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-from reconciler.actuate import spawn
+from reconciler.drivers import handles
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.model.record import ProcessId
-from reconciler.observed import members, processes, receipts
+from reconciler.linux import members, processes, spawn
+from reconciler.linux.processes import ProcessId
+from reconciler.observed import receipts
 
 FREEZE_SECONDS = 10.0
 # It reads pids until its input ends, which that does even if the backup is killed outright.
@@ -49,7 +50,11 @@ def running(home: Home, name: str) -> list[ProcessId]:
     found = []
     for launch in receipts.of_target(home, name):
         if launch.started:
-            found += members.of(launch.started.process, launch.id, home.release(name, launch.workload, launch.release))
+            found += members.of_launch(
+                handles.process_of(launch.started.handle),
+                launch.id,
+                home.release(name, launch.workload, launch.directory_id),
+            )
     return found
 
 

@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from reconciler.drivers import handles
 from reconciler.home import Home
-from reconciler.loop import origin
+from reconciler.linux import processes
 from reconciler.model.record import Record
-from reconciler.observed import processes
+from reconciler.store import origin
 
 
 def find(home: Home, backed_up_at: str, records: list[Record]) -> str | None:
@@ -24,8 +25,8 @@ def find(home: Home, backed_up_at: str, records: list[Record]) -> str | None:
 def _homes_of_launches(records: list[Record]) -> Iterator[str]:
     for record in records:
         for launch in record.launches():
-            if launch.started and processes.alive(launch.started.process):
-                for path in _places_of(launch.started.process.pid):
+            if launch.started and processes.alive(handles.process_of(launch.started.handle)):
+                for path in _places_of(handles.process_of(launch.started.handle).pid):
                     homes = (Home(str(parent)) for parent in PurePath(path).parents)
                     yield from (home.path for home in homes if os.path.isdir(home.launch(record.name, launch)))
 

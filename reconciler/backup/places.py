@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 
 from reconciler.backup.archive import HOME, OUTSIDE, Outside
 from reconciler.home import Home
-from reconciler.loop import loading
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import state, writers
 from reconciler.observed.trees import is_within
+from reconciler.store import loading
 
 RECONCILERS = {
     *("builds", "gateways", "keeper", "keys", "records", "targets", "users"),
@@ -166,7 +166,7 @@ class Places:
 
 
 def versions(record: Record) -> list[Target]:
-    return [*(plan.target for plan in record.plans()), *record.targets(), *filter(None, [record.wanted])]
+    return [*(release.target for release in record.kept_releases()), *record.targets(), *filter(None, [record.wanted])]
 
 
 def operators_files(record: Record) -> set[str]:
@@ -174,7 +174,7 @@ def operators_files(record: Record) -> set[str]:
     paths: set[str | None] = set()
     for target in versions(record):
         paths |= {*target.secret_files.values(), target.identity.private_store, target.identity.anchor_store}
-        for certificate in (front.certificate for front in target.fronts if front.certificate):
+        for certificate in (listener.certificate for listener in target.listeners if listener.certificate):
             paths |= {certificate.chain, certificate.key}
     return {os.path.normpath(path) for path in paths if path}
 

@@ -6,7 +6,7 @@ import stat
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
-from reconciler.actuate import disk
+from reconciler import control
 from reconciler.actuate.releases.room import Room
 from reconciler.actuate.users import Users
 from reconciler.backup import archive, filling, originals
@@ -16,16 +16,17 @@ from reconciler.desired.directory import Directory
 from reconciler.diff import recovery
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.loop import control, loading, origin, record_files
-from reconciler.loop.context import Context
-from reconciler.loop.record_files import Saved
-from reconciler.loop.store import Store
+from reconciler.linux import disk
 from reconciler.model import codec
 from reconciler.model.actions import Note
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import writers
 from reconciler.observed.trees import is_within
+from reconciler.store import loading, origin, record_files
+from reconciler.store.context import Context
+from reconciler.store.database import Store
+from reconciler.store.record_files import Saved
 
 RECORDS, STORE = f"{HOME}/records", f"{HOME}/store.sqlite"
 
@@ -251,8 +252,8 @@ def _rebound(record: Record, binding: Target) -> Record:
     if old is None or old.digest == binding.digest:
         return record
     admitted = record.admitted
-    if admitted and admitted.plan.target.digest == old.digest:
-        target = replace(admitted.plan.target, file=binding.file, digest=binding.digest, binding=binding.binding)
-        admitted = replace(admitted, plan=replace(admitted.plan, target=target))
+    if admitted and admitted.release.target.digest == old.digest:
+        target = replace(admitted.release.target, file=binding.file, digest=binding.digest, binding=binding.binding)
+        admitted = replace(admitted, release=replace(admitted.release, target=target))
     tried = binding.digest if record.tried == old.digest else record.tried
     return replace(record, wanted=binding, tried=tried, admitted=admitted)

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from reconciler import control
 from reconciler.errors import Refusal
-from reconciler.loop import control, record_files
-from reconciler.loop.context import Context
 from reconciler.model.facts import Request, Verb
 from reconciler.model.record import Record
 from reconciler.observed import brakes
 from reconciler.operate import session
+from reconciler.store import record_files
+from reconciler.store.context import Context
 
 DEPLOY_SECONDS = 300.0
 POLL_SECONDS = 0.05

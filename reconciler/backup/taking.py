@@ -16,18 +16,19 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, BinaryIO
 
-from reconciler.actuate import disk
 from reconciler.actuate.releases.room import Room
 from reconciler.backup import archive, freezing, places, stopping
 from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, PARENTS, Contents, Outside
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.loop import loading, origin
-from reconciler.loop.context import Context
+from reconciler.linux import disk
+from reconciler.linux.processes import ProcessId
 from reconciler.model import codec
-from reconciler.model.record import ProcessId, Record
+from reconciler.model.record import Record
 from reconciler.observed import writers
 from reconciler.observed.trees import is_within
+from reconciler.store import loading, origin
+from reconciler.store.context import Context
 
 MAX_TRIES = 5
 
@@ -185,8 +186,8 @@ class _Backup:
                 and all(freezing.is_frozen(self.home, *each) for each in held.paused.items())
             )
             seconds = time.monotonic() - began if held.how in ("paused", "stopped", "killed") else 0
-        kept = {plan.release for plan in record.plans()}
-        if not steady or kept - {plan.release for plan in first.plans()}:
+        kept = {release.directory_id for release in record.kept_releases()}
+        if not steady or kept - {release.directory_id for release in first.kept_releases()}:
             return False
         self._add_named_files(record)
         self.writer.add_bytes(f"{HOME}/records/{name}.json", codec.dumps(record))
@@ -194,7 +195,7 @@ class _Backup:
         self._inside |= dict.fromkeys(data.inside, name)
         self.left_out |= data.left_out
         self.taken[name] = {"data": held.how, "seconds": round(seconds, 3)}
-        return kept <= {plan.release for plan in self._record(name).plans()}
+        return kept <= {release.directory_id for release in self._record(name).kept_releases()}
 
     def _add_own_files(self, name: str) -> None:
         """Its releases, its logs and the rest of its directory, but for its data or any other target's."""
@@ -205,11 +206,11 @@ class _Backup:
 
     def _add_named_files(self, record: Record) -> None:
         """The releases, secrets and certificates that lie where its binding says."""
-        for plan in record.plans():
-            if plan.target.workload.release_root:
-                release = self.home.release(record.name, plan.target.workload, plan.release)
-                self.writer.add_tree(f"{OUTSIDE}{release}", release)
-                self._outside.add(Outside(release, record.name, "release"))
+        for release in record.kept_releases():
+            if release.target.workload.release_root:
+                release_path = self.home.release(record.name, release.target.workload, release.directory_id)
+                self.writer.add_tree(f"{OUTSIDE}{release_path}", release_path)
+                self._outside.add(Outside(release_path, record.name, "release"))
         for path in places.operators_files(record):
             if self._add_file(f"{OUTSIDE}{path}", path):
                 self._outside.add(Outside(path, record.name, "file"))

@@ -8,10 +8,10 @@ from typing import Any
 
 from reconciler.check import changes, files
 from reconciler.check.files import Survey
-from reconciler.desired import claims, lowering, ordering, recipes
+from reconciler.desired import apply_recipe, claims, ordering, to_target
 from reconciler.desired.findings import Finding
-from reconciler.desired.recipe import Artifact, Recipe
-from reconciler.desired.rules import pairs
+from reconciler.desired.recipe_schema import Artifact, Recipe
+from reconciler.desired.rules import binding_vs_recipe
 from reconciler.model.build import Tree
 from reconciler.observed import sources
 
@@ -22,10 +22,10 @@ def check(paths: Sequence[str], base: str | None = None) -> dict[str, Any]:
         survey.note(os.path.abspath(paths[0]), "no recipe or binding was found")
     for binding in survey.bindings:
         survey.problems += binding.document.place(_pair(binding))
-        if feature := lowering.unbuilt(binding.model):
+        if feature := to_target.unbuilt(binding.model):
             survey.note(binding.document.file, f"it needs {feature}, which is not built, so a deploy is refused")
     for recipe in survey.recipes.values():
-        if feature := recipes.unbuilt(recipe.model):
+        if feature := apply_recipe.unbuilt(recipe.model):
             survey.note(recipe.document.file, f"it has {feature}, which is not built, so a deploy is refused")
     directories = defaultdict(list)
     for binding in survey.bindings:
@@ -49,10 +49,10 @@ def _pair(binding: files.BindingFile) -> Iterator[Finding]:
     recipe = binding.recipe
     if recipe is None:
         return
-    findings = list(pairs.check(binding.target.name, binding.model, recipe.model))
+    findings = list(binding_vs_recipe.check(binding.target.name, binding.model, recipe.model))
     yield from findings
     if not findings:
-        binding.target = recipes.join(binding.target, binding.model, recipe.model, sources.UNKNOWN, "")
+        binding.target = apply_recipe.join(binding.target, binding.model, recipe.model, sources.UNKNOWN, "")
     if isinstance(source := binding.target.source, Tree):
         for artifact in recipe.model.artifacts:
             if not artifact.runner and (fault := _artifact_fault(source, recipe.model, artifact)):

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from reconciler.check import files
-from reconciler.desired import recipes
-from reconciler.desired.recipe import Recipe
-from reconciler.desired.rules import pairs
+from reconciler.desired import apply_recipe
+from reconciler.desired.recipe_schema import Recipe
+from reconciler.desired.rules import binding_vs_recipe
 from reconciler.desired.rules import recipes as rules
 from reconciler.errors import Refusal
-from reconciler.observed import access, gitdirs
-from reconciler.observed.git import Git
+from reconciler.linux import access, gitdirs
+from reconciler.linux.git import Git
+from reconciler.observed import sources
 from reconciler.wire import contract, expected
 
 BUILD_KEYS = ("steps", "external_inputs", "artifacts", "required_gitlinks", "source_stamp_environment")
@@ -85,7 +86,7 @@ def _earlier(base: str, survey: files.Survey, paths: Sequence[str]) -> dict[str,
             found[known[path]] = None
         if path in known or (path.startswith(tops) and not os.path.exists(path)):
             with contextlib.suppress(Refusal):
-                found[known.get(path, path)] = recipes.read(git.document(base, relative, path))
+                found[known.get(path, path)] = apply_recipe.read(sources.committed(git, base, relative, path))
     return found
 
 
@@ -115,7 +116,7 @@ def _rollout(old: Recipe, new: Recipe, bound: list[files.BindingFile]) -> Iterat
         yield False, "downtime", "it is stateful, so it is down from the old writer's stop until the new one is ready"
     if old.target != new.target:
         yield True, "target", f"its target was {old.target}, so it needs another binding and starts with no state"
-    before, after = (CLASSES[recipes.readiness_of(each)] for each in (old, new))
+    before, after = (CLASSES[apply_recipe.readiness_of(each)] for each in (old, new))
     plain = bound and all(binding.model.health_path or binding.model.health for binding in bound)
     if before != after and not plain:
         yield True, "readiness", f"its readiness class changes from {before} to {after}"
@@ -137,7 +138,7 @@ def _state(old: Recipe, new: Recipe) -> Iterator[Effect]:
 def _demands(old: Recipe, new: Recipe, bound: list[files.BindingFile]) -> Iterator[Effect]:
     """With its bindings at hand the answer is certain. Without, whatever is new is taken to be missing."""
     for binding in bound:
-        for _, cause, _ in pairs.check(binding.target.name, binding.model, new):
+        for _, cause, _ in binding_vs_recipe.check(binding.target.name, binding.model, new):
             yield True, "binding", f"{os.path.basename(binding.document.file)} no longer fits: {cause}"
     if bound:
         return

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reconciler.desired import lowering, recipes
+from reconciler.desired import apply_recipe, to_target
 from reconciler.desired.binding import Binding
-from reconciler.desired.document import MOST_BYTES, Document, Problem, Rejected
-from reconciler.desired.recipe import Recipe
+from reconciler.desired.document import MAX_BYTES, Document, Problem, Rejected
+from reconciler.desired.recipe_schema import Recipe
 from reconciler.errors import Refusal
 from reconciler.model.build import Repository, Tree
 from reconciler.model.target import Target
@@ -116,7 +116,7 @@ def _kind(file: str) -> Kind | None:
     text = b""
     if os.path.isfile(file):
         with contextlib.suppress(OSError), open(file, "rb") as source:
-            text = source.read(MOST_BYTES).removeprefix(codecs.BOM_UTF8)
+            text = source.read(MAX_BYTES).removeprefix(codecs.BOM_UTF8)
     if RECIPE.search(text) or file.endswith("/idunn/recipe.toml"):
         return "recipe"
     return "binding" if BINDING.search(text) else None
@@ -124,10 +124,10 @@ def _kind(file: str) -> Kind | None:
 
 def _read(found: Survey, document: Document, kind: Kind) -> None:
     if kind == "recipe":
-        found.recipes[document.file] = RecipeFile(document, recipes.read(document))
+        found.recipes[document.file] = RecipeFile(document, apply_recipe.read(document))
     else:
-        model, name = lowering.read(document)
-        found.bindings.append(BindingFile(document, model, lowering.lower(model, name, document.file)))
+        model, name = to_target.read(document)
+        found.bindings.append(BindingFile(document, model, to_target.lower(model, name, document.file)))
 
 
 def _recipe_of(
@@ -146,7 +146,7 @@ def _recipe_of(
     if document is None:
         raise Refusal("name the recipe's file too")
     found.seen.add(document.file)
-    recipe = RecipeFile(document, recipes.read(document))
+    recipe = RecipeFile(document, apply_recipe.read(document))
     if isinstance(source, Tree):
         found.recipes[document.file] = recipe
     return recipe

@@ -15,7 +15,7 @@ from reconciler import wording
 from reconciler.cli import text
 from reconciler.errors import Refusal, describe
 from reconciler.home import Home
-from reconciler.loop.context import Context
+from reconciler.store.context import Context
 
 Command = Callable[..., None]
 PENDING = 3

@@ -33,9 +33,9 @@ def check(paths: tuple[str, ...], ref: str | None, github: bool) -> None:
 @click.argument("kind", type=click.Choice(["binding", "recipe", "settings"]), required=False)
 def schema(kind: str | None) -> None:
     """Print JSON Schema for editors: one that takes a binding or a recipe, or the one for KIND."""
-    from reconciler.desired import showing
+    from reconciler.desired import display
 
-    click.echo(json.dumps(showing.schema(kind), indent=2))
+    click.echo(json.dumps(display.schema(kind), indent=2))
 
 
 def _render(found: dict[str, Any]) -> None:

@@ -9,11 +9,10 @@ from typing import Any
 
 import click
 
-from reconciler import wording
+from reconciler import control, wording
 from reconciler.cli import base, statuses, text
 from reconciler.errors import Refusal, unknown_target
-from reconciler.loop import control
-from reconciler.loop.context import Context
+from reconciler.store.context import Context
 
 WATCH_SECONDS = 0.5
 follow_option = click.option("-f", "--follow", is_flag=True, help="Keep printing what is added.")
@@ -51,9 +50,9 @@ def status(target: str | None, watch: bool) -> None:
 @follow_option
 def events(target: str | None, last: int, follow: bool) -> None:
     """Show what was done, and why. About the last 1,000 events of each target are kept."""
-    from reconciler.operate import history
+    from reconciler.operate import events
 
-    found = history.events(base.current(), target, last, follow=follow)
+    found = events.events(base.current(), target, last, follow=follow)
     base.stream("events", map(dataclasses.asdict, found), text.stored_event, follow=follow)
 
 

@@ -16,7 +16,7 @@ from reconciler import wording
 from reconciler.cli import text
 from reconciler.model.actions import Note
 
-MOST_LIVE_LINES = 10
+MAX_LIVE_LINES = 10
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def showing(*, quiet: bool, only: set[str] | None = None) -> Iterator[Progress]:
                     spinners.setdefault(name, Spinner("dots")).update(
                         text=Text(line, overflow="ellipsis", no_wrap=True)
                     )
-                live.update(Group(*(spinners[name] for name in list(waits)[:MOST_LIVE_LINES])))
+                live.update(Group(*(spinners[name] for name in list(waits)[:MAX_LIVE_LINES])))
 
             def tell(target: str, note: Note) -> None:
                 live.console.print(Text.from_ansi(_line(target, _brief(note))), soft_wrap=True)

@@ -55,7 +55,7 @@ def init(**wish: Any) -> None:
     context = base.current()
     with contextlib.closing(context.open(writable=False)) as store:
         bindings = context.directory(store, required=False)
-    base.emit(scaffold.init(bindings, scaffold.Wish(**wish), context.run_as), _render)
+    base.emit(scaffold.init(bindings, scaffold.InitOptions(**wish), context.run_as), _render)
 
 
 @base.command

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from reconciler.desired import recipe
+from reconciler.desired import recipe_schema
 from reconciler.desired import values as v
 from reconciler.desired.document import Table
 from reconciler.model import phases
@@ -189,7 +189,7 @@ class Placement(Table):
     ] = Field(["local"], description="Exactly one. Whatever its name, it is this host.")
 
 
-class ExternalCapability(recipe.Provided):
+class ExternalCapability(recipe_schema.Provided):
     provider_id: v.Id = Field(description="Its name.")
     endpoint: v.Text = Field(description="Where it is. It is never probed.")
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from reconciler.desired import values
 from reconciler.desired.findings import Finding, Key
-from reconciler.model import fragments
-from reconciler.model.target import ANY_HOST, Front, Sandbox, Target
+from reconciler.model.target import ANY_HOST, Listener, Sandbox, Target
+from reconciler.nginx import fragments
 
 BLOCK = 64
 """Ports are indexed in blocks of this many."""
@@ -43,21 +43,21 @@ class Claims:
 
     def __init__(self, targets: Iterable[Target] = ()) -> None:
         self._owners: dict[tuple[str, str], Target] = {}
-        self._listeners: dict[int, dict[tuple[object, ...], dict[str, tuple[Front, str]]]] = defaultdict(dict)
+        self._listeners: dict[int, dict[tuple[object, ...], dict[str, tuple[Listener, str]]]] = defaultdict(dict)
         self._spans: dict[int, dict[Span, dict[str, Target]]] = defaultdict(dict)
         self._paths: dict[str, Target] = {}
         self._parents: dict[str, dict[str, Target]] = defaultdict(dict)
         for target in targets:
             self.add(target)
 
-    def add(self, target: Target, fronts: Iterable[Front] | None = None) -> None:
-        fronts = tuple(target.fronts if fronts is None else fronts)
-        for _, claim in _exclusive(target, fronts):
+    def add(self, target: Target, listeners: Iterable[Listener] | None = None) -> None:
+        listeners = tuple(target.listeners if listeners is None else listeners)
+        for _, claim in _exclusive(target, listeners):
             self._owners.setdefault(claim, target)
-        for front in fronts:
-            sharers = self._listeners[front.address.port].setdefault(_manner(front), {})
-            sharers[target.name] = front, target.file
-        for span in _spans(target, fronts):
+        for listener in listeners:
+            sharers = self._listeners[listener.address.port].setdefault(_manner(listener), {})
+            sharers[target.name] = listener, target.file
+        for span in _spans(target, listeners):
             for block in span.blocks:
                 self._spans[block].setdefault(span, {})[target.name] = target
         for _, path in _paths(target):
@@ -66,25 +66,25 @@ class Claims:
                 self._parents[parent][target.name] = target
 
     def conflicts(self, target: Target) -> Iterator[Finding]:
-        for key, claim in _exclusive(target, target.fronts):
+        for key, claim in _exclusive(target, target.listeners):
             if (owner := self._owners.get(claim, target)).name != target.name:
                 yield key, f"{claim[0]} {claim[1]} is claimed by {_both(target, owner.file)}", "change one of them"
-        for front in target.fronts:
-            yield from self._listener_conflicts(target, front)
-        for span in _spans(target, target.fronts):
+        for listener in target.listeners:
+            yield from self._listener_conflicts(target, listener)
+        for span in _spans(target, target.listeners):
             yield from self._span_conflicts(target, span)
         for key, path in _paths(target):
             above = (self._paths[parent] for parent in _lineage(path) if parent in self._paths)
             if other := _another(target, above) or _another(target, self._parents.get(path, {}).values()):
                 yield key, f"the path {path} is claimed, whole or in part, by {_both(target, other.file)}", "move one"
 
-    def _listener_conflicts(self, target: Target, front: Front) -> Iterator[Finding]:
-        key = ("route", "stable_endpoint" if front.redirect_port is None else "redirect_from")
-        for manner, sharers in self._listeners.get(front.address.port, {}).items():
+    def _listener_conflicts(self, target: Target, listener: Listener) -> Iterator[Finding]:
+        key = ("route", "stable_endpoint" if listener.redirect_port is None else "redirect_from")
+        for manner, sharers in self._listeners.get(listener.address.port, {}).items():
             other, file = next((each for name, each in sharers.items() if name != target.name), (None, ""))
-            if other and other.collides(front) and not (manner == _manner(front) and _shares(front)):
+            if other and other.collides(listener) and not (manner == _manner(listener) and _shares(listener)):
                 fix = "use another port; to share one, both need the same endpoint and their own `hosts`"
-                yield key, f"the listener {front.address} is claimed by {_both(target, file)}", fix
+                yield key, f"the listener {listener.address} is claimed by {_both(target, file)}", fix
 
     def _span_conflicts(self, target: Target, span: Span) -> Iterator[Finding]:
         for block in span.blocks:
@@ -112,38 +112,42 @@ def namesake(first: Target, second: Target) -> Finding:
     return ("target",), f"the name {first.name} is claimed by {_both(second, first.file)}", "rename one"
 
 
-def _exclusive(target: Target, fronts: Iterable[Front]) -> Iterator[tuple[Key, tuple[str, str]]]:
+def _exclusive(target: Target, listeners: Iterable[Listener]) -> Iterator[tuple[Key, tuple[str, str]]]:
     if (prefix := target.workload.sandbox.unit_prefix) != Sandbox.unit_prefix:
         yield ("workload", "unit_prefix"), ("the unit prefix", prefix)
-    for front in fronts:
-        if _shares(front):
-            for name in front.names:
-                yield ("route", "hosts"), ("the host", f"{name} on {front.address}")
-        if front.host_nginx:
-            yield ("route", "config_path"), ("the fragment", front.host_nginx.config_path)
-        if front.driver != "http" or front.host_nginx:
-            yield ("route", "route_id"), ("the nginx name", fragments.upstream_name(front.route_id))
+    for listener in listeners:
+        if _shares(listener):
+            for name in listener.names:
+                yield ("route", "hosts"), ("the host", f"{name} on {listener.address}")
+        if listener.host_nginx:
+            yield ("route", "config_path"), ("the fragment", listener.host_nginx.config_path)
+        if listener.driver != "http" or listener.host_nginx:
+            yield ("route", "route_id"), ("the nginx name", fragments.upstream_name(listener.route_id))
 
 
-def _shares(front: Front) -> bool:
-    return front.driver == "http" and front.names != (ANY_HOST,)
+def _shares(listener: Listener) -> bool:
+    return listener.driver == "http" and listener.names != (ANY_HOST,)
 
 
-def _manner(front: Front) -> tuple[object, ...]:
+def _manner(listener: Listener) -> tuple[object, ...]:
     """Targets can share a listener only if they agree on this."""
-    unit = front.host_nginx.reload_unit if front.host_nginx else None
-    return front.protocol, front.address, _shares(front), front.certificate is None, unit
+    unit = listener.host_nginx.reload_unit if listener.host_nginx else None
+    return listener.protocol, listener.address, _shares(listener), listener.certificate is None, unit
 
 
-def _spans(target: Target, fronts: Iterable[Front]) -> Iterator[Span]:
-    for front in fronts:
+def _spans(target: Target, listeners: Iterable[Listener]) -> Iterator[Span]:
+    for listener in listeners:
         yield Span(
-            ("route", "stable_endpoint"), front.protocol, front.address.host, front.address.port, front.address.port
+            ("route", "stable_endpoint"),
+            listener.protocol,
+            listener.address.host,
+            listener.address.port,
+            listener.address.port,
         )
     if (route := target.route) is None:
         return
     if ports := route.private_ports:
-        yield Span(("route", "private_port_start"), route.front.protocol, route.private_host, *ports)
+        yield Span(("route", "private_port_start"), route.listener.protocol, route.private_host, *ports)
     # A member listener is never deployed, so only the binding knows of it.
     if target.unbuilt and (member := json.loads(target.binding)["route"].get("member")):
         address, start = values.split_endpoint(member["stable_endpoint"])[1], member["private_port_start"]

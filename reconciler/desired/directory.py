@@ -6,7 +6,7 @@ import signal
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from reconciler.desired import claims, lowering, ordering
+from reconciler.desired import claims, ordering, to_target
 from reconciler.desired.document import Document, Problem, Rejected
 from reconciler.desired.findings import Finding
 from reconciler.model.facts import Desired
@@ -120,7 +120,7 @@ class Directory:
         taken = self._taken = claims.Claims()
         for record in records.values():
             if holder := next(record.targets(), record.wanted):
-                taken.add(holder, record.fronts)
+                taken.add(holder, record.listeners)
             if record.wanted and not record.stop:
                 taken.add(record.wanted)
         owned = {record.wanted.file for record in records.values() if record.wanted}
@@ -176,7 +176,7 @@ class Directory:
 
     def _intended(self, file: str) -> str:
         target = self.entries[file].target
-        return target.name if target else lowering.stem(file)
+        return target.name if target else to_target.stem(file)
 
     def _refresh(self, file: str) -> None:
         try:
@@ -196,7 +196,7 @@ class Directory:
                 stamp = None
                 self.unfinished.add(os.path.basename(file))
                 document.require([((), "it is still being written", "it is read once it is closed")])
-            self.entries[file] = Entry(stamp, document, lowering.load(document, self.run_as))
+            self.entries[file] = Entry(stamp, document, to_target.load(document, self.run_as))
         except Rejected as rejection:
             self.entries[file] = Entry(stamp, document, problems=rejection.problems)
 

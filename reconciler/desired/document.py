@@ -17,8 +17,8 @@ from reconciler.desired.findings import Finding, dotted, explain, syntax_fix
 from reconciler.desired.outline import Outline
 from reconciler.errors import Refusal
 
-MOST_BYTES = 256 * 1024
-MOST_NESTING = 32
+MAX_BYTES = 256 * 1024
+MAX_NESTING = 32
 
 
 class Table(pydantic.BaseModel):
@@ -70,7 +70,7 @@ class Document:
             with open(file, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as source:
                 if not stat.S_ISREG(os.fstat(source.fileno()).st_mode):
                     raise _whole(file, "it is not a regular file", "replace it with one")
-                return cls.decode(file, source.read(MOST_BYTES + 1))
+                return cls.decode(file, source.read(MAX_BYTES + 1))
         except OSError as error:
             raise _whole(file, f"it cannot be read ({error.strerror})", "check its path and mode") from None
 
@@ -84,8 +84,8 @@ class Document:
 
     @classmethod
     def decode(cls, file: str, data: bytes) -> "Document":
-        if len(data) > MOST_BYTES:
-            raise _whole(file, f"it is larger than {MOST_BYTES // 1024} KiB", "make it smaller")
+        if len(data) > MAX_BYTES:
+            raise _whole(file, f"it is larger than {MAX_BYTES // 1024} KiB", "make it smaller")
         try:
             return cls(file, data.decode("utf-8-sig"), "sha256-" + hashlib.sha256(data).hexdigest())
         except UnicodeDecodeError as error:
@@ -94,8 +94,8 @@ class Document:
 
     def values(self) -> dict[str, Any]:
         # The parser's time and memory grow with the square of a key's length.
-        if deep := self._outline.line_deeper_than(MOST_NESTING):
-            raise _whole(self.file, f"it is nested more than {MOST_NESTING} deep", "flatten it", deep)
+        if deep := self._outline.line_deeper_than(MAX_NESTING):
+            raise _whole(self.file, f"it is nested more than {MAX_NESTING} deep", "flatten it", deep)
         try:
             return tomllib.loads(self.text)
         except ValueError as error:

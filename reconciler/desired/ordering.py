@@ -65,8 +65,8 @@ def stopping_stages(records: Mapping[str, Record]) -> list[list[str]]:
     """The records' names, each running provider in a later group than those that use it."""
     dependents: dict[str, set[str]] = {name: set() for name in records}
     for name, record in records.items():
-        plans = (*record.plans()[:1], *(rollout.plan for rollout in record.rollouts))
-        for provider in (provider.name for plan in plans for provider in plan.providers if provider.name):
+        releases = (*record.kept_releases()[:1], *(rollout.release for rollout in record.rollouts))
+        for provider in (provider.name for release in releases for provider in release.providers if provider.name):
             if provider in records and provider != name and records[provider].running:
                 dependents[provider].add(name)
     return stages(dependents)

@@ -44,12 +44,12 @@ RULES = (
     requests.refuse_held_restarts,
     incidents.review,
 )
-MOST_ROUNDS = 200
+MAX_ROUNDS = 200
 
 
 def diff(desired: Desired, record: Record, observed: Observed, now: Now) -> Decision:
     draft = Draft(desired, record, observed, now)
-    for _ in range(MOST_ROUNDS + len(desired.requests)):
+    for _ in range(MAX_ROUNDS + len(desired.requests)):
         draft.begin_round()
         before = draft.record
         for rule in RULES:

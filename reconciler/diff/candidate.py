@@ -36,8 +36,8 @@ def require_reload_budget(draft: Draft, target: Target) -> None:
 
 def _lacks_reload(draft: Draft, target: Target) -> bool:
     """Whether routing to a new port takes a reload, and deploys have used theirs."""
-    installs = any(front.host_nginx and front not in draft.record.fronts for front in target.fronts)
-    reloads = installs or any(front.driver != "http" for front in target.fronts)
+    installs = any(listener.host_nginx and listener not in draft.record.listeners for listener in target.listeners)
+    reloads = installs or any(listener.driver != "http" for listener in target.listeners)
     return reloads and draft.record.ledger.reopens(Budget.DEPLOY) > draft.now
 
 
@@ -47,9 +47,9 @@ def _sealed(draft: Draft, rollout: Rollout) -> str | None:
     if rollout.kind == "continuity":
         return None
     starts_behind_fence = rollout.next_phase is Phase.FENCING
-    keeps_port = starts_behind_fence and record.admitted and record.admitted.plan.id == rollout.plan.id
+    keeps_port = starts_behind_fence and record.admitted and record.admitted.release.id == rollout.release.id
     if _lacks_reload(draft, target) and not (keeps_port or rollout.reserved):
-        if rollout.kind != "rollback" or record.ledger.reopens(Budget.ROLLBACK) > draft.now:
+        if rollout.kind != "rollback" or record.ledger.reopens(Budget.UNDO) > draft.now:
             require_reload_budget(draft, target)
         transitions.put(draft, replace(rollout, reserved=True))
         return "the reload that its deploy reserved"
@@ -57,7 +57,9 @@ def _sealed(draft: Draft, rollout: Rollout) -> str | None:
         raise Failed(f"{user}; take that down first")
     if rollout.kind == "rollback" or (starts_behind_fence and record.running):
         intact = rollout.kind == "rollback"
-        preflight = actions.Preflight(rollout.launch.id, target, record.fronts, rollout.plan, intact, reason="launch")
+        preflight = actions.Preflight(
+            rollout.launch.id, target, record.listeners, rollout.release, intact, reason="launch"
+        )
         if not outcome(draft, preflight):
             return "the preflight checks"
     lease = draft.observed.leases.get(rollout.launch.workload.lease_path) if target.stateful else None
@@ -73,9 +75,9 @@ def _start(draft: Draft, rollout: Rollout) -> str | None:
         return draft.brake("lifecycle")
     admitted, restart = draft.record.admitted, rollout.kind == "continuity"
     # The same release on the same port has the same fragment, and so costs no reload.
-    returns = admitted and admitted.plan.id == rollout.plan.id and (restart or rollout.owns)
+    returns = admitted and admitted.release.id == rollout.release.id and (restart or rollout.owns)
     prefer = admitted.started.backend if admitted and returns else None
-    streamed = any(front.driver != "http" for front in rollout.target.fronts)
+    streamed = any(listener.driver != "http" for listener in rollout.target.listeners)
     if prefer and streamed and any(each.launch.backend == prefer for each in draft.record.retiring):
         return "the dead launch to free its port, as another port would cost a reload"
     if prefer and any(each.launch.started is None for each in draft.record.retiring):
@@ -84,7 +86,7 @@ def _start(draft: Draft, rollout: Rollout) -> str | None:
         return "the selector to be removed, so that no request reaches a launch before its proof"
     start = actions.Start(
         rollout.launch,
-        rollout.plan,
+        rollout.release,
         prefer,
         writes_at_once=rollout.target.stateful and not rollout.leased,
         reason="the admitted release is not running" if restart else f"{rollout.kind} of a sealed release",
@@ -110,7 +112,7 @@ def _warm(draft: Draft, rollout: Rollout) -> str | None:
 def _fence(draft: Draft, rollout: Rollout) -> str | None:
     record, writer = draft.record, rollout.target.stateful
     if record.admitted and record.running and transitions.must_precede(record.running.launch, rollout.target):
-        drain = record.admitted.plan.target.handover_drain_seconds
+        drain = record.admitted.release.target.handover_drain_seconds
         transitions.demote(draft, "it was fenced by a deploy", free=True, drain=drain)
     transitions.stop_held_candidate(draft)
     if any(transitions.must_precede(retiring.launch, rollout.target) for retiring in draft.record.retiring):
@@ -144,14 +146,14 @@ def _await_ready(draft: Draft, rollout: Rollout) -> str | None:
         return None  # Warming ended on this same evidence.
     if not rollout.adopted and transitions.adopted(draft, rollout):
         transitions.put(draft, replace(rollout, adopted=True))
-    if not leases.keep(draft, rollout.launch, rollout.plan):
+    if not leases.keep(draft, rollout.launch, rollout.release):
         return "the lease to be written"
     proof = _evidence(draft, rollout, "ready")
     return proof if isinstance(proof, str) else None
 
 
 def _route(draft: Draft, rollout: Rollout) -> str | None:
-    leases.keep(draft, rollout.launch, rollout.plan)
+    leases.keep(draft, rollout.launch, rollout.release)
     if rollout.target.route is None:
         return None
     if trouble := routes.trouble(draft, rollout.target):

@@ -11,8 +11,8 @@ from reconciler.wording import count
 
 LEFTOVER_SECONDS = 10.0
 """For the processes that a dead app left behind, as its restart may be waiting for them."""
-MOST_DRAINING = 16
-MOST_RETIRING = 32
+MAX_DRAINING = 16
+MAX_RETIRING = 32
 """Past these, the oldest lose their drain, and then their time to exit."""
 
 
@@ -29,12 +29,16 @@ def prune(draft: Draft) -> None:
     record = draft.record
     if draft.observed.unwritable:
         return  # The stored record may still need what this one does not.
-    needed = {plan.release for plan in record.plans()} | {launch.release for launch in record.launches()}
+    needed = {release.directory_id for release in record.kept_releases()} | {
+        launch.directory_id for launch in record.launches()
+    }
     if isinstance(record.deploy, Build):
         needed.add(record.deploy.id)
-    for release, workload in record.releases.items():
-        if release not in needed and draft.achieve(actions.Prune(release, workload, reason="nothing needs it")):
-            draft.update(releases={key: kept for key, kept in record.releases.items() if key != release})
+    for directory_id, workload in record.releases.items():
+        if directory_id not in needed and draft.achieve(
+            actions.Prune(directory_id, workload, reason="nothing needs it")
+        ):
+            draft.update(releases={key: kept for key, kept in record.releases.items() if key != directory_id})
             return
 
 
@@ -45,14 +49,14 @@ def _retire_one(draft: Draft, retiring: Retiring, *, newer: int) -> Retiring | N
     process = draft.observed.processes.get(launch.id)
     alive = process is not None and process.alive
     if retiring.kill_at is None:
-        draining = alive and newer < MOST_DRAINING and not draft.due(retiring.drain_until)
+        draining = alive and newer < MAX_DRAINING and not draft.due(retiring.drain_until)
         if draining and not draft.result(actions.AwaitIdle(launch, reason="it has left the route")):
             draft.wait("the old launch's connections to end", retiring.drain_until)
             return retiring
         return replace(retiring, kill_at=draft.now + (launch.workload.stop_seconds if alive else LEFTOVER_SECONDS))
-    hurried = newer >= MOST_RETIRING
+    hurried = newer >= MAX_RETIRING
     grace = 0 if hurried else max(retiring.kill_at - draft.now, 0)
-    stop = actions.Stop(launch, grace, retiring.front, hurried, reason=f"launch {launch.serial} has left service")
+    stop = actions.Stop(launch, grace, retiring.listener, hurried, reason=f"launch {launch.serial} has left service")
     if result := draft.achieve(stop):
         if isinstance(result.value, StopReport):
             _report(draft, stop, result.value)
@@ -67,9 +71,9 @@ def _report(draft: Draft, stop: actions.Stop, report: StopReport) -> None:
     launch = stop.launch
     if report.open_connections:
         connections = count(report.open_connections, "connection")
-        fate = "closed" if stop.front and stop.front.driver == "tcp" else "cut, unless the app saw them through"
+        fate = "closed" if stop.listener and stop.listener.driver == "tcp" else "cut, unless the app saw them through"
         draft.note("cut", f"launch {launch.serial} still had {connections} when its drain ended; they were {fate}")
     if report.killed:
         why = f"it outlasted its time after SIG{launch.workload.stop_signal}; see `stop_signal` and `stop_seconds`"
-        why = f"more than {MOST_RETIRING} launches were waiting to stop" if stop.hurried else why
+        why = f"more than {MAX_RETIRING} launches were waiting to stop" if stop.hurried else why
         draft.note("killed", f"launch {launch.serial} got SIGKILL, as {why}: {', '.join(report.killed[:8])}")

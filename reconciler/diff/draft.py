@@ -9,7 +9,7 @@ from reconciler.model.facts import Desired, Now, Observed, Offer, Result
 from reconciler.model.record import Brake, Failure, Record, Wait
 
 FIRST_RETRY = 0.5
-LONGEST_RETRY = 60.0
+MAX_RETRY = 60.0
 
 
 class Draft:
@@ -74,7 +74,7 @@ class Draft:
         """Like `result`, but a failure is tried again on a backoff and only success is returned."""
         failure = self.failure(action)
         if failure and not self.reported(action):
-            again = failure.at + ledger.backoff(FIRST_RETRY, failure.count, LONGEST_RETRY)
+            again = failure.at + ledger.backoff(FIRST_RETRY, failure.count, MAX_RETRY)
             if not self.due(again):
                 self.wait(f"the next try of `{action.kind}` ({failure.message})", again, blocked=True)
                 return None

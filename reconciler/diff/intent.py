@@ -64,7 +64,7 @@ def withdraw(draft: Draft) -> None:
     elif record.restart:
         transitions.abort(draft, record.restart, cause, blame=False)
     elif record.admitted and record.running:
-        target = record.admitted.plan.target
+        target = record.admitted.release.target
         # A halt is the host's shutdown or a pause for a backup, and an idle client of a database never leaves.
         brief = record.stop == "halt" and target.stateful
         drain = target.handover_drain_seconds if brief else target.drain_seconds
@@ -92,10 +92,10 @@ def begin_deploy(draft: Draft) -> None:
         transitions.begin_build(draft, order, record.wanted)
     elif record.admitted:
         draft.update(order=None)
-        plan = record.history[0] if order.kind == "rollback" else record.admitted.plan
-        names = ", ".join(differences.variables(record.admitted.plan.target, plan.target))
+        release = record.history[0] if order.kind == "rollback" else record.admitted.release
+        names = ", ".join(differences.variables(record.admitted.release.target, release.target))
         remarks = (f"it goes back to that release's own {names}",) if names else ()
-        transitions.begin_rollout(draft, order.kind, plan, order.requests, remarks=remarks)
+        transitions.begin_rollout(draft, order.kind, release, order.requests, remarks=remarks)
 
 
 def _supersede(draft: Draft, current: Build | Rollout, order: Order, wanted: Target) -> None:
@@ -106,7 +106,7 @@ def _supersede(draft: Draft, current: Build | Rollout, order: Order, wanted: Tar
         order = Order(order.kind, current.requests + order.requests, if_changed, current.superseded)
         current = replace(current, requests=(), superseded=())
     elif same and isinstance(current, Rollout) and current.requests:
-        order = Order(order.kind, order.requests, superseded=(Superseded(current.requests, current.plan.files),))
+        order = Order(order.kind, order.requests, superseded=(Superseded(current.requests, current.release.files),))
         current = replace(current, requests=())
     draft.update(order=order)
     successor = {"rollback": "a rollback", "relaunch": "a restart"}.get(order.kind, "a newer one")
@@ -123,7 +123,7 @@ def _next_order(draft: Draft, wanted: Target) -> Order | None:
     halted = isinstance(current, Rollout) and current.kind == "relaunch" and draft.brake("lifecycle")
     if isinstance(current, Rollout) and current.kind in ("rollback", "relaunch") and not halted:
         return None
-    admitted = record.admitted.plan.target if record.admitted else None
+    admitted = record.admitted.release.target if record.admitted else None
     if wanted.digest != record.tried:
         newest = record.deploy.target if record.deploy else admitted
         if newest and newest.digest == wanted.digest:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from reconciler.diff.draft import Draft
 from reconciler.model import actions
 from reconciler.model.facts import LeaseFile, Proof, StateDirectory
-from reconciler.model.record import Launch, Lease, Plan
+from reconciler.model.record import Launch, Lease, Release
 
 
 def issue(draft: Draft, launch: Launch, warming: Proof) -> Launch:
@@ -14,7 +14,7 @@ def issue(draft: Draft, launch: Launch, warming: Proof) -> Launch:
     return replace(launch, lease=Lease(warming.digest or "", draft.record.lease_epoch, draft.clock.wall_ms))
 
 
-def keep(draft: Draft, launch: Launch, plan: Plan) -> bool:
+def keep(draft: Draft, launch: Launch, release: Release) -> bool:
     """Whether the launch's lease is on disk. Another holder's lease is reported and left alone."""
     found = draft.observed.leases.get(launch.workload.lease_path)
     if launch.lease is None or found == LeaseFile(launch.id, launch.lease.warming, launch.lease.epoch):
@@ -22,7 +22,7 @@ def keep(draft: Draft, launch: Launch, plan: Plan) -> bool:
     if found and found.holder != launch.id:
         draft.wait(await_removal(draft, launch, found), blocked=True)
     elif not draft.observed.unwritable:
-        draft.ensure(actions.Grant(launch, plan, reason=f"the lease of epoch {launch.lease.epoch} is not on disk"))
+        draft.ensure(actions.Grant(launch, release, reason=f"the lease of epoch {launch.lease.epoch} is not on disk"))
     return False
 
 

@@ -76,7 +76,7 @@ def _bury(draft: Draft, rollout: Rollout) -> bool:
     process, started = draft.observed.processes.get(rollout.launch.id), rollout.launch.started
     if not (process and started) or process.alive:
         return False
-    if started.process.boot == draft.clock.boot:
+    if not process.host_restarted:
         transitions.abort(draft, rollout, f"the app {process.ending}")
     else:
         transitions.abort(draft, rollout, "the host restarted", blame=False)
@@ -133,7 +133,7 @@ def _retry_forward(draft: Draft, rollout: Rollout, cause: str) -> None:
     said = f"{draft.record.name} is not ready in {rollout.timer.phase}: {cause}; as the only copy, it is left running"
     transitions.answer_awaiting(draft, "restart", said + transitions.output(draft, rollout.launch), ok=False)
     overdue = rollout.overdue + 1
-    wait = ledger.backoff(min(rollout.target.deadline(phase), ledger.LONGEST_WAIT), overdue)
+    wait = ledger.backoff(min(rollout.target.deadline(phase), ledger.MAX_WAIT), overdue)
     timer = replace(transitions.timer(draft, rollout.target, phase), deadline=draft.now + wait)
     transitions.put(draft, replace(rollout, timer=timer, overdue=overdue))
 
@@ -155,5 +155,5 @@ def _close_inquest(draft: Draft, inquest: Inquest, doubt: str | None) -> None:
     failure = f"{inquest.failure}\n{doubt}" if doubt else inquest.failure
     draft.update(deploy=None, hold=Hold(failure) if doubt else draft.record.hold)
     if draft.record.admitted and not draft.record.hold:
-        writers.accept(draft, draft.record.admitted.plan.target)
+        writers.accept(draft, draft.record.admitted.release.target)
     transitions.fail_deploy(draft, inquest.requests, failure)

@@ -5,7 +5,7 @@ import math
 from reconciler.diff.draft import Draft
 from reconciler.model import urls
 from reconciler.model.facts import Offer
-from reconciler.model.record import Plan
+from reconciler.model.record import Release
 from reconciler.model.target import SIGNING, Dependency, Provider, Target
 
 CURRENT_INTERVALS = 2
@@ -28,7 +28,7 @@ def offer(draft: Draft) -> Offer:
         )
     if running.degraded:
         return Offer(f"is degraded: {running.degraded.cause}", capabilities=promised)
-    target, proof = admitted.plan.target, draft.observed.proofs.get(running.launch.id)
+    target, proof = admitted.release.target, draft.observed.proofs.get(running.launch.id)
     endpoint, expected = target.route.endpoint if target.route else None, admitted.started.expected_digest
     if target.readiness == "worker":
         return Offer(None, math.inf, promised, endpoint, expected)
@@ -57,9 +57,9 @@ def select(draft: Draft, target: Target) -> tuple[Provider, ...] | str:
     return tuple(chosen)
 
 
-def starting(draft: Draft, plan: Plan) -> str | None:
+def starting(draft: Draft, release: Release) -> str | None:
     """A provider that the plan needs before its start, and that is on its way or has not been looked at yet."""
-    for name in plan.needed_at_start:
+    for name in release.needed_at_start:
         if name not in draft.observed.offers or draft.observed.offers[name].starting:
             return name
     return None
@@ -83,10 +83,10 @@ def cycle(draft: Draft) -> str | None:
 
 
 def _url(draft: Draft, target: Target) -> str | None:
-    inner = urls.inner_front(draft.record, target)
+    inner = urls.inner_listener(draft.record, target)
     site = draft.observed.sites.get(inner.key) if inner else None
     listens = inner is None or (site is not None and site.running and any(site.selectors.values()))
-    return urls.of(draft.record) if listens else None
+    return urls.for_dependents(draft.record) if listens else None
 
 
 def _awaited(draft: Draft) -> str | None:

@@ -41,7 +41,7 @@ def with_strays(
     return replace(
         record,
         retiring=(*record.retiring, *(Retiring(launch, now, now) for launch in stopped)),
-        releases={launch.release: launch.workload for launch in strays} | record.releases,
+        releases={launch.directory_id: launch.workload for launch in strays} | record.releases,
         serial=max([record.serial, *(launch.serial for launch in strays)]),
         lease_epoch=max([record.lease_epoch, *(lease.epoch for lease in leases)]),
         known_writer=record.known_writer or (UNVERIFIED if writers and not serving else None),
@@ -69,7 +69,7 @@ def transplant(
         hold=Hold(record.hold.cause) if record.hold else None,
         stop="shared" if shared else was_down,
         retiring=retiring,
-        fronts=(),
+        listeners=(),
         releases={key: workload for key, workload in record.releases.items() if key not in outside},
         retries={},
         waiting=None,
@@ -79,7 +79,7 @@ def transplant(
 def _shares_files(target: Target) -> bool:
     """Whether a second home that ran this target would write to the same files as the first."""
     workload = target.workload
-    in_host_nginx = any(front.host_nginx for front in target.fronts)
+    in_host_nginx = any(listener.host_nginx for listener in target.listeners)
     return bool(workload.state_root or workload.lease_path or workload.sandbox.read_write_paths or in_host_nginx)
 
 

@@ -45,7 +45,7 @@ def take(draft: Draft) -> None:
 
 def confirm_stop(draft: Draft) -> None:
     record = draft.record
-    stopped = record.withdrawn and not (record.retiring or record.fronts or record.deploy)
+    stopped = record.withdrawn and not (record.retiring or record.listeners or record.deploy)
     asked = tuple(request for request, what in record.awaiting.items() if what == "stop")
     if asked and (stopped or not record.withdrawn):
         outcome = "is down" if stopped else "was brought up again before it had stopped"
@@ -182,7 +182,7 @@ def _resolve(draft: Draft, request: Request) -> str | None:
     if request.verb == "restore":
         draft.update(hold=None, failure=None)
         if record.admitted:
-            writers.accept(draft, record.admitted.plan.target)
+            writers.accept(draft, record.admitted.release.target)
         if record.withdrawn:
             return "resolved; the target stays down"
         _revive(draft, request)

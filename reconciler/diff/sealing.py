@@ -11,7 +11,7 @@ from reconciler.diff import candidate, providers, transitions, writers
 from reconciler.diff.draft import Draft
 from reconciler.model import actions
 from reconciler.model.facts import Comparison
-from reconciler.model.record import Build, Plan, Record
+from reconciler.model.record import Build, Record, Release
 from reconciler.model.target import Target
 from reconciler.wording import short
 
@@ -33,16 +33,16 @@ def advance(draft: Draft, build: Build) -> str:
 def _preflight(draft: Draft, build: Build) -> str:
     """It runs before the source is fetched, and again on what the recipe adds."""
     target, admitted = build.target, draft.record.admitted
-    if admitted is None or admitted.plan.target.digest != target.digest:
+    if admitted is None or admitted.release.target.digest != target.digest:
         candidate.require_reload_budget(draft, target)
-    if candidate.outcome(draft, actions.Preflight(build.id, target, draft.record.fronts, reason="deploy")):
+    if candidate.outcome(draft, actions.Preflight(build.id, target, draft.record.listeners, reason="deploy")):
         transitions.put(draft, replace(build, step="fetch" if target.source and not target.build else "providers"))
     return "the preflight checks"
 
 
 def _fetch(draft: Draft, build: Build) -> str:
     admitted, left = draft.record.admitted, _files_to_avoid(draft.record, build)
-    instead = admitted.plan.target if admitted and left else None
+    instead = admitted.release.target if admitted and left else None
     fetch = actions.Fetch(build.id, build.target, left, instead, reason="to select and freeze its source")
     fetched = candidate.outcome(draft, fetch)
     if fetched and isinstance(fetched.value, Target):
@@ -67,7 +67,7 @@ def _choose_providers(draft: Draft, build: Build) -> str:
 
 def _compare(draft: Draft, build: Build) -> str:
     record, target = draft.record, build.target
-    alike = tuple(plan for plan in record.plans() if _same_inputs(plan.target, target))
+    alike = tuple(release for release in record.kept_releases() if _same_inputs(release.target, target))
     left = _files_to_avoid(record, build)
     found = Comparison()
     if alike or left:
@@ -75,10 +75,10 @@ def _compare(draft: Draft, build: Build) -> str:
         if result is None:
             return "its files to be compared with the kept releases"
         found = result.value if isinstance(result.value, Comparison) else found
-    same = next((plan for plan in alike if plan.id == found.same_as), None)
+    same = next((release for release in alike if release.id == found.same_as), None)
     if found.holds_left_files and record.admitted:
         remark = "it keeps the files that the rollback returned to; `reconcile up` ships the source's"
-        _launch(draft, build, _on_admitted_files(record, record.admitted.plan, build), remark)
+        _launch(draft, build, _on_admitted_files(record, record.admitted.release, build), remark)
     elif same and build.if_changed and _already_runs(record, same, build):
         transitions.end_unchanged(draft, build)
     elif same:
@@ -90,33 +90,37 @@ def _compare(draft: Draft, build: Build) -> str:
 
 def _seal(draft: Draft, build: Build) -> str:
     if sealed := candidate.outcome(draft, _sealing(draft.record, build)):
-        _launch(draft, build, Plan(build.id, build.target, build.id, str(sealed.value), build.providers))
+        _launch(draft, build, Release(build.id, build.target, build.id, str(sealed.value), build.providers))
     return "the release to be built" if build.target.build else "the release to be sealed"
 
 
 def _sealing(record: Record, build: Build) -> actions.Seal:
     target, inputs = build.target, (build.target.build, build.target.workload.release_root)
-    built = [plan for plan in record.plans() if (plan.target.build, plan.target.workload.release_root) == inputs]
+    built = [
+        release
+        for release in record.kept_releases()
+        if (release.target.build, release.target.workload.release_root) == inputs
+    ]
     if target.build and built:
-        returned_to = bool(_files_to_avoid(record, build)) and built[0] is record.plans()[0]
+        returned_to = bool(_files_to_avoid(record, build)) and built[0] is record.kept_releases()[0]
         reason = f"from release {short(built[0].id)}, as its inputs are unchanged"
         return actions.Seal(build.id, target, built[0], shares_only=returned_to, reason=reason)
     reason = "the binding changed" if record.admitted else "nothing is admitted yet"
-    like = record.admitted.plan if record.admitted and not target.build else None
+    like = record.admitted.release if record.admitted and not target.build else None
     return actions.Seal(build.id, target, like, reason="it was asked for" if build.requests else reason)
 
 
-def _launch(draft: Draft, build: Build, plan: Plan, *remarks: str) -> None:
+def _launch(draft: Draft, build: Build, release: Release, *remarks: str) -> None:
     """Begin the rollout. Those who asked for an earlier deploy wait on, if this one has the files that it had."""
     requests = build.requests
     for earlier in build.superseded:
-        if earlier.files == plan.files:
+        if earlier.files == release.files:
             requests += earlier.requests
         else:
             draft.reply(earlier.requests, f"{draft.record.name}: a deploy of newer files superseded this one", ok=False)
-    if inheritance := writers.inheritance(draft, plan.target):
+    if inheritance := writers.inheritance(draft, release.target):
         remarks += (inheritance,)
-    transitions.begin_rollout(draft, build.kind, plan, requests, remarks=remarks)
+    transitions.begin_rollout(draft, build.kind, release, requests, remarks=remarks)
 
 
 def _files_to_avoid(record: Record, build: Build) -> tuple[str, ...]:
@@ -128,19 +132,27 @@ def _same_inputs(kept: Target, wanted: Target) -> bool:
     return (kept.digest, kept.build) == (wanted.digest, wanted.build)
 
 
-def _already_runs(record: Record, plan: Plan, build: Build) -> bool:
+def _already_runs(record: Record, release: Release, build: Build) -> bool:
     """Whether that release is running, as the same user and with the same addresses of its providers."""
-    if not (record.admitted and record.running and record.admitted.plan.id == plan.id):
+    if not (record.admitted and record.running and record.admitted.release.id == release.id):
         return False
-    endpoints = [provider.endpoint for provider in plan.providers]
-    return plan.target.workload == build.target.workload and endpoints == [new.endpoint for new in build.providers]
+    endpoints = [provider.endpoint for provider in release.providers]
+    return release.target.workload == build.target.workload and endpoints == [new.endpoint for new in build.providers]
 
 
-def _on_admitted_files(record: Record, admitted: Plan, build: Build) -> Plan:
+def _on_admitted_files(record: Record, admitted: Release, build: Build) -> Release:
     """The edited binding on the admitted release's files, which stay where they are."""
     workload = replace(build.target.workload, release_root=admitted.target.workload.release_root)
     target = replace(build.target, workload=workload)
-    twins = (plan for plan in record.plans() if plan.release == admitted.release and _same_inputs(plan.target, target))
-    return Plan(
-        next((plan.id for plan in twins), build.id), target, admitted.release, admitted.artifact, build.providers
+    twins = (
+        release
+        for release in record.kept_releases()
+        if release.directory_id == admitted.directory_id and _same_inputs(release.target, target)
+    )
+    return Release(
+        next((release.id for release in twins), build.id),
+        target,
+        admitted.directory_id,
+        admitted.artifact,
+        build.providers,
     )

@@ -26,7 +26,7 @@ def notice_death(draft: Draft) -> None:
     process = draft.observed.processes.get(running.launch.id) if running else None
     if not (record.admitted and running and process) or process.alive:
         return
-    rebooted = record.admitted.started.process.boot != draft.clock.boot
+    rebooted = process.host_restarted
     cause = "the host restarted" if rebooted else f"the app {process.ending}"
     draft.note("died", cause)
     transitions.demote(
@@ -50,12 +50,12 @@ def begin_restart(draft: Draft) -> None:
     patience = stopped.since + PROVIDER_SECONDS
     if brake := draft.brake("lifecycle"):
         draft.wait(brake, blocked=True)
-    elif user := writers.in_use(draft, admitted.plan.target):
+    elif user := writers.in_use(draft, admitted.release.target):
         draft.wait(f"its state directory: {user}", blocked=True)
-    elif stopped.cold and (provider := providers.starting(draft, admitted.plan)) and not draft.due(patience):
+    elif stopped.cold and (provider := providers.starting(draft, admitted.release)) and not draft.due(patience):
         draft.wait(f"its provider {provider} to start first", patience)
     elif draft.due(allowed):
-        transitions.begin_rollout(draft, "continuity", admitted.plan, free=stopped.free)
+        transitions.begin_rollout(draft, "continuity", admitted.release, free=stopped.free)
     else:
         draft.wait("the next restart", allowed, blocked=True)
 
@@ -64,8 +64,8 @@ def watch(draft: Draft) -> None:
     admitted, running, deploy = draft.record.admitted, draft.record.running, draft.record.deploy
     if not (admitted and running):
         return
-    leases.keep(draft, running.launch, admitted.plan)
-    target = admitted.plan.target
+    leases.keep(draft, running.launch, admitted.release)
+    target = admitted.release.target
     # From Fencing on, the route may lead to the candidate, and an answer from that proves nothing here.
     if target.readiness == "worker" or (isinstance(deploy, Rollout) and deploy.owns):
         return

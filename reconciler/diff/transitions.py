@@ -19,8 +19,8 @@ from reconciler.model.record import (
     Inquest,
     Launch,
     Order,
-    Plan,
     Record,
+    Release,
     Retiring,
     Rollout,
     Running,
@@ -31,7 +31,7 @@ from reconciler.model.record import (
 from reconciler.model.target import Target
 from reconciler.wording import short
 
-LONGEST_CAUSE = 2048
+MAX_CAUSE = 2048
 FENCE_MARGIN = 15.0
 """For a kill to take effect, the lease to be revoked and the state to be fingerprinted."""
 
@@ -64,32 +64,32 @@ def begin_build(draft: Draft, order: Order, target: Target) -> None:
 def begin_rollout(
     draft: Draft,
     kind: DeployKind | Literal["continuity"],
-    plan: Plan,
+    release: Release,
     requests: tuple[int, ...] = (),
     *,
     free: bool = False,
     remarks: tuple[str, ...] = (),
 ) -> None:
-    target, wanted = plan.target, draft.record.wanted
-    launch = Launch(_mint(draft), draft.record.serial, plan.release, target.stateful, target.workload)
+    target, wanted = release.target, draft.record.wanted
+    launch = Launch(_mint(draft), draft.record.serial, release.directory_id, target.stateful, target.workload)
     overrides = wanted.digest if wanted and kind == "rollback" else None
     sealing = timer(draft, target, Phase.SEALING)
-    put(draft, Rollout(kind, sealing, requests, plan, launch, free, overrides=overrides, remarks=remarks))
+    put(draft, Rollout(kind, sealing, requests, release, launch, free, overrides=overrides, remarks=remarks))
     for remark in remarks:
         draft.note("remark", remark)
 
 
 def commit(draft: Draft, rollout: Rollout, started: Started) -> None:
-    record, plan = draft.record, rollout.plan
+    record, release = draft.record, rollout.release
     if record.running and record.admitted:
-        demote(draft, "replaced", free=True, drain=record.admitted.plan.target.drain_seconds)
-    earlier = record.history if rollout.kind == "rollback" else record.plans()
-    ledger = replace(draft.record.ledger, rollback_reserved=False)
-    if record.admitted and record.admitted.plan.id != plan.id:
+        demote(draft, "replaced", free=True, drain=record.admitted.release.target.drain_seconds)
+    earlier = record.history if rollout.kind == "rollback" else record.kept_releases()
+    ledger = replace(draft.record.ledger, undo_reserved=False)
+    if record.admitted and record.admitted.release.id != release.id:
         ledger = ledger.forgive(Budget.RESTART)
     draft.update(
-        admitted=Generation(plan, started, Running(rollout.launch, draft.now)),
-        history=tuple(kept for kept in earlier if kept.id != plan.id)[: rollout.target.retain_releases - 1],
+        admitted=Generation(release, started, Running(rollout.launch, draft.now)),
+        history=tuple(kept for kept in earlier if kept.id != release.id)[: rollout.target.retain_releases - 1],
         rolled_back_from=_left_files(record, rollout),
         tried=rollout.overrides or record.tried,
         ledger=ledger,
@@ -97,7 +97,7 @@ def commit(draft: Draft, rollout: Rollout, started: Started) -> None:
     )
     if rollout.kind not in ("continuity", "relaunch"):
         draft.update(failure=None, hold=None)
-    message = _serving(plan, started)
+    message = _serving(release, started)
     draft.note("admitted", message)
     draft.reply(rollout.requests, "\n".join((f"{record.name} is {message}", *rollout.remarks)), ok=True)
     answer_awaiting(draft, "restart", f"{record.name} is {message}", ok=True)
@@ -108,7 +108,7 @@ def end_unchanged(draft: Draft, build: Build) -> None:
     record = draft.record
     draft.update(deploy=None, failure=None, rolled_back_from=())
     if record.admitted:
-        message = _serving(record.admitted.plan, record.admitted.started)
+        message = _serving(record.admitted.release, record.admitted.started)
         draft.note("unchanged", f"still {message}")
         draft.reply(build.requests, f"{record.name} is unchanged, and still {message}", ok=True)
 
@@ -118,7 +118,7 @@ def abort(draft: Draft, transaction: Build | Rollout, cause: str, *, blame: bool
     record, phase = draft.record, transaction.timer.phase
     draft.update(**{_slot(transaction): None})
     what = "restart" if transaction.kind == "continuity" else transaction.kind
-    failure = f"the {what} {'failed' if blame else 'ended'} in {phase}: {wording.abridged(cause, LONGEST_CAUSE)}"
+    failure = f"the {what} {'failed' if blame else 'ended'} in {phase}: {wording.abridged(cause, MAX_CAUSE)}"
     if isinstance(transaction, Rollout):
         failure += output(draft, transaction.launch) if blame else ""
         if blame and transaction.launch.lease and not adopted(draft, transaction):
@@ -176,7 +176,7 @@ def demote(draft: Draft, cause: str, *, free: bool, drain: float | None, cold: b
     if admitted and running:
         life = Stopped(draft.now, cause, free=free, parked=draft.record.withdrawn, cold=cold)
         draft.update(admitted=replace(admitted, life=life))
-        retire(draft, running.launch, admitted.plan.target, drain=drain)
+        retire(draft, running.launch, admitted.release.target, drain=drain)
         if draft.now - running.since >= STREAK_RESET:
             draft.update(ledger=draft.record.ledger.forgive(Budget.RESTART))
 
@@ -192,7 +192,7 @@ def retire(draft: Draft, launch: Launch, target: Target, *, drain: float | None)
     """Have the launch stopped. `drain` is None for one that has had no traffic, or is dead."""
     retiring = Retiring(launch, draft.now, draft.now)
     if drain is not None and target.route:
-        retiring = replace(retiring, drain_until=draft.now + drain, front=target.route.front)
+        retiring = replace(retiring, drain_until=draft.now + drain, listener=target.route.listener)
     draft.update(retiring=(*draft.record.retiring, retiring))
 
 
@@ -231,14 +231,14 @@ def _abort_writer(draft: Draft, rollout: Rollout, fingerprint: str, failure: str
 def _endangers_state(draft: Draft, rollout: Rollout) -> bool:
     """Whether the admitted release could come back to state that another release wrote."""
     admitted = draft.record.admitted
-    return bool(admitted and admitted.plan.target.state and admitted.plan.id != rollout.plan.id)
+    return bool(admitted and admitted.release.target.state and admitted.release.id != rollout.release.id)
 
 
 def _latest_stops(draft: Draft, target: Target) -> Iterator[float]:
     """When each launch that has to go before the target's next will be killed, at the latest."""
     admitted, running = draft.record.admitted, draft.record.running
     if admitted and running and must_precede(running.launch, target):
-        yield draft.now + admitted.plan.target.handover_drain_seconds + running.launch.workload.stop_seconds
+        yield draft.now + admitted.release.target.handover_drain_seconds + running.launch.workload.stop_seconds
     for retiring in draft.record.retiring:
         if must_precede(retiring.launch, target):
             yield retiring.kill_at or max(retiring.drain_until, draft.now) + retiring.launch.workload.stop_seconds
@@ -250,15 +250,19 @@ def _left_files(record: Record, rollout: Rollout) -> tuple[str, ...]:
     if admitted is None or rollout.kind in ("continuity", "relaunch"):
         return left
     if rollout.kind == "rollback":
-        return (*left, admitted.plan.files)
-    plan = rollout.plan
-    same_files = plan.files == admitted.plan.files if plan.target.build else plan.release == admitted.plan.release
-    return left if same_files and not rollout.requests and plan.files not in left else ()
+        return (*left, admitted.release.files)
+    release = rollout.release
+    same_files = (
+        release.files == admitted.release.files
+        if release.target.build
+        else release.directory_id == admitted.release.directory_id
+    )
+    return left if same_files and not rollout.requests and release.files not in left else ()
 
 
-def _serving(plan: Plan, started: Started) -> str:
-    where = f" at {plan.target.route.url}" if plan.target.route else ""
-    return f"serving release {short(plan.id)}{where} (pid {started.process.pid})"
+def _serving(release: Release, started: Started) -> str:
+    where = f" at {release.target.route.url}" if release.target.route else ""
+    return f"serving release {short(release.id)}{where} ({started.handle.label})"
 
 
 def _slot(transaction: Build | Rollout) -> str:

@@ -8,7 +8,7 @@ from reconciler.diff.draft import Draft
 from reconciler.home import Home
 from reconciler.model import actions
 from reconciler.model.facts import StateDirectory
-from reconciler.model.record import Generation, Hold, Inquest, Plan, Rollout, Running
+from reconciler.model.record import Generation, Hold, Inquest, Release, Rollout, Running
 from reconciler.model.target import SIGNING, Target
 from reconciler.wording import short
 
@@ -16,16 +16,16 @@ from reconciler.wording import short
 def check(draft: Draft) -> None:
     """Keep the admitted release from starting on what another may have written."""
     record, admitted = draft.record, draft.record.admitted
-    if admitted is None or not admitted.plan.target.stateful or record.hold or record.withdrawn:
+    if admitted is None or not admitted.release.target.stateful or record.hold or record.withdrawn:
         return
     if isinstance(record.deploy, Inquest) or (isinstance(record.deploy, Rollout) and record.deploy.owns):
         return  # The deploy answers for what its own candidate writes.
-    writer = state_of(draft, admitted.plan.target).writer
-    if writer and writer.release == admitted.plan.id and writer.launch != record.known_writer:
+    writer = state_of(draft, admitted.release.target).writer
+    if writer and writer.release == admitted.release.id and writer.launch != record.known_writer:
         draft.update(known_writer=writer.launch)
     elif isinstance(admitted.life, Running):
         _keep_writer_file(draft, admitted, admitted.life)
-    elif doubt := _doubt(draft, admitted.plan):
+    elif doubt := _doubt(draft, admitted.release):
         if record.restart:
             transitions.abort(draft, record.restart, "its state is in doubt", blame=False)
         cause = f"{doubt}\n{transitions.way_out(record.name)}"
@@ -51,14 +51,14 @@ def state_of(draft: Draft, target: Target) -> StateDirectory:
     return draft.observed.states.get(target.workload.state_root, StateDirectory())
 
 
-def may_read(draft: Draft, plan: Plan) -> bool:
+def may_read(draft: Draft, release: Release) -> bool:
     """Whether an earlier release is known to understand its state as it is now."""
-    state, found = plan.target.state, state_of(draft, plan.target)
+    state, found = release.target.state, state_of(draft, release.target)
     if state is None:
         return True
     if found.writer:
-        return found.writer.release == plan.id or (state.declared and found.writer.generation == state.generation)
-    later = [kept.target.state for kept in draft.record.plans() if kept.target.stateful]
+        return found.writer.release == release.id or (state.declared and found.writer.generation == state.generation)
+    later = [kept.target.state for kept in draft.record.kept_releases() if kept.target.stateful]
     alike = all(other and other.declared and state.declared and other.generation == state.generation for other in later)
     return found.empty or alike
 
@@ -84,7 +84,7 @@ def inheritance(draft: Draft, target: Target) -> str | None:
     """A remark for a deploy that starts on data which the admitted release did not leave there."""
     found, admitted = state_of(draft, target), draft.record.admitted
     path = Home(draft.observed.home).state(target)
-    incumbent = admitted.plan.target if admitted else None
+    incumbent = admitted.release.target if admitted else None
     own = incumbent and incumbent.state and incumbent.workload.state_root == target.workload.state_root
     if target.state is None or found.empty or own:
         return None
@@ -92,19 +92,21 @@ def inheritance(draft: Draft, target: Target) -> str | None:
     return f"it takes over the existing state in {path}{author}"
 
 
-def _doubt(draft: Draft, plan: Plan) -> str | None:
-    found, known = state_of(draft, plan.target), draft.record.known_writer
-    path = Home(draft.observed.home).state(plan.target)
+def _doubt(draft: Draft, release: Release) -> str | None:
+    found, known = state_of(draft, release.target), draft.record.known_writer
+    path = Home(draft.observed.home).state(release.target)
     if found.writer is None:
         return f"Nothing says which release last wrote {path}." if known and not found.empty else None
     if found.writer.launch == known:
         return None
     author = f"release {short(found.writer.release)} of {found.writer.target}"
-    return f"{path} was last written by {author}, not by the admitted {short(plan.id)}."
+    return f"{path} was last written by {author}, not by the admitted {short(release.id)}."
 
 
 def _keep_writer_file(draft: Draft, admitted: Generation, running: Running) -> None:
-    target = admitted.plan.target
+    target = admitted.release.target
     writes = running.launch.lease is not None or target.readiness not in SIGNING
     if writes and state_of(draft, target).writer is None:
-        draft.ensure(actions.RecordWriter(running.launch, admitted.plan, reason="its state does not say who writes it"))
+        draft.ensure(
+            actions.RecordWriter(running.launch, admitted.release, reason="its state does not say who writes it")
+        )

@@ -15,9 +15,9 @@ BUILD = "build.log"
 STAMP_BYTES = len("2000-01-01T00:00:00.000Z\t")
 BLOCK_BYTES = 64 * 1024
 SEGMENTS = 8
-LEAST_WEIGHT = 4096
+MIN_WEIGHT = 4096
 """What a file takes of the disk however short it is. Counting it bounds the number of files."""
-MOST_OVERHEAD = 4
+MAX_OVERHEAD = 4
 """Times do not count towards the limit, unless they make a file more than this many times as large."""
 
 
@@ -72,7 +72,7 @@ class Budget:
         known, self._weights[directory] = self._weights.get(directory, {}), {}
         for group in ({build: logs.pop(build, [])}, logs):
             files = _newest_first(group)
-            if sum(max(found.st_size, LEAST_WEIGHT) for _, _, found in files) <= self.limit:
+            if sum(max(found.st_size, MIN_WEIGHT) for _, _, found in files) <= self.limit:
                 continue
             kept = 0
             for log, path, found in files:
@@ -103,8 +103,8 @@ def _newest_first(logs: dict[str, list[str]]) -> list[tuple[str, str, os.stat_re
 
 def _weigh(path: str, size: int) -> int:
     """How much of the limit a file uses: its bytes, without the times that the keeper added."""
-    if size <= LEAST_WEIGHT:
-        return LEAST_WEIGHT
+    if size <= MIN_WEIGHT:
+        return MIN_WEIGHT
     lines = 0
     with suppress(FileNotFoundError), open(path, "rb") as file:
         block = file.read(BLOCK_BYTES)
@@ -112,7 +112,7 @@ def _weigh(path: str, size: int) -> int:
         while block and has_stamps:
             lines += block.count(b"\n")
             block = file.read(BLOCK_BYTES)
-    return max(size - lines * STAMP_BYTES, size // MOST_OVERHEAD, LEAST_WEIGHT)
+    return max(size - lines * STAMP_BYTES, size // MAX_OVERHEAD, MIN_WEIGHT)
 
 
 def _remove(path: str) -> None:

@@ -10,18 +10,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from reconciler import threads
+from reconciler import control
 from reconciler.actuate.performer import Performer
 from reconciler.desired import settings as host_settings
 from reconciler.desired.directory import Directory
 from reconciler.desired.document import Problem
 from reconciler.errors import Refusal
-from reconciler.loop import control, loading, report
-from reconciler.loop.context import Context
+from reconciler.linux import threads
+from reconciler.linux.exits import Exits
+from reconciler.loop.exporters import Exporters
 from reconciler.loop.inbox import Inbox
-from reconciler.loop.journal import Scribe
-from reconciler.loop.outlets import Outlets
-from reconciler.loop.store import Store
+from reconciler.loop.journal import StoreWriter
 from reconciler.loop.watch import Watch
 from reconciler.loop.worker import Worker
 from reconciler.model import actions
@@ -29,8 +28,11 @@ from reconciler.model.actions import Action, Decision, Note, Reply
 from reconciler.model.facts import EVERYTHING, Desired, Offer, Result
 from reconciler.model.record import Record, Wait
 from reconciler.observed import host
-from reconciler.observed.exits import Exits
-from reconciler.observed.looks import Looker
+from reconciler.observed.probes import Prober
+from reconciler.status import report
+from reconciler.store import loading
+from reconciler.store.context import Context
+from reconciler.store.database import Store
 
 SCAN_SECONDS = 5.0
 POLL_SECONDS = 0.5
@@ -38,7 +40,7 @@ SOON_SECONDS = 0.02
 OWED_SECONDS = 30.0
 STORE_SECONDS = 0.1
 """How long the running loop waits for a lock on the store, before it carries on without."""
-MOST_PASSES = 8
+MAX_PASSES = 8
 """At once. A thousand in one turn of the event loop would make every challenge in flight time out."""
 
 
@@ -56,8 +58,8 @@ class Engine:
             tell(name, saved.notes[-1])
         self.clock = loaded.clock
         self.exits = Exits()
-        self.scribe = Scribe(self.home, store)
-        self.turns = asyncio.Semaphore(MOST_PASSES)
+        self.store_writer = StoreWriter(self.home, store)
+        self.turns = asyncio.Semaphore(MAX_PASSES)
         self.newcomers = asyncio.Lock()
         self.performer = Performer(self.home, self.settings, context.run_as, self.exits)
         self.offers: dict[str, Offer] = {}
@@ -66,7 +68,7 @@ class Engine:
         self.workers = {name: Worker(self, record) for name, record in loaded.records.items()}
         self.inbox = Inbox(self)
         self.watch = Watch(self.directory.path, self.refresh)
-        self._looker = Looker(self.home, self.settings, self.clock.time)
+        self._prober = Prober(self.home, self.settings, self.clock.time)
         self._tell, self._only = tell, only
         self._active: set[str] = set()
         self._providers: set[str] = set()
@@ -84,10 +86,10 @@ class Engine:
         """Until it is stopped or, with `once`, until nothing more happens by itself."""
         _raise_descriptor_limit()
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
-        self._outlets = Outlets(self.home, self.settings, self.damaged, lasting=not once)
+        self._exporters = Exporters(self.home, self.settings, self.damaged, lasting=not once)
         for worker in self.workers.values():
             self.performer.ports.follow(worker.record)
-            self._outlets.adopt(worker.record)
+            self._exporters.adopt(worker.record)
         for name, why in self.damaged.items():
             self._tell(name, Note("damaged", report.damage(name, why)))
         server = await asyncio.start_unix_server(self._serve, sock=control.listen(self.home))
@@ -98,7 +100,7 @@ class Engine:
             self.watch.arm()
             self.directory.scan()
             await self.inbox.open(resume=self._only is None)
-            await self.scribe.call(lambda store: store.wait_for_locks(STORE_SECONDS))
+            await self.store_writer.call(lambda store: store.wait_for_locks(STORE_SECONDS))
             self._later(SCAN_SECONDS, self.scan)
             gc.freeze()  # What is loaded by now stays, and need not be searched for garbage again.
             ready()
@@ -112,8 +114,8 @@ class Engine:
             for timer in self._timers.values():
                 timer.cancel()
             await asyncio.gather(*(worker.close() for worker in self.workers.values()))
-            await self._outlets.close()
-            await self.scribe.close()
+            await self._exporters.close()
+            await self.store_writer.close()
             await self.performer.close()
             self.exits.close()
 
@@ -131,7 +133,7 @@ class Engine:
             if worker:
                 await worker.close()
             outcome = await threads.run(delete)
-            await self.scribe.forget(name)
+            await self.store_writer.forget(name)
         except BaseException:
             self.workers |= {name: Worker(self, worker.record)} if worker else {}
             raise
@@ -147,10 +149,10 @@ class Engine:
         self._later(POLL_SECONDS if self.watch.trouble else SCAN_SECONDS, self.scan)
         self.watch.arm()
         self.refresh(None)
-        now, listeners = self.clock.time(), host.Listeners()
+        now, gateway_facts = self.clock.time(), host.GatewayFactsByKey()
         for name in self._active:
-            self.workers[name].scan(now, listeners)
-        self._outlets.scan()
+            self.workers[name].scan(now, gateway_facts)
+        self._exporters.scan()
         self.performer.tend([self.workers[name].record for name in self._active])
         self._changed.set()
 
@@ -175,7 +177,7 @@ class Engine:
 
     def _hand_out(self, wishes: dict[str, Desired]) -> None:
         for name, desired in wishes.items():
-            self.performer.ports.avoid(desired.target.fronts if desired.target else ())
+            self.performer.ports.avoid(desired.target.listeners if desired.target else ())
             if name in self.damaged or name in self._purging or (self.inbox.halting and name not in self.workers):
                 continue
             worker = self.workers.get(name) or self.workers.setdefault(name, Worker(self, Record(name)))
@@ -196,14 +198,14 @@ class Engine:
             action.target.state or action.target.workload.sandbox.read_write_paths
         ):
             self.performer.reserve_user(action.target)
-        if isinstance(action, actions.Look):
-            return await self._looker.look(action)
+        if isinstance(action, actions.Probe):
+            return await self._prober.probe(action)
         return await self.performer.perform(target, action)
 
     async def save(self, record: Record, notes: Sequence[Note], replies: Sequence[Reply]) -> None:
         """`down --all` is answered by the inbox, once every target has stopped."""
         own = [reply for reply in replies if reply.request != self.inbox.halting]
-        await self.scribe.save(record, self.clock.time(), notes, own)
+        await self.store_writer.save(record, self.clock.time(), notes, own)
 
     def decided(self, worker: Worker, before: Record, decision: Decision) -> None:
         record, name, notes = worker.record, worker.record.name, decision.notes
@@ -211,7 +213,7 @@ class Engine:
             self._tell(name, note)
         if record is not before:
             self.performer.ports.follow(record)
-        self._outlets.follow(before, record, worker.proofs, notes, self.clock.time())
+        self._exporters.follow(before, record, worker.proofs, notes, self.clock.time())
         until = record.waiting.until if record.waiting else None
         if name not in self.offers and record.waiting and until and until < self.clock.time() + OWED_SECONDS:
             self._owed[name] = record.waiting
@@ -283,16 +285,16 @@ class Engine:
             name: report.View(each.record, each.desired, each.proofs, each.trouble)
             for name, each in self.workers.items()
         }
-        warnings = ([self.watch.trouble] if self.watch.trouble else []) + self._outlets.troubles
-        if self.scribe.trouble:
-            warnings.append(f"commands have to wait, as the store cannot be written ({self.scribe.trouble})")
+        warnings = ([self.watch.trouble] if self.watch.trouble else []) + self._exporters.troubles
+        if self.store_writer.trouble:
+            warnings.append(f"commands have to wait, as the store cannot be written ({self.store_writer.trouble})")
         return report.status(
             self.home, views, self.damaged, self.rejected, self.clock.time(), loop=True, warnings=warnings
         )
 
 
 def _claims(record: Record) -> tuple[object, ...]:
-    return record.fronts, record.stop, record.wanted
+    return record.listeners, record.stop, record.wanted
 
 
 def _raise_descriptor_limit() -> None:

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 from reconciler.actuate import leftovers
 from reconciler.diff import recovery
 from reconciler.errors import Refusal, describe, unknown_target
-from reconciler.loop import loading, record_files, report
+from reconciler.linux import clock
 from reconciler.loop.halting import Halt
 from reconciler.loop.worker import Worker
 from reconciler.model.actions import Note, Reply
 from reconciler.model.facts import EVERYTHING, Request
 from reconciler.model.record import Record
-from reconciler.observed import clock, receipts
+from reconciler.observed import receipts
+from reconciler.status import report
+from reconciler.store import loading, record_files
 
 if TYPE_CHECKING:
     from reconciler.loop.engine import Engine
@@ -41,7 +43,7 @@ class Inbox:
 
     async def collect(self) -> None:
         async with self._lock:
-            await self._deliver(await self._engine.scribe.call(lambda store: store.requests(self._last)))
+            await self._deliver(await self._engine.store_writer.call(lambda store: store.requests(self._last)))
 
     async def halt_for_shutdown(self) -> None:
         """Stop everything with no request in the store, which may be locked or on a full disk."""
@@ -54,12 +56,12 @@ class Inbox:
         if not self.halting:
             return
         workers = self._engine.workers.items()
-        left = [name for name, worker in workers if worker.record.fronts or worker.record.launches()]
+        left = [name for name, worker in workers if worker.record.listeners or worker.record.launches()]
         names = ", ".join((*left, *self._engine.damaged))
         if not names:
             await leftovers.stop_gateways(self._engine.home, self._engine.exits)
         outcome = f"could not stop {names}" if names else "everything is down"
-        await self._engine.scribe.answer(Reply(self.halting, not names, outcome))
+        await self._engine.store_writer.answer(Reply(self.halting, not names, outcome))
 
     async def _deliver(self, filed: list[tuple[int, str, Request]]) -> None:
         answers = []
@@ -71,7 +73,7 @@ class Inbox:
             except (Refusal, OSError) as error:
                 answers.append(Reply(number, False, describe(error)))
         if answers:
-            await self._engine.scribe.answer(*answers)
+            await self._engine.store_writer.answer(*answers)
 
     async def _route(self, name: str, request: Request) -> str | None:
         """Hand a request to whoever carries it out. Returns its outcome if that is known at once."""
@@ -104,7 +106,7 @@ class Inbox:
             )
         else:
             raise Refusal(f"{name}: {report.damage(name, engine.damaged[name], has_copy=saved is not None)}")
-        await engine.scribe.call(lambda store: store.set_aside(name))
+        await engine.store_writer.call(lambda store: store.set_aside(name))
         await engine.save(record, [Note("restored", "its unreadable record was set aside")], [])
         del engine.damaged[name]
         engine.workers[name] = Worker(engine, record)
@@ -120,7 +122,7 @@ class Inbox:
             raise Refusal(self._unknown(name))
         if worker and worker.desired.presence in ("present", "rejected"):
             raise Refusal(f"{name} still has a binding; delete that first")
-        if worker and (worker.record.launches() or worker.record.fronts):
+        if worker and (worker.record.launches() or worker.record.listeners):
             raise Refusal(f"{name} has not stopped yet; run `reconcile down {name}` first")
         record = worker.record if worker else Record(name)
         others = [

@@ -8,20 +8,20 @@ from typing import TypeVar
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.loop import record_files
-from reconciler.loop.record_files import Saved
-from reconciler.loop.store import LOCK_SECONDS, Store
 from reconciler.model.actions import Decision, Note, Reply
 from reconciler.model.record import Record
+from reconciler.store import record_files
+from reconciler.store.database import LOCK_SECONDS, Store
+from reconciler.store.record_files import Saved
 
 T = TypeVar("T")
-MOST_POSTPONED_NOTES = 100
+MAX_POSTPONED_NOTES = 100
 RETRY_SECONDS = 0.5
 
 Save = Callable[[Record, Sequence[Note], Sequence[Reply]], Awaitable[None]]
 
 
-class Scribe:
+class StoreWriter:
     """Serialises the loop's writes. A commit waits for the disk, so it is made in a thread.
 
     While the store refuses, as when another program holds its lock, records go to their own files
@@ -93,7 +93,7 @@ class Scribe:
 
     def _save_aside(self, saved: Saved, refusal: Refusal) -> None:
         if earlier := self._behind.get(saved.record.name):
-            notes = (*earlier.notes, *saved.notes)[-MOST_POSTPONED_NOTES:]
+            notes = (*earlier.notes, *saved.notes)[-MAX_POSTPONED_NOTES:]
             saved = Saved(saved.record, saved.at, notes, (*earlier.replies, *saved.replies))
         try:
             record_files.write(self._home, saved, durable=True)
@@ -122,7 +122,7 @@ class Scribe:
             self._catching_up = asyncio.create_task(retry())
 
 
-class Journal:
+class PendingWrites:
     """One target's writes. What the store refuses holds in memory, so that backoffs and rollbacks still work."""
 
     def __init__(self, save: Save) -> None:
@@ -142,7 +142,7 @@ class Journal:
             self.error, self._notes, self._replies = None, [], []
 
     def postpone(self, decision: Decision) -> None:
-        self._notes = [*self._notes, *decision.notes][-MOST_POSTPONED_NOTES:]
+        self._notes = [*self._notes, *decision.notes][-MAX_POSTPONED_NOTES:]
         self._replies += decision.replies
 
 

@@ -11,15 +11,16 @@ from reconciler import diff
 from reconciler.actuate import ceilings
 from reconciler.errors import describe
 from reconciler.home import Home
-from reconciler.loop.errands import Errands
-from reconciler.loop.journal import Journal
+from reconciler.linux.clock import Clock
+from reconciler.linux.exits import Exits
+from reconciler.linux.processes import ProcessId
+from reconciler.loop.action_runner import ActionRunner
+from reconciler.loop.journal import PendingWrites
 from reconciler.model import actions
 from reconciler.model.actions import Action, Decision, Note, Reply
 from reconciler.model.facts import Desired, Observed, Offer, Proof, Request, Result
-from reconciler.model.record import ProcessId, Record
+from reconciler.model.record import Record
 from reconciler.observed import host
-from reconciler.observed.clock import Clock
-from reconciler.observed.exits import Exits
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +58,9 @@ class Worker:
         self.desired = Desired("absent")
         self.proofs: dict[str, Proof] = {}
         self.trouble: str | None = None
-        self.errands = Errands(record.name, around.perform, self._take_result)
+        self.runner = ActionRunner(record.name, around.perform, self._take_result)
         self._around = around
-        self._journal = Journal(around.save)
+        self._journal = PendingWrites(around.save)
         self._requests: list[Request] = []
         self._results: dict[str, Result] = {}
         self._last: Decision | None = None
@@ -71,7 +72,7 @@ class Worker:
 
     @property
     def busy(self) -> bool:
-        return self._task is not None or self.errands.stalled or bool(self._last and self._last.busy)
+        return self._task is not None or self.runner.stalled or bool(self._last and self._last.busy)
 
     def wake(self) -> None:
         self._seen = None
@@ -81,11 +82,11 @@ class Worker:
         self._requests.append(request)
         self.wake()
 
-    def scan(self, now: float, listeners: host.Listeners) -> None:
+    def scan(self, now: float, gateway_facts: host.GatewayFactsByKey) -> None:
         """Wake if anything differs from what the last pass saw, or if its timer is late, as after a suspend."""
         late = self._last and self._last.wake is not None and self._last.wake <= now
         try:
-            if self._task is None and (late or self.trouble or self._observe(listeners) != self._seen):
+            if self._task is None and (late or self.trouble or self._observe(gateway_facts) != self._seen):
                 self.wake()
         except Exception:
             self.wake()  # The pass meets the same fault, and reports it.
@@ -95,7 +96,7 @@ class Worker:
         self._schedule(None)
         if self._task:
             self._task.cancel()
-        await asyncio.gather(self.errands.close(), *filter(None, [self._task]), return_exceptions=True)
+        await asyncio.gather(self.runner.close(), *filter(None, [self._task]), return_exceptions=True)
 
     def _queue_pass(self) -> None:
         self._woken = True
@@ -115,8 +116,8 @@ class Worker:
                 async with queue, self._around.turns:
                     self._woken = False
                     step = await self._pass()
-                self.errands.keep_only(step.decision.actions)
-                await self.errands.begin(step.admitted)
+                self.runner.keep_only(step.decision.actions)
+                await self.runner.begin(step.admitted)
                 self.trouble = self._journal.error and f"its record cannot be stored: {self._journal.error}"
         except Exception as error:
             # One target's fault must not reach the others. The next scan tries again.
@@ -154,21 +155,21 @@ class Worker:
         self._around.decided(self, before, step.decision)
         return step
 
-    def _observe(self, listeners: host.Listeners) -> Observed:
-        return host.observe(self._around.home, self.record, self.desired.target, listeners, self._ending)
+    def _observe(self, gateway_facts: host.GatewayFactsByKey) -> Observed:
+        return host.observe(self._around.home, self.record, self.desired.target, gateway_facts, self._ending)
 
     def _ending(self, process: ProcessId) -> str | None:
         return self._around.exits.ending(process, self.wake)
 
     def _decide(self, desired: Desired, observed: Observed) -> _Step:
-        now, running = self._around.clock.now(), {*self.errands.under_way, *self._results}
+        now, running = self._around.clock.now(), {*self.runner.under_way, *self._results}
         observed = replace(observed, unwritable=self._journal.error, under_way=running)
         decision = diff.diff(desired, self.record, observed, now)
         new = [action for action in decision.actions if action.key not in running]
         ledger, admitted, refused = ceilings.admit(decision.record.ledger, new, now.time)
         if ledger is not decision.record.ledger:
             decision = replace(decision, record=replace(decision.record, ledger=ledger))
-        if told := [Note(action.kind, action.reason) for action in admitted if not isinstance(action, actions.Look)]:
+        if told := [Note(action.kind, action.reason) for action in admitted if not isinstance(action, actions.Probe)]:
             decision = replace(decision, notes=(*decision.notes, *told))
         return _Step(decision, admitted, refused)
 

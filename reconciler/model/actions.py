@@ -10,15 +10,15 @@ from typing import ClassVar
 
 from reconciler.model.facts import Offer, Via
 from reconciler.model.ledger import Budget
-from reconciler.model.record import Launch, Mark, Plan, Record
-from reconciler.model.target import Address, Certificate, Front, Readiness, Target, Workload
+from reconciler.model.record import Launch, Mark, Record, Release
+from reconciler.model.target import Address, Certificate, Listener, Readiness, Target, Workload
 
 
 @dataclass(frozen=True)
 class Membership:
     """What one nginx configuration should hold for one target."""
 
-    front: Front
+    listener: Listener
     fragment: str
     selectors: Mapping[str, str | None]
     certificates: Mapping[str, Certificate]
@@ -70,29 +70,29 @@ class OnRoute(Action):
     @property
     def subject(self) -> str:
         wanted = self.membership
-        return f"{wanted.front.key} {sorted(set(map(str, wanted.selectors.values())))} {wanted.deploying}"
+        return f"{wanted.listener.key} {sorted(set(map(str, wanted.selectors.values())))} {wanted.deploying}"
 
 
-class Look(Action):
+class Probe(Action):
     """Only observes, so it is neither logged nor part of a plan."""
 
     background = True
 
 
 @dataclass(frozen=True)
-class Preflight(OnBuild, Look):
+class Preflight(OnBuild, Probe):
     """Find what would stop the deploy later, while nothing has been touched."""
 
     kind = "preflight"
-    held: tuple[Front, ...]
-    sealed: Plan | None = None
+    held: tuple[Listener, ...]
+    sealed: Release | None = None
     """Set for the second check, just before a launch that will stop the incumbent: the release that it will run."""
     intact: bool = False
     """That release has lain unused, and must be as it was sealed."""
 
 
 @dataclass(frozen=True)
-class Challenge(OnLaunch, Look):
+class Challenge(OnLaunch, Probe):
     kind = "challenge"
     target: Target
     readiness: Readiness
@@ -108,21 +108,21 @@ class Challenge(OnLaunch, Look):
 
 
 @dataclass(frozen=True)
-class AwaitIdle(OnLaunch, Look):
+class AwaitIdle(OnLaunch, Probe):
     kind = "drain"
 
 
 @dataclass(frozen=True)
-class Fingerprint(OnBuild, Look):
+class Fingerprint(OnBuild, Probe):
     kind = "fingerprint"
 
 
 @dataclass(frozen=True)
-class Compare(OnBuild, Look):
+class Compare(OnBuild, Probe):
     """Find whether the source is one of the `kept` releases, or the files that a rollback `left`."""
 
     kind = "compare"
-    kept: tuple[Plan, ...]
+    kept: tuple[Release, ...]
     left: tuple[str, ...]
 
 
@@ -141,7 +141,7 @@ class Fetch(OnBuild):
 class Seal(OnBuild):
     kind = "seal"
     background = True
-    like: Plan | None = None
+    like: Release | None = None
     """A release to share files with: for a recipe, one built from the same inputs, and otherwise the admitted one."""
     shares_only: bool = False
     """It may not be built: the source that was fetched is one that a rollback left, and not this revision."""
@@ -151,18 +151,18 @@ class Seal(OnBuild):
 class Prune(Action):
     kind = "prune"
     background = True
-    release: str
+    directory_id: str
     workload: Workload
 
     @property
     def subject(self) -> str:
-        return self.release
+        return self.directory_id
 
 
 @dataclass(frozen=True)
 class Start(OnLaunch):
     kind = "start"
-    plan: Plan
+    release: Release
     prefer: Address | None
     writes_at_once: bool = False
     """It is stateful, and does not wait for a lease."""
@@ -175,7 +175,7 @@ class Stop(OnLaunch):
     kind = "stop"
     background = True
     grace: float
-    front: Front | None = None
+    listener: Listener | None = None
     """The listener whose connections to it have had their drain."""
     hurried: bool = False
     """Its time is cut short, because too many launches are waiting to stop."""
@@ -188,7 +188,7 @@ class Stop(OnLaunch):
 @dataclass(frozen=True)
 class Grant(OnLaunch):
     kind = "grant"
-    plan: Plan
+    release: Release
 
 
 @dataclass(frozen=True)
@@ -196,7 +196,7 @@ class RecordWriter(OnLaunch):
     """Name a launch that is already writing in the file beside its state, where that file is missing."""
 
     kind = "record-writer"
-    plan: Plan
+    release: Release
 
 
 @dataclass(frozen=True)
@@ -224,11 +224,11 @@ class Reload(OnRoute):
 @dataclass(frozen=True)
 class Withdraw(Action):
     kind = "withdraw"
-    front: Front
+    listener: Listener
 
     @property
     def subject(self) -> str:
-        return f"{self.front.key} {self.front.names}"
+        return f"{self.listener.key} {self.listener.names}"
 
 
 @dataclass(frozen=True)

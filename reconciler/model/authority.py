@@ -4,7 +4,7 @@ import re
 import weakref
 
 from reconciler.model.build import Repository
-from reconciler.model.record import Launch, Plan, Started
+from reconciler.model.record import Launch, Release, Started
 from reconciler.model.target import Address, Provider, Target
 from reconciler.wire import activation, expected, lease
 
@@ -16,13 +16,13 @@ REVISION_DIGITS = 40
 _decoded: weakref.WeakKeyDictionary[Started, activation.Authority] = weakref.WeakKeyDictionary()
 
 
-def expect(plan: Plan, backend: Address | None, signer_id: str) -> expected.Expected:
+def expect(release: Release, backend: Address | None, signer_id: str) -> expected.Expected:
     """The same for every launch of a plan on one port."""
-    target, route, state = plan.target, plan.target.route, plan.target.state
+    target, route, state = release.target, release.target.route, release.target.state
     described = None
     if route and route.transport != "udp":
         described = expected.Route(
-            route_id=route.front.route_id,
+            route_id=route.listener.route_id,
             transport=route.transport,
             stable_endpoint=route.endpoint,
             candidate_endpoint=f"{route.transport}://{backend}",
@@ -37,19 +37,21 @@ def expect(plan: Plan, backend: Address | None, signer_id: str) -> expected.Expe
         for each in target.provides
     ]
     # One capability may be needed under several kinds, but Expected can list it only once.
-    dependencies = {each.dependency.wants.identity: _dependency(each) for each in plan.providers}
+    dependencies = {each.dependency.wants.identity: _dependency(each) for each in release.providers}
     return expected.Expected(
         target=target.name,
-        plan_id=plan.id,
-        incarnation_id=f"incarnation-{plan.id[-32:]}",
-        sealed_release_id=plan.release,
+        plan_id=release.id,
+        incarnation_id=f"incarnation-{release.id[-32:]}",
+        sealed_release_id=release.directory_id,
         source_repository=_repository(target),
-        source_revision=target.build.revision[:REVISION_DIGITS] if target.build else plan.artifact[-REVISION_DIGITS:],
+        source_revision=target.build.revision[:REVISION_DIGITS]
+        if target.build
+        else release.artifact[-REVISION_DIGITS:],
         recipe_sha256=target.build.recipe_digest if target.build else target.digest,
         runtime_id=target.identity.runtime_id,
         expected_signer_identity_id=signer_id,
         health_contract=target.identity.health_contract,
-        artifact_sha256=plan.artifact,
+        artifact_sha256=release.artifact,
         state_schema_generation=state.generation if state else None,
         state_contract_sha256=state.contract if state else None,
         write_lease_required=target.stateful,
@@ -59,7 +61,7 @@ def expect(plan: Plan, backend: Address | None, signer_id: str) -> expected.Expe
     )
 
 
-def of(started: Started) -> activation.Authority:
+def decode(started: Started) -> activation.Authority:
     found = _decoded.get(started)
     if found is None:
         found = _decoded[started] = activation.Authority(
@@ -75,7 +77,7 @@ def lease_of(launch: Launch) -> lease.Lease | None:
         return None
     granted = launch.lease
     return lease.grant(
-        of(launch.started), warming_digest=granted.warming, epoch=granted.epoch, issued_ms=granted.issued_ms
+        decode(launch.started), warming_digest=granted.warming, epoch=granted.epoch, issued_ms=granted.issued_ms
     )
 
 

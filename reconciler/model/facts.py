@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reconciler.model.record import Brake, Mark, ProcessId, Started
+from reconciler.model.record import Brake, Mark, Started
 from reconciler.model.target import Capability, Certificate, Target
 
 Verb = Literal["up", "rollback", "restart", "down", "halt", "resume", "expire", "restore", "redeploy", "brake", "purge"]
@@ -54,6 +54,7 @@ class Process:
     alive: bool
     ending: str = "ended"
     output: str = ""
+    host_restarted: bool = False
 
 
 @dataclass(frozen=True)
@@ -108,11 +109,6 @@ class Writer:
     """The id of its plan."""
     generation: str | None = None
     """The schema that its recipe declared."""
-    owner: int = 0
-    """Tells its target from a namesake in another home."""
-    inode: int = 0
-    """Tells the directory from a copy of it."""
-    process: ProcessId | None = None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 WINDOW = 3600.0
-LONGEST_WAIT = 300.0
+MAX_WAIT = 300.0
 STREAK_RESET = 600.0
 CRASH_LOOP = 6
 """This many restarts within the window open an incident."""
@@ -14,7 +14,7 @@ class Budget(StrEnum):
     RESTART = "restarts"
     GATEWAY = "gateway restarts"
     DEPLOY = "reloads by deploys"
-    ROLLBACK = "reloads by rollbacks"
+    UNDO = "reloads by rollbacks"
     REPAIR = "reloads by repair"
     WITHDRAWAL = "reloads by withdrawals"
 
@@ -31,14 +31,14 @@ BOUNDS = {
     Budget.GATEWAY: Bound(30, first_wait=5),
     Budget.DEPLOY: Bound(12),
     # Each one was reserved by a deploy's reload, so it needs no ceiling of its own and is never refused.
-    Budget.ROLLBACK: Bound(0),
+    Budget.UNDO: Bound(0),
     Budget.REPAIR: Bound(12, first_wait=30),
     Budget.WITHDRAWAL: Bound(12),
 }
-RELOADS = (Budget.DEPLOY, Budget.ROLLBACK, Budget.REPAIR, Budget.WITHDRAWAL)
+RELOADS = (Budget.DEPLOY, Budget.UNDO, Budget.REPAIR, Budget.WITHDRAWAL)
 
 
-def backoff(first: float, failures: int, longest: float = LONGEST_WAIT) -> float:
+def backoff(first: float, failures: int, longest: float = MAX_WAIT) -> float:
     """No wait before the first failure, then `first`, doubling up to `longest`."""
     return min(first * 2.0 ** min(failures - 1, 32), max(first, longest)) if failures else 0.0
 
@@ -56,7 +56,7 @@ class Meter:
 @dataclass(frozen=True)
 class Ledger:
     meters: dict[Budget, Meter] = field(default_factory=dict)
-    rollback_reserved: bool = False
+    undo_reserved: bool = False
 
     def __getitem__(self, budget: Budget) -> Meter:
         return self.meters.get(budget, UNUSED)
@@ -67,8 +67,8 @@ class Ledger:
 
     def reopens(self, budget: Budget) -> float:
         """When the ceiling next has room."""
-        if budget is Budget.ROLLBACK:
-            return 0.0 if self.rollback_reserved or self._has_spare_rollback() else float("inf")
+        if budget is Budget.UNDO:
+            return 0.0 if self.undo_reserved or self._has_spare_undo() else float("inf")
         times, ceiling = self[budget].times, BOUNDS[budget].ceiling
         return times[-ceiling] + WINDOW if len(times) >= ceiling else 0.0
 
@@ -83,7 +83,7 @@ class Ledger:
         # A restart's streak ends only with a long run, which a slow failure must not pass for.
         calm = budget is not Budget.RESTART and all(now - time >= STREAK_RESET for time in meter.times)
         charged = Meter((*meter.recent(now), now), 1 if calm else meter.streak + 1, meter.total + 1)
-        reserved = budget is Budget.DEPLOY or (self.rollback_reserved and budget is not Budget.ROLLBACK)
+        reserved = budget is Budget.DEPLOY or (self.undo_reserved and budget is not Budget.UNDO)
         return Ledger({**self.meters, budget: charged}, reserved)
 
     def forgive(self, *budgets: Budget) -> "Ledger":
@@ -91,10 +91,10 @@ class Ledger:
         ended = {budget: replace(self.meters[budget], streak=0) for budget in budgets if budget in self.meters}
         return replace(self, meters=self.meters | ended)
 
-    def _has_spare_rollback(self) -> bool:
+    def _has_spare_undo(self) -> bool:
         """Whether one of the last hour's deploys has not used the reload that it reserved."""
         deploys = self[Budget.DEPLOY].times
-        used = [time for time in self[Budget.ROLLBACK].times if deploys and time >= deploys[0]]
+        used = [time for time in self[Budget.UNDO].times if deploys and time >= deploys[0]]
         return len(used) < len(deploys)
 
 

@@ -17,7 +17,7 @@ def envelopes(record: Record) -> tuple[container.Envelope, ...]:
         return ()
     live = {launch.started: launch for launch in record.live_launches() if launch.started}
     for started in (*([record.admitted.started] if record.admitted else ()), *live):
-        issued = authority.of(started)
+        issued = authority.decode(started)
         expected, activation = issued.expected, issued.activation
         key = topology.incarnation_key(expected)
         anchor = topology.ProjectedAnchor(

@@ -7,20 +7,20 @@ from typing import Literal
 from reconciler.model import phases
 from reconciler.model.ledger import Ledger
 from reconciler.model.phases import Phase
-from reconciler.model.target import SIGNING, Address, Front, Provider, Readiness, Target, Workload
+from reconciler.model.target import SIGNING, Address, Listener, Provider, Readiness, Target, Workload
 
 DeployKind = Literal["deploy", "redeploy", "rollback", "relaunch"]
 Brake = Literal["deployment", "lifecycle"]
 
 
 @dataclass(frozen=True)
-class Plan:
+class Release:
     """Everything needed to launch a sealed release again."""
 
     id: str
     """Names the release to an operator. The same files and binding keep the same id."""
     target: Target
-    release: str
+    directory_id: str
     """Names the directory that holds its files, which an edit after a rollback shares."""
     artifact: str
     providers: tuple[Provider, ...] = ()
@@ -42,19 +42,19 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class ProcessId:
-    """Names one process for ever: a pid alone can be reused."""
+class Handle:
+    """How a workload driver finds a launch again. Only that driver can read it."""
 
-    boot: str
-    pid: int
-    start_ticks: int
+    token: str
+    label: str
+    """Names the launch to an operator, as in "pid 412"."""
 
 
 @dataclass(frozen=True)
 class Started:
     """What starting a launch issued. The wire records and the key are in hex."""
 
-    process: ProcessId
+    handle: Handle
     backend: Address | None
     expected_digest: str
     expected: str
@@ -76,7 +76,7 @@ class Launch:
 
     id: str
     serial: int
-    release: str
+    directory_id: str
     writer: bool
     workload: Workload
     started: Started | None = None
@@ -128,7 +128,7 @@ class Stopped:
 class Generation:
     """The admitted release, and the incarnation that runs it or last did."""
 
-    plan: Plan
+    release: Release
     started: Started
     life: Running | Stopped
 
@@ -173,7 +173,7 @@ class Rollout:
     kind: DeployKind | Literal["continuity"]
     timer: Timer
     requests: tuple[int, ...]
-    plan: Plan
+    release: Release
     launch: Launch
     free: bool = False
     """A continuity that is not counted as a restart."""
@@ -193,7 +193,7 @@ class Rollout:
 
     @property
     def target(self) -> Target:
-        return self.plan.target
+        return self.release.target
 
     @property
     def readiness(self) -> Readiness:
@@ -250,7 +250,7 @@ class Retiring:
     drain_until: float
     kill_at: float | None = None
     gone: bool = False
-    front: Front | None = None
+    listener: Listener | None = None
     """The listener that sent it traffic."""
 
 
@@ -300,12 +300,12 @@ class Record:
     last_request: int = 0
 
     admitted: Generation | None = None
-    history: tuple[Plan, ...] = ()
+    history: tuple[Release, ...] = ()
     deploy: Build | Rollout | Inquest | None = None
     restart: Rollout | None = None
     hold: Hold | None = None
     retiring: tuple[Retiring, ...] = ()
-    fronts: tuple[Front, ...] = ()
+    listeners: tuple[Listener, ...] = ()
     """Every front that may have something on disk."""
     inner: Address | None = None
     """Where its dependents reach it, if its route will not do for that. See `urls`."""
@@ -357,9 +357,9 @@ class Record:
     def mark(self, launch: Launch) -> Mark | None:
         return self.marks.get(launch.id) or self.marks.get(self.name)
 
-    def plans(self) -> tuple[Plan, ...]:
+    def kept_releases(self) -> tuple[Release, ...]:
         """The kept releases, from the admitted one back."""
-        return (self.admitted.plan, *self.history) if self.admitted else self.history
+        return (self.admitted.release, *self.history) if self.admitted else self.history
 
     def live_launches(self) -> list[Launch]:
         found = [running.launch] if (running := self.running) else []
@@ -372,6 +372,6 @@ class Record:
     def targets(self) -> Iterator[Target]:
         """The admitted version and those on their way."""
         if self.admitted:
-            yield self.admitted.plan.target
+            yield self.admitted.release.target
         if self.deploy:
             yield self.deploy.target

@@ -64,7 +64,7 @@ class Disguise:
 
 
 @dataclass(frozen=True)
-class Front:
+class Listener:
     """A target's share of one listening socket."""
 
     driver: Driver
@@ -94,7 +94,7 @@ class Front:
     def shareable(self) -> bool:
         return self.driver == "http" and self.host_nginx is None
 
-    def collides(self, other: "Front") -> bool:
+    def collides(self, other: "Listener") -> bool:
         return self.protocol == other.protocol and self.address.overlaps(other.address)
 
 
@@ -102,16 +102,16 @@ class Front:
 class Route:
     endpoint: str
     transport: Transport
-    front: Front
-    redirect: Front | None = None
+    listener: Listener
+    redirect: Listener | None = None
     private_host: str = "127.0.0.1"
     private_ports: tuple[int, int] | None = None
 
     @property
     def url(self) -> str:
         """Where a client finds it."""
-        name, scheme = self.front.names[0], self.endpoint.partition(":")[0]
-        return self.endpoint if name == ANY_HOST else f"{scheme}://{name}:{self.front.address.port}"
+        name, scheme = self.listener.names[0], self.endpoint.partition(":")[0]
+        return self.endpoint if name == ANY_HOST else f"{scheme}://{name}:{self.listener.address.port}"
 
 
 @dataclass(frozen=True)
@@ -255,10 +255,10 @@ class Target:
         return self.state is not None and self.state.writer
 
     @property
-    def fronts(self) -> tuple[Front, ...]:
+    def listeners(self) -> tuple[Listener, ...]:
         if self.route is None:
             return ()
-        return (self.route.front, self.route.redirect) if self.route.redirect else (self.route.front,)
+        return (self.route.listener, self.route.redirect) if self.route.redirect else (self.route.listener,)
 
     def deadline(self, phase: Phase) -> float:
         return self.deadlines.get(phase, phases.TABLE[phase].seconds)

@@ -8,24 +8,28 @@ Requests that arrive there reach the app as if they had come by its first name.
 import hashlib
 
 from reconciler.model.record import Record
-from reconciler.model.target import ANY_HOST, Address, Disguise, Front, Target
+from reconciler.model.target import ANY_HOST, Address, Disguise, Listener, Target
 
 INNER_PORT = 20080
 
 
-def of(record: Record) -> str | None:
+def for_dependents(record: Record) -> str | None:
     """The URL of the admitted release. None if it has no route, or lacks the inner listener that it needs."""
-    target = record.admitted.plan.target if record.admitted else None
+    target = record.admitted.release.target if record.admitted else None
     if target is None or target.route is None:
         return None
-    if inner := inner_front(record, target):
+    if inner := inner_listener(record, target):
         return f"http://{inner.address}"
     return None if needs_inner(target) else target.route.endpoint
 
 
 def needs_inner(target: Target) -> bool:
-    front = target.route.front if target.route else None
-    return front is not None and front.driver == "http" and (front.names != (ANY_HOST,) or bool(front.certificate))
+    listener = target.route.listener if target.route else None
+    return (
+        listener is not None
+        and listener.driver == "http"
+        and (listener.names != (ANY_HOST,) or bool(listener.certificate))
+    )
 
 
 def inner_address(home: str, name: str) -> Address:
@@ -33,9 +37,9 @@ def inner_address(home: str, name: str) -> Address:
     return Address(f"127.{first % 250 + 2}.{second}.{third % 254 + 1}", INNER_PORT)
 
 
-def inner_front(record: Record, target: Target) -> Front | None:
-    if record.inner is None or target.route is None or target.route.front.driver != "http":
+def inner_listener(record: Record, target: Target) -> Listener | None:
+    if record.inner is None or target.route is None or target.route.listener.driver != "http":
         return None
-    outer = target.route.front
+    outer = target.route.listener
     name = None if outer.names == (ANY_HOST,) else outer.names[0]
-    return Front("http", record.inner, outer.route_id, poses_as=Disguise(name, secure=bool(outer.certificate)))
+    return Listener("http", record.inner, outer.route_id, poses_as=Disguise(name, secure=bool(outer.certificate)))

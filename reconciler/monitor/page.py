@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from reconciler.loop.store import Event
+from reconciler.store.database import Event
 from reconciler.wording import duration
 
 SPANS = {"10 min": 600, "1 h": 3600, "24 h": 86400, "7 d": 604800}

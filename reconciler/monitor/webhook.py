@@ -16,12 +16,12 @@ import httpx
 from reconciler import wording
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.loop.store import WEBHOOK_CURSOR, Event, Store
 from reconciler.model import ledger
+from reconciler.store.database import WEBHOOK_CURSOR, Event, Store
 
 SECONDS = 10.0
 FIRST_RETRY = 1.0
-LONGEST_RETRY_AFTER = 3600.0
+MAX_RETRY_AFTER = 3600.0
 PARTING_SECONDS = 3.0
 DROP_SHOWN_SECONDS = 86400.0
 PASSING_REFUSALS = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_EARLY, httpx.codes.TOO_MANY_REQUESTS)
@@ -138,7 +138,7 @@ def retry_after(header: str) -> float:
             seconds = email.utils.parsedate_to_datetime(header).timestamp() - time.time()
     except (ValueError, OverflowError):
         return 0.0
-    return min(max(seconds, 0.0), LONGEST_RETRY_AFTER)
+    return min(max(seconds, 0.0), MAX_RETRY_AFTER)
 
 
 def _client() -> httpx.Client:

@@ -4,9 +4,9 @@ import os
 import stat
 
 from reconciler.errors import Refusal, describe
+from reconciler.linux import access, clock, files
 from reconciler.model.record import Brake
 from reconciler.model.target import BrakeFile, Target
-from reconciler.observed import access, clock, files
 from reconciler.wire import brakes, codec, container
 
 

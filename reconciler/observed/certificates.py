@@ -4,10 +4,9 @@ import datetime
 import functools
 from dataclasses import dataclass
 
-from reconciler import threads
 from reconciler.errors import Refusal, describe
+from reconciler.linux import files, threads
 from reconciler.model.target import Certificate
-from reconciler.observed import files
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from reconciler.wire import challenge
 from reconciler.wire.rudp import LARGEST_DATAGRAM, RESEND_SECONDS, Link
 
 SECONDS = 3.0
-MOST_HEADER_BYTES = 32 * 1024
+MAX_HEADER_BYTES = 32 * 1024
 
 
 class Silent(Exception):
@@ -131,7 +131,7 @@ async def http(
     connection.send(f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\n{head}\r\n".encode() + (body or b""))
     answer = _Answer(only_status=not body)
     while not answer.complete:
-        room = MOST_HEADER_BYTES - (connection.received - len(answer.content))
+        room = MAX_HEADER_BYTES - (connection.received - len(answer.content))
         if room < 0:
             raise Garbled("the answer's headers are larger than 32 KiB")
         answer.feed(await connection.more(room + 1))

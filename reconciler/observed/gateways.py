@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.model import fragments
-from reconciler.model.record import ProcessId
-from reconciler.model.target import ANY_HOST, Certificate, Front
-from reconciler.observed import certificates, files, members, processes
+from reconciler.linux import files, members, processes
+from reconciler.linux.processes import ProcessId
+from reconciler.model.target import ANY_HOST, Certificate, Listener
+from reconciler.nginx import fragments
+from reconciler.observed import certificates
 
 NAME = re.compile(r"_|[a-z0-9][a-z0-9.-]*")
 UNWANTED = "?"
@@ -51,8 +52,8 @@ class Gateway:
     path: str
 
     @classmethod
-    def of(cls, home: Home, front: Front) -> "Gateway":
-        return cls(home.gateway(front))
+    def of(cls, home: Home, listener: Listener) -> "Gateway":
+        return cls(home.gateway(listener))
 
     @property
     def master_file(self) -> str:
@@ -111,7 +112,7 @@ class Gateway:
 
     def processes(self) -> list[ProcessId]:
         """They are found even if the directory has been deleted."""
-        return members.of(self.master(), self.path, self.path)
+        return members.of_launch(self.master(), self.path, self.path)
 
     def loaded(self) -> bool:
         return not os.access(self.unconfirmed_mark, os.F_OK)
@@ -132,24 +133,24 @@ class Gateway:
     def owner(self, name: str) -> str | None:
         return _text(self.claim(name)) or None
 
-    def require_free(self, target: str, front: Front, names: Iterable[str]) -> None:
+    def require_free(self, target: str, listener: Listener, names: Iterable[str]) -> None:
         """Refuse names that another target holds, or that overlap with its names.
 
         Bindings are checked against each other, but an earlier release may want what has since been given away.
         """
         names = list(names)
-        self._require_none_held(target, front, self.names() if ANY_HOST in names else [*names, ANY_HOST])
+        self._require_none_held(target, listener, self.names() if ANY_HOST in names else [*names, ANY_HOST])
 
-    def require_same_tls(self, target: str, front: Front) -> None:
+    def require_same_tls(self, target: str, listener: Listener) -> None:
         """The fragments of those who share a listener can differ only in whether they speak TLS."""
-        secure = front.certificate is not None
+        secure = listener.certificate is not None
         differing = (name for name in self.names() if os.path.exists(self.pair(name)) != secure)
-        self._require_none_held(target, front, differing)
+        self._require_none_held(target, listener, differing)
 
-    def _require_none_held(self, target: str, front: Front, names: Iterable[str]) -> None:
+    def _require_none_held(self, target: str, listener: Listener, names: Iterable[str]) -> None:
         for name in names:
             if (owner := self.owner(name)) not in (None, target):
-                place = front.address if name == ANY_HOST else f"{name} on {front.address}"
+                place = listener.address if name == ANY_HOST else f"{name} on {listener.address}"
                 raise Refusal(f"{place} is in use by the target {owner}; take that down, or choose another route")
 
     def selected(self, name: str) -> str | None:

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable
 
 from reconciler.home import Home
-from reconciler.model.target import Front
-from reconciler.observed import files
+from reconciler.linux import files
+from reconciler.model.target import Listener
 
 _secret_in = files.Parsed(lambda text: b"".join(re.findall(rb'"([0-9a-f]{32})"', text)[:1]).decode())
 
@@ -19,9 +19,9 @@ def spare(home: Home) -> str:
     return f"{home.path}/challenge.spare"
 
 
-def secret_for(home: Home, front: Front) -> str:
+def secret_for(home: Home, listener: Listener) -> str:
     """The one that this listener's nginx has loaded."""
-    return _first((f"{home.gateway(front)}/challenge.conf", spare(home), home.challenge_guard))
+    return _first((f"{home.gateway(listener)}/challenge.conf", spare(home), home.challenge_guard))
 
 
 def recover_secret(home: Home) -> str:

@@ -5,13 +5,15 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from reconciler import threads
+from reconciler.drivers import handles
 from reconciler.home import Home
-from reconciler.model import fragments
+from reconciler.linux import clock, files, processes, threads
+from reconciler.linux.processes import ProcessId
 from reconciler.model.facts import LeaseFile, Observed, Process, Site, StateDirectory
-from reconciler.model.record import Brake, ProcessId, Record
-from reconciler.model.target import Front, Target, Workload
-from reconciler.observed import brakes, files, gateways, output, processes, writers
+from reconciler.model.record import Brake, Record
+from reconciler.model.target import Listener, Target, Workload
+from reconciler.nginx import fragments
+from reconciler.observed import brakes, gateways, output, writers
 from reconciler.observed.gateways import Gateway
 from reconciler.wire import container, lease
 
@@ -19,7 +21,7 @@ Ending = Callable[[ProcessId], str | None]
 ALIVE = Process(alive=True)
 
 
-class Listener(NamedTuple):
+class GatewayFacts(NamedTuple):
     """The facts of a gateway that are the same for all who share it."""
 
     gateway: Gateway
@@ -29,7 +31,7 @@ class Listener(NamedTuple):
     intact: bool
 
 
-Listeners = dict[str, Listener]
+GatewayFactsByKey = dict[str, GatewayFacts]
 """By `Front.key`. Whoever observes many targets at one moment passes the same one for all."""
 
 
@@ -53,28 +55,29 @@ def look_up(process: ProcessId) -> str | None:
 
 
 def observe(
-    home: Home, record: Record, wanted: Target | None, listeners: Listeners, ending: Ending = look_up
+    home: Home, record: Record, wanted: Target | None, known: GatewayFactsByKey, ending: Ending = look_up
 ) -> Observed:
     found, leases = {}, {}
     judged = {rollout.launch.id for rollout in record.rollouts}
     for launch in record.launches():
         if launch.started:
-            ended = ending(launch.started.process)
+            process = handles.process_of(launch.started.handle)
+            ended = ending(process)
             if ended or launch.id in judged:
                 tail = output.of_launch(home, record, launch)
-                found[launch.id] = Process(not ended, ended or "", tail)
+                found[launch.id] = Process(not ended, ended or "", tail, process.boot != clock.boot_id())
             else:
                 found[launch.id] = ALIVE
         if launch.writer and (held := _held_lease(home, record.name, launch.workload)):
             leases[launch.workload.lease_path] = held
-    sharing: dict[str, list[Front]] = {}
-    for front in (*record.fronts, *(front for each in record.rollouts for front in each.target.fronts)):
-        sharing.setdefault(front.key, []).append(front)
-    for front in (front for target in (*record.targets(), wanted) if target for front in target.fronts):
-        sharing.setdefault(front.key, [front])
-    for key, fronts in sharing.items():
-        listeners[key] = listeners.get(key) or _listener(home, fronts[-1], ending)
-    sites = {key: _site(listeners[key], record.name, fronts) for key, fronts in sharing.items()}
+    sharing: dict[str, list[Listener]] = {}
+    for listener in (*record.listeners, *(listener for each in record.rollouts for listener in each.target.listeners)):
+        sharing.setdefault(listener.key, []).append(listener)
+    for listener in (listener for target in (*record.targets(), wanted) if target for listener in target.listeners):
+        sharing.setdefault(listener.key, [listener])
+    for key, listeners in sharing.items():
+        known[key] = known.get(key) or _gateway_facts(home, listeners[-1], ending)
+    sites = {key: _site(known[key], record.name, listeners) for key, listeners in sharing.items()}
     newest = wanted or record.wanted
     return Observed(home.path, found, sites, leases, _brakes(newest), states=_states(home, record, wanted))
 
@@ -92,7 +95,9 @@ def _brakes(target: Target | None) -> dict[Brake, str]:
 
 def _states(home: Home, record: Record, wanted: Target | None) -> dict[str | None, StateDirectory]:
     """The state directories of the admitted release, of any that may follow it, and of the one before it."""
-    targets = [target for target in (*record.targets(), *(plan.target for plan in record.history[:1])) if target.state]
+    targets = [
+        target for target in (*record.targets(), *(release.target for release in record.history[:1])) if target.state
+    ]
     if wanted and wanted.digest != record.tried and (wanted.state or wanted.source):
         targets.append(wanted)  # For the dry run, which observes only once.
     states = {}
@@ -102,30 +107,30 @@ def _states(home: Home, record: Record, wanted: Target | None) -> dict[str | Non
     return states
 
 
-def _listener(home: Home, front: Front, ending: Ending) -> Listener:
-    gateway, path = Gateway.of(home, front), home.fragment(front)
-    if front.host_nginx:
+def _gateway_facts(home: Home, listener: Listener, ending: Ending) -> GatewayFacts:
+    gateway, path = Gateway.of(home, listener), home.fragment(listener)
+    if listener.host_nginx:
         fragment = _host_fragments.read(path, lambda: gateways.fragment_in(path))
-        return Listener(gateway, fragment, True, gateway.loaded(), True)
+        return GatewayFacts(gateway, fragment, True, gateway.loaded(), True)
     fragment = gateways.fragment_in(path)
     running = (master := gateway.master()) is not None and not ending(master)
-    return Listener(gateway, fragment, running, gateway.loaded(), not running or gateway.intact())
+    return GatewayFacts(gateway, fragment, running, gateway.loaded(), not running or gateway.intact())
 
 
-def _site(listener: Listener, target: str, fronts: list[Front]) -> Site:
-    gateway, names = listener.gateway, {name for front in fronts for name in fragments.selector_names(front)}
+def _site(shared: GatewayFacts, target: str, listeners: list[Listener]) -> Site:
+    gateway, names = shared.gateway, {name for listener in listeners for name in fragments.selector_names(listener)}
     return Site(
-        fragment=listener.fragment,
-        running=listener.running,
-        loaded=listener.loaded,
-        intact=listener.intact,
+        fragment=shared.fragment,
+        running=shared.running,
+        loaded=shared.loaded,
+        intact=shared.intact,
         selectors={name: gateway.selected(name) for name in names if gateway.owner(name) == target},
         certificates=frozenset(
-            (name, front.certificate)
-            for front in fronts
-            if front.certificate and front.shareable
-            for name in front.names
-            if gateway.has_current(name, front.certificate)
+            (name, listener.certificate)
+            for listener in listeners
+            if listener.certificate and listener.shareable
+            for name in listener.names
+            if gateway.has_current(name, listener.certificate)
         ),
-        firewall=any(front.firewall for front in fronts) and os.access(gateway.firewall_mark, os.F_OK),
+        firewall=any(listener.firewall for listener in listeners) and os.access(gateway.firewall_mark, os.F_OK),
     )

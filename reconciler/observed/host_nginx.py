@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from reconciler.errors import Refusal, describe
-from reconciler.model.target import Front
-from reconciler.observed import commands, processes, scratch_mounts, sockets
+from reconciler.linux import commands, processes, scratch_mounts, sockets
+from reconciler.model.target import Listener
 
 SHOW_SECONDS = 10
 TEST_SECONDS = 30
@@ -46,7 +46,9 @@ def require_reloadable(unit: str) -> None:
         raise Refusal(f"systemd cannot reload {unit}; give it an ExecReload=, or correct `reload_unit`")
 
 
-def test(pid: int, front: Front, path: str, fragment: str, *, leaving: Iterable[str] = (), bind: bool = True) -> Trial:
+def test(
+    pid: int, listener: Listener, path: str, fragment: str, *, leaving: Iterable[str] = (), bind: bool = True
+) -> Trial:
     """Have nginx read its configuration with `fragment` at `path`, and without the files that are `leaving`.
 
     Refuses a fragment that a reload would reject or ignore. Nothing is written that any other process can see.
@@ -54,7 +56,7 @@ def test(pid: int, front: Front, path: str, fragment: str, *, leaving: Iterable[
     """
     with _turns[pid]:
         if bind:
-            _require_bindable(front, pid)
+            _require_bindable(listener, pid)
         try:
             done = scratch_mounts.run(lambda view: _run_test(view, pid, {**dict.fromkeys(leaving, ""), path: fragment}))
         except OSError as error:
@@ -63,34 +65,34 @@ def test(pid: int, front: Front, path: str, fragment: str, *, leaving: Iterable[
     if done.returncode:
         errors = [line for line in done.stderr.splitlines() if b"[emerg]" in line]
         words = commands.last_words(errors[0] if errors else done.stderr)
-        raise Refusal(f"`nginx -t` refused {_culprit(words, front, path)}")
+        raise Refusal(f"`nginx -t` refused {_culprit(words, listener, path)}")
     dump = done.stdout.decode(errors="replace")
     if fragment not in dump:
         raise Refusal(f"the host's nginx does not include {path}; add an `include`, or correct `config_path`")
     return Trial(dump, said)
 
 
-def context_of(front: Front) -> str:
-    return "http" if front.driver == "http" else "stream"
+def context_of(listener: Listener) -> str:
+    return "http" if listener.driver == "http" else "stream"
 
 
 def _show(unit: str, name: str) -> str:
     return commands.run("systemctl", "show", f"--property={name}", "--value", "--", unit, seconds=SHOW_SECONDS).strip()
 
 
-def _culprit(said: str, front: Front, path: str) -> str:
+def _culprit(said: str, listener: Listener, path: str) -> str:
     said = re.sub(r"^.*?\[emerg\] (\d+#\d+: )?", "", said)
     if f"{os.path.basename(path)}:" not in said:
         return f"the host's configuration, with the fragment in it: {said}; correct that"
     if "is not allowed here" in said or "unknown directive" in said:
-        return f"the fragment: {said}; `config_path` must be included directly in `{context_of(front)} {{ }}`"
+        return f"the fragment: {said}; `config_path` must be included directly in `{context_of(listener)} {{ }}`"
     return f"the fragment: {said}"
 
 
-def _require_bindable(front: Front, pid: int) -> None:
+def _require_bindable(listener: Listener, pid: int) -> None:
     """`nginx -t` passes a port that is taken, and the reload then fails for every route in it."""
-    inodes = {each.inode for each in sockets.listeners(front.protocol, front.address.port)}
-    if not inodes & sockets.held_by(pid) and (obstacle := sockets.obstacle(front.protocol, front.address)):
+    inodes = {each.inode for each in sockets.listeners(listener.protocol, listener.address.port)}
+    if not inodes & sockets.held_by(pid) and (obstacle := sockets.obstacle(listener.protocol, listener.address)):
         raise Refusal(obstacle)
 
 

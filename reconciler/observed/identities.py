@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reconciler.errors import Refusal
-from reconciler.observed import files
+from reconciler.linux import files
 from reconciler.wire import codec, contract, identity, keys
 
 

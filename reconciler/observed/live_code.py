@@ -17,8 +17,9 @@ from typing import NamedTuple
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux import files
 from reconciler.model.target import Target
-from reconciler.observed import files, trees
+from reconciler.observed import trees
 
 SEARCH_PATHS = (
     "PATH",

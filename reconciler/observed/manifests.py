@@ -20,7 +20,7 @@ from reconciler.wording import short
 
 END = "end of manifest 1\n"
 SECOND_NS = 1_000_000_000
-MOST_NAMED = 3
+MAX_NAMED = 3
 
 
 class Item(NamedTuple):
@@ -104,8 +104,8 @@ def alterations(manifest: Manifest, release: str) -> list[str]:
 
 def named(paths: list[str]) -> str:
     """The first few paths, for a message."""
-    first = ", ".join(paths[:MOST_NAMED])
-    return first if len(paths) <= MOST_NAMED else f"{first} and {len(paths) - MOST_NAMED} more"
+    first = ", ".join(paths[:MAX_NAMED])
+    return first if len(paths) <= MAX_NAMED else f"{first} and {len(paths) - MAX_NAMED} more"
 
 
 def _still_holds(entry: Entry, item: Item) -> bool:

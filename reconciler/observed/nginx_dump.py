@@ -10,7 +10,7 @@ from reconciler.model.target import Address
 
 HEADING = re.compile(r"^# configuration file (.+):\n", re.MULTILINE)
 TOKEN = re.compile(r"""#[^\n]*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[;{}]|(?:\\.|\$\{|[^\s;{])+""", re.DOTALL)
-MOST_NESTED_INCLUDES = 20
+MAX_NESTED_INCLUDES = 20
 
 
 class Listen(NamedTuple):
@@ -45,7 +45,7 @@ def _directives(files: dict[str, str], file: str, depth: int) -> Iterator[tuple[
     words: list[str] = []
     for token in TOKEN.findall(files[file]):
         if token in (";", "{", "}"):
-            if len(words) == 2 and words[0] == "include" and depth < MOST_NESTED_INCLUDES:
+            if len(words) == 2 and words[0] == "include" and depth < MAX_NESTED_INCLUDES:
                 for included in _included(files, words[1]):
                     yield from _directives(files, included, depth + 1)
             else:

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from reconciler.desired.settings import Odin
 from reconciler.errors import describe
+from reconciler.linux import files
 from reconciler.model import authority
 from reconciler.model.actions import Challenge
 from reconciler.model.facts import Proof, Verdict
 from reconciler.model.record import Launch, Mark, Started
 from reconciler.model.target import Capability
-from reconciler.observed import files
 from reconciler.wire import codec, container, identity, keys, topology
 
 
@@ -23,7 +23,7 @@ class Topology:
         self._envelopes: dict[str, container.Envelope] | str = {}
 
     def proof(self, asked: Challenge, started: Started, now: float, now_ms: int) -> Proof:
-        launched = authority.of(started)
+        launched = authority.decode(started)
         try:
             found = self._find(topology.incarnation_key(launched.expected))
             anchor = identity.read_anchor(keys.ODIN, _read(self._settings.anchor))

@@ -14,7 +14,7 @@ import shlex
 import stat
 
 from reconciler.model.build import BuildPlan
-from reconciler.model.record import Plan
+from reconciler.model.record import Release
 from reconciler.observed import manifests, trees
 from reconciler.observed.manifests import Manifest
 from reconciler.observed.trees import Entry, Rules
@@ -25,30 +25,30 @@ UNNAMED = "."
 """Stands for a difference that the digest shows, but cannot place."""
 
 
-def changes(plan: Plan, release: str, top: str, rules: Rules) -> list[str]:
+def changes(release: Release, release_path: str, top: str, rules: Rules) -> list[str]:
     """The paths in which the directory `top` differs from what was sealed."""
-    entries = _sealed_entries(release)
+    entries = _sealed_entries(release_path)
     sealed = manifests.describe(entry for entry in entries if not trees.is_cache(entry.relative))
-    for relative, data in _originals(entries, release, plan.target.directory or top).items():
+    for relative, data in _originals(entries, release_path, release.target.directory or top).items():
         sealed[relative] = sealed[relative]._replace(content=hashlib.sha256(data).hexdigest(), size=len(data))
     changed = manifests.changes(sealed, trees.content(top, rules))
-    if _has_digest(plan, list(trees.walk(top, rules)), {}):
+    if _has_digest(release, list(trees.walk(top, rules)), {}):
         # The bytes are the ones that were sealed, whatever has become of the release.
         return [relative for relative in changed if _mode_may_differ(sealed, top, relative)]
-    return changed or alterations(plan, release)
+    return changed or alterations(release, release_path)
 
 
-def alterations(plan: Plan, release: str) -> list[str]:
+def alterations(release: Release, release_path: str) -> list[str]:
     """The paths that the release no longer holds as they were sealed."""
-    entries = _sealed_entries(release)
-    if plan.target.build:
-        return _altered_artifacts(plan, plan.target.build, release) or _edited(entries)
-    if plan.target.directory is None:
+    entries = _sealed_entries(release_path)
+    if release.target.build:
+        return _altered_artifacts(release, release.target.build, release_path) or _edited(entries)
+    if release.target.directory is None:
         return []
-    directory = plan.target.directory
+    directory = release.target.directory
     spellings = {directory, os.path.realpath(directory)}
-    originals = [_originals(entries, release, spelling) for spelling in spellings]
-    if any(_has_digest(plan, entries, each) for each in originals):
+    originals = [_originals(entries, release_path, spelling) for spelling in spellings]
+    if any(_has_digest(release, entries, each) for each in originals):
         return []
     mixed_spellings = len(spellings) > 1 and any(originals)
     if mixed_spellings or _cache_was_written(entries):
@@ -56,7 +56,7 @@ def alterations(plan: Plan, release: str) -> list[str]:
     return _edited(entries) or [UNNAMED]
 
 
-def _sealed_entries(release: str) -> list[Entry]:
+def _sealed_entries(release_path: str) -> list[Entry]:
     def was_added(relative: str, entry: os.DirEntry[str]) -> bool:
         if entry.is_symlink():
             return False
@@ -65,7 +65,7 @@ def _sealed_entries(release: str) -> list[Entry]:
             return _is_writable(entry.path) and all(_is_writable(each.path) for each in trees.walk(entry.path))
         return _is_writable(entry.path) or not entry.is_file()
 
-    return list(trees.walk(release, Rules(skips=was_added)))
+    return list(trees.walk(release_path, Rules(skips=was_added)))
 
 
 def _is_writable(path: str) -> bool:
@@ -73,23 +73,23 @@ def _is_writable(path: str) -> bool:
     return bool(mode & stat.S_IWUSR) and not stat.S_ISLNK(mode)
 
 
-def _has_digest(plan: Plan, entries: list[Entry], substitutes: dict[str, bytes]) -> bool:
+def _has_digest(release: Release, entries: list[Entry], substitutes: dict[str, bytes]) -> bool:
     """The first version counted Python's caches, and later ones do not."""
-    if plan.artifact == f"sha256-{trees.digest(entries, substitutes)}":
+    if release.artifact == f"sha256-{trees.digest(entries, substitutes)}":
         return True
     uncached = [entry for entry in entries if not trees.is_cache(entry.relative)]
-    return len(uncached) < len(entries) and plan.artifact == f"sha256-{trees.digest(uncached, substitutes)}"
+    return len(uncached) < len(entries) and release.artifact == f"sha256-{trees.digest(uncached, substitutes)}"
 
 
-def _originals(entries: list[Entry], release: str, directory: str) -> dict[str, bytes]:
+def _originals(entries: list[Entry], release_path: str, directory: str) -> dict[str, bytes]:
     """What each file that was rewritten to name the release held in `directory`. The home may have moved since."""
-    name = os.fsencode(os.path.basename(release))
-    here, anywhere = re.escape(os.fsencode(release)), rb"(?<![\w./-])/[^\n'\"=:]*?/" + name
-    release_path = re.compile(here + b"|" + anywhere)
+    name = os.fsencode(os.path.basename(release_path))
+    here, anywhere = re.escape(os.fsencode(release_path)), rb"(?<![\w./-])/[^\n'\"=:]*?/" + name
+    mention = re.compile(here + b"|" + anywhere)
     originals = {}
     for entry in entries:
         found = VENV_FILE.fullmatch(entry.relative)
-        if entry.kind != "file" or not found or not os.path.exists(f"{release}/{found['venv']}pyvenv.cfg"):
+        if entry.kind != "file" or not found or not os.path.exists(f"{release_path}/{found['venv']}pyvenv.cfg"):
             continue
         with trees.Reader(entry.path) as reader:
             data = next(reader.chunks(), b"")
@@ -98,7 +98,7 @@ def _originals(entries: list[Entry], release: str, directory: str) -> dict[str, 
             if launcher and _was_a_shebang(directory, launcher["python"]):
                 python = shlex.split(os.fsdecode(launcher["python"]))[0]
                 data = os.fsencode(f"#!{python}\n") + data[launcher.end() :]
-            originals[entry.relative] = release_path.sub(lambda _: os.fsencode(directory), data)
+            originals[entry.relative] = mention.sub(lambda _: os.fsencode(directory), data)
     return originals
 
 
@@ -131,12 +131,14 @@ def _edited(entries: list[Entry]) -> list[str]:
     return sorted(edited)
 
 
-def _altered_artifacts(plan: Plan, build: BuildPlan, release: str) -> list[str]:
+def _altered_artifacts(release: Release, build: BuildPlan, release_path: str) -> list[str]:
     """Of a recipe's artifacts, only the program and those that are pinned have a known digest."""
     altered = []
     for artifact in build.artifacts:
-        path = f"{release}/{artifact.destination}"
-        expected = plan.artifact.removeprefix("sha256-") if artifact.destination == build.program else artifact.sha256
+        path = f"{release_path}/{artifact.destination}"
+        expected = (
+            release.artifact.removeprefix("sha256-") if artifact.destination == build.program else artifact.sha256
+        )
         if not os.path.exists(path) or (expected and expected != _artifact_digest(path)):
             altered.append(artifact.destination)
     return sorted(altered)

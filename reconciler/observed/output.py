@@ -4,20 +4,21 @@ import contextlib
 import functools
 import json
 import os
-import re
 from collections.abc import Iterable
 
+from reconciler import wording
+from reconciler.drivers import handles
 from reconciler.home import Home
 from reconciler.keeper import layout, segments
+from reconciler.linux import files, processes
 from reconciler.model.record import Launch, Record
 from reconciler.model.target import Target
-from reconciler.observed import files, logfiles, processes
+from reconciler.observed import logfiles
 
 TAIL_BYTES = 4096
 TAIL_LINES = 25
-SHORTEST_SECRET = 6
+MIN_SECRET_LENGTH = 6
 MASK = "***"
-UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def tail(path: str, secrets: Iterable[str] = (), *, has_ended: bool = True) -> str:
@@ -35,7 +36,7 @@ def tail(path: str, secrets: Iterable[str] = (), *, has_ended: bool = True) -> s
 def of_launch(home: Home, record: Record, launch: Launch) -> str:
     """The end of a launch's output, masked."""
     log = home.log(record.name, launch)
-    has_ended = not (launch.started and processes.alive(launch.started.process))
+    has_ended = not (launch.started and processes.alive(handles.process_of(launch.started.handle)))
     if not os.path.exists(segments.secrets_file(log)):
         return tail(log, secrets_in(home, record), has_ended=has_ended)
     if has_ended and os.path.exists(layout.pipe_of(log)):
@@ -60,7 +61,9 @@ def stored_secrets(log: str) -> set[str] | None:
 def secrets_in(home: Home, record: Record) -> set[str]:
     """The best guess for a log that has none stored: those of every known release and running launch."""
     targets = [
-        target for target in (*record.targets(), *(plan.target for plan in record.history), record.wanted) if target
+        target
+        for target in (*record.targets(), *(release.target for release in record.history), record.wanted)
+        if target
     ]
     variables = {variable for target in targets for variable in target.secret_files}
     copies = [
@@ -95,11 +98,12 @@ class Mask:
         for secret in secrets:
             lines = secret.strip().splitlines()
             pieces.update(["\n".join(lines), *map(str.strip, lines)])
-        self._pieces = sorted((piece for piece in pieces if len(piece) >= SHORTEST_SECRET), key=len, reverse=True)
+        self._pieces = sorted((piece for piece in pieces if len(piece) >= MIN_SECRET_LENGTH), key=len, reverse=True)
 
     def clean(self, text: str) -> str:
-        printable, removed = UNPRINTABLE.subn("", self._hide(text))
-        return self._hide(printable) if removed else printable  # A colour code may have split a secret.
+        hidden = self._hide(text)
+        printable = wording.without_controls(hidden)
+        return printable if printable == hidden else self._hide(printable)  # A colour code may have split a secret.
 
     def _hide(self, text: str) -> str:
         for piece in self._pieces:

@@ -7,17 +7,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from reconciler.drivers import handles
 from reconciler.home import Home
-from reconciler.model import authority, fragments
+from reconciler.linux import clock, members, processes, sockets
+from reconciler.model import authority
 from reconciler.model.actions import Challenge
 from reconciler.model.facts import Proof, Verdict
 from reconciler.model.record import Started
 from reconciler.model.target import ANY_HOST, SIGNING, Address, Capability, Route
-from reconciler.observed import clock, exchange, guards, members, processes, sockets
+from reconciler.nginx import fragments
+from reconciler.observed import exchange, guards
 from reconciler.observed.gateways import Gateway
 from reconciler.wire import challenge, codec
 
-MOST_AT_ONCE = 256
+MAX_AT_ONCE = 256
 PATIENCE = 1.0
 SETTLE = 0.25
 """Covers a request that nginx has matched to the old backend but not yet connected for."""
@@ -40,7 +43,7 @@ class Prover:
     def __init__(self, home: Home, time: Callable[[], float]) -> None:
         self._home = home
         self._time = time
-        self._routine = asyncio.Semaphore(MOST_AT_ONCE)
+        self._routine = asyncio.Semaphore(MAX_AT_ONCE)
 
     async def prove(self, asked: Challenge) -> Proof:
         async with self._routine if asked.via == "stable" else contextlib.nullcontext():
@@ -84,7 +87,7 @@ class Prover:
         lease = authority.lease_of(asked.launch)
         presence = challenge.judge(
             response,
-            authority.of(question.started),
+            authority.decode(question.started),
             message_id=nonce,
             challenged_ms=sent_ms,
             received_ms=clock.wall_ms(),
@@ -110,7 +113,7 @@ class Prover:
         return response if status // 100 == 2 else status
 
     async def _plain(self, question: _Question) -> Proof:
-        path, protocol = question.challenge.target.health_path, question.route.front.protocol
+        path, protocol = question.challenge.target.health_path, question.route.listener.protocol
         seen = f"{question.backend} is bound"
         if protocol == "tcp":
             async with _connect(question) as connection:
@@ -127,29 +130,29 @@ class Prover:
         return question.answer("ready", seen)
 
     async def _foreign(self, question: _Question, inodes: set[int]) -> bool:
-        asked, leader = question.challenge, question.started.process
+        asked, leader = question.challenge, handles.process_of(question.started.handle)
         if not (inodes := sockets.without_those_of(inodes, processes.descendants(leader.pid))):
             return False
-        release = self._home.release(asked.target.name, asked.launch.workload, asked.launch.release)
-        strays = await asyncio.to_thread(members.of, leader, asked.launch.id, release)
+        release = self._home.release(asked.target.name, asked.launch.workload, asked.launch.directory_id)
+        strays = await asyncio.to_thread(members.of_launch, leader, asked.launch.id, release)
         inodes = sockets.without_those_of(inodes, (each.pid for each in strays))
         # A worker that has just been replaced may have taken its own socket with it.
-        return bool(inodes & sockets.reaching(question.route.front.protocol, question.backend))
+        return bool(inodes & sockets.reaching(question.route.listener.protocol, question.backend))
 
     def _answered(self, question: _Question, status: int) -> str:
         """nginx answers 502 in place of an answer that it finds malformed, and says why only in its log."""
-        front = question.route.front
-        ours = status == 502 and question.challenge.via == "stable" and front.shareable
-        hint = f" (see {Gateway.of(self._home, front).error_log})" if ours else ""
+        listener = question.route.listener
+        ours = status == 502 and question.challenge.via == "stable" and listener.shareable
+        hint = f" (see {Gateway.of(self._home, listener).error_log})" if ours else ""
         return f"was answered with HTTP {status}{hint}"
 
     def _headers(self, question: _Question) -> dict[str, str]:
         """What the app would see from the gateway, so that it treats both ways alike."""
-        front = question.route.front
-        headers = {"Host": _host_name(question.route) or str(_reachable(front.address))}
-        if question.challenge.via == "stable" and front.driver == "http":
-            return headers | {fragments.CHALLENGE_HEADER: guards.secret_for(self._home, front)}
-        return headers | ({"X-Forwarded-Proto": "https"} if front.certificate else {})
+        listener = question.route.listener
+        headers = {"Host": _host_name(question.route) or str(_reachable(listener.address))}
+        if question.challenge.via == "stable" and listener.driver == "http":
+            return headers | {fragments.CHALLENGE_HEADER: guards.secret_for(self._home, listener)}
+        return headers | ({"X-Forwarded-Proto": "https"} if listener.certificate else {})
 
 
 async def await_idle(backend: Address | None) -> None:
@@ -159,16 +162,16 @@ async def await_idle(backend: Address | None) -> None:
 
 
 def _connect(question: _Question) -> contextlib.AbstractAsyncContextManager[exchange.Connection]:
-    secured = question.challenge.via == "stable" and question.route.front.certificate
+    secured = question.challenge.via == "stable" and question.route.listener.certificate
     return exchange.connect(_address(question), tls_name=(_host_name(question.route) or "") if secured else None)
 
 
 def _address(question: _Question) -> Address:
-    return _reachable(question.route.front.address) if question.challenge.via == "stable" else question.backend
+    return _reachable(question.route.listener.address) if question.challenge.via == "stable" else question.backend
 
 
 def _host_name(route: Route) -> str | None:
-    return None if route.front.names == (ANY_HOST,) else route.front.names[0]
+    return None if route.listener.names == (ANY_HOST,) else route.listener.names[0]
 
 
 def _reachable(address: Address) -> Address:
@@ -177,15 +180,15 @@ def _reachable(address: Address) -> Address:
 
 def _age(asked: Challenge) -> float:
     started = asked.launch.started
-    return (clock.wall_ms() - authority.of(started).activation.issued_at_unix_millis) / 1000 if started else 0
+    return (clock.wall_ms() - authority.decode(started).activation.issued_at_unix_millis) / 1000 if started else 0
 
 
 def _elsewhere(asked: Challenge) -> str:
     """The commonest first mistake is an app that ignores the port it is given."""
     if not (asked.launch.started and asked.target.route):
         return ""
-    own = set().union(*map(sockets.held_by, processes.descendants(asked.launch.started.process.pid)))
-    found = [each.address for each in sockets.listeners(asked.target.route.front.protocol) if each.inode in own]
+    own = set().union(*map(sockets.held_by, processes.descendants(handles.process_of(asked.launch.started.handle).pid)))
+    found = [each.address for each in sockets.listeners(asked.target.route.listener.protocol) if each.inode in own]
     if not found or asked.launch.backend in found:
         return ""
     return f"; the app listens on {found[0]} instead: have it use $HOST and $PORT, or put {{port}} in its command"

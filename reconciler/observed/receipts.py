@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable
 
 from reconciler.home import Home
+from reconciler.linux import files
 from reconciler.model import codec
 from reconciler.model.record import Launch
-from reconciler.observed import files
 
 FILE = "launch.json"
 

@@ -4,17 +4,17 @@ import os
 
 from reconciler.errors import Refusal, describe
 from reconciler.home import Home
-from reconciler.model.record import Plan
+from reconciler.model.record import Release
 from reconciler.model.target import Target
 from reconciler.observed import manifests, older_releases, trees
 from reconciler.observed.older_releases import UNNAMED
 
 
-def path_of(home: Home, plan: Plan) -> str:
-    return home.release(plan.target.name, plan.target.workload, plan.release)
+def path_of(home: Home, release: Release) -> str:
+    return home.release(release.target.name, release.target.workload, release.directory_id)
 
 
-def changed_files(home: Home, target: Target, plan: Plan) -> list[str]:
+def changed_files(home: Home, target: Target, release: Release) -> list[str]:
     """The sorted paths in which the target's directory now differs from what was sealed for the plan.
 
     Times and Python's caches do not count. What cannot be compared counts as changed, and where no
@@ -23,10 +23,10 @@ def changed_files(home: Home, target: Target, plan: Plan) -> list[str]:
     if target.directory is None:
         return []
     rules = trees.source_rules(home, target, target.directory)
-    manifest = manifests.load(home, plan.target.name, plan.release)
+    manifest = manifests.load(home, release.target.name, release.directory_id)
     try:
         if manifest is None:
-            return older_releases.changes(plan, path_of(home, plan), target.directory, rules)
+            return older_releases.changes(release, path_of(home, release), target.directory, rules)
         return manifests.changes(manifest, trees.content(target.directory, rules))
     except (OSError, Refusal):
         return [UNNAMED]
@@ -45,21 +45,21 @@ def source_digest(home: Home, target: Target) -> str:
         raise Refusal(f"its directory cannot be read: {describe(error)}") from None
 
 
-def alteration(home: Home, plan: Plan) -> str | None:
+def alteration(home: Home, release: Release) -> str | None:
     """A phrase that says how the plan's release differs from what was sealed. None if it does not."""
-    release = path_of(home, plan)
-    if not os.path.isdir(release):
-        return f"{release} is gone"
-    manifest = manifests.load(home, plan.target.name, plan.release)
+    release_path = path_of(home, release)
+    if not os.path.isdir(release_path):
+        return f"{release_path} is gone"
+    manifest = manifests.load(home, release.target.name, release.directory_id)
     try:
         if manifest is None:
-            altered = older_releases.alterations(plan, release)
+            altered = older_releases.alterations(release, release_path)
         else:
             # Python replaces a stale compiled file if it may. Only a recipe's manifest lists those.
-            altered = [each for each in manifests.alterations(manifest, release) if not trees.is_cache(each)]
+            altered = [each for each in manifests.alterations(manifest, release_path) if not trees.is_cache(each)]
     except (OSError, Refusal) as error:
-        return f"{release} cannot be read ({describe(error)})"
+        return f"{release_path} cannot be read ({describe(error)})"
     if not altered:
         return None
     what = "a file" if altered == [UNNAMED] else manifests.named(altered)
-    return f"{what} changed in {release} after it was sealed"
+    return f"{what} changed in {release_path} after it was sealed"

@@ -4,13 +4,13 @@ import contextlib
 import hashlib
 import os
 
-from reconciler.desired import recipes
-from reconciler.desired.document import Document
+from reconciler.desired import apply_recipe
+from reconciler.desired.document import MAX_BYTES, Document
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux.git import Failed, Git
 from reconciler.model.build import Repository, Tree
 from reconciler.model.target import Target
-from reconciler.observed.git import Failed, Git
 
 UNKNOWN = "unknown"
 """Stands for the revision, which only a fetch settles."""
@@ -44,7 +44,7 @@ def peek(source: Tree | Repository, name: str, home: Home | None = None) -> Docu
     if home is None or not os.path.isdir(clone := clone_of(home, name, source)):
         return None
     try:
-        return Git.reading(clone).document(source.pinned or head_of(name), source.recipe_path, recipe_name(source))
+        return committed(Git.reading(clone), source.pinned or head_of(name), source.recipe_path, recipe_name(source))
     except Refusal:
         return None
 
@@ -52,7 +52,7 @@ def peek(source: Tree | Repository, name: str, home: Home | None = None) -> Docu
 def _in_local_origin(source: Repository) -> Document:
     git, revision = Git.reading(source.origin), source.pinned or source.ref
     try:
-        return git.document(revision, source.recipe_path, recipe_name(source))
+        return committed(git, revision, source.recipe_path, recipe_name(source))
     except Failed as failure:
         if not git.succeeds("rev-parse", "--git-dir"):
             who = f"its owner, {git.user.name}," if git.user else "this user"
@@ -68,5 +68,10 @@ def completed(target: Target, home: Home) -> Target:
     """With what its recipe adds, if that can be seen and is in order. A deploy says why if it is not."""
     with contextlib.suppress(Refusal):
         if target.source and (recipe := peek(target.source, target.name, home)):
-            return recipes.complete(target, recipe, UNKNOWN)
+            return apply_recipe.complete(target, recipe, UNKNOWN)
     return target
+
+
+def committed(git: Git, revision: str, path: str, name: str) -> Document:
+    """Return a TOML file as it is in a commit. Its problems are reported under `name`."""
+    return Document.decode(name, git.read_file(revision, path, MAX_BYTES))

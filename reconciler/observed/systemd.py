@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from reconciler.errors import Refusal
+from reconciler.linux import access, commands
+from reconciler.linux.access import User
 from reconciler.model.target import Target, Workload
-from reconciler.observed import access, commands
-from reconciler.observed.access import User
 
 OLDEST, OPEN_FILE, PRIVATE_PIDS = 247, 253, 257
 CGROUPS = Path("/sys/fs/cgroup")

@@ -16,7 +16,7 @@ from reconciler.home import Home
 from reconciler.model.target import Target
 
 CHUNK = 1024 * 1024
-MOST_DEPTH = 200
+MAX_DEPTH = 200
 CACHE = "__pycache__"
 
 
@@ -104,8 +104,8 @@ def way_into(real_top: str, path: str) -> str | None:
 
 def walk(top: str, rules: Rules = AS_IT_IS, within: str = "") -> Iterator[Entry]:
     """Every entry below `top`, each directory just before what it holds. No link is followed."""
-    if within.count("/") > MOST_DEPTH:
-        raise Refusal(f"{top} is nested more than {MOST_DEPTH} directories deep")
+    if within.count("/") > MAX_DEPTH:
+        raise Refusal(f"{top} is nested more than {MAX_DEPTH} directories deep")
     with os.scandir(top) as listing:
         entries = sorted(listing, key=lambda entry: os.fsencode(entry.name))
     for entry in entries:

@@ -14,17 +14,31 @@ import hashlib
 import os
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from reconciler.home import Home
+from reconciler.linux import files, processes
+from reconciler.linux.processes import ProcessId
 from reconciler.model import codec
 from reconciler.model.facts import StateDirectory, Writer
 from reconciler.model.target import Target
-from reconciler.observed import files, processes
 
 FLOCK = struct.Struct("hhqqi4x")
 LOCKED_BYTES = range(1 << 60, 1 << 61)
 
-_writer_in = files.Parsed(lambda data: codec.loads(Writer, data))
+
+@dataclass(frozen=True, kw_only=True)
+class WriterFile(Writer):
+    """The whole of the writer file: the last writer, and what tells whether it is still at work."""
+
+    owner: int = 0
+    """Tells its target from a namesake in another home."""
+    inode: int = 0
+    """Tells the directory from a copy of it."""
+    process: ProcessId | None = None
+
+
+_writer_in = files.Parsed(lambda data: codec.loads(WriterFile, data))
 
 
 def observe(home: Home, target: Target) -> StateDirectory:
@@ -41,7 +55,7 @@ def observe(home: Home, target: Target) -> StateDirectory:
         return StateDirectory(writer, empty=False)
 
 
-def last_writer(home: Home, name: str, directory: str) -> Writer | None:
+def last_writer(home: Home, name: str, directory: str) -> WriterFile | None:
     return _writer_in(writer_file(home, name, directory))
 
 
@@ -74,7 +88,7 @@ def is_used_by_another(home: Home, name: str, directory: str) -> bool:
         return is_in_use(descriptor, last_writer(home, name, directory), own_byte(home, name))
 
 
-def is_in_use(descriptor: int, writer: Writer | None, own: int) -> bool:
+def is_in_use(descriptor: int, writer: WriterFile | None, own: int) -> bool:
     """Whether another target, of this home or any other, holds the lock or still runs the last writer."""
     for start, end in ((LOCKED_BYTES.start, own), (own + 1, LOCKED_BYTES.stop + 1)):
         found = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, FLOCK.pack(fcntl.F_WRLCK, 0, start, end - start, 0))

@@ -9,21 +9,23 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from reconciler import control
 from reconciler.desired import settings as host_settings
 from reconciler.desired.settings import Settings
 from reconciler.errors import Refusal, describe
-from reconciler.loop import control, report
-from reconciler.loop.context import Context
+from reconciler.linux import access, pidfd, sockets
 from reconciler.model import actions
 from reconciler.model.record import Record
 from reconciler.model.target import Target
-from reconciler.observed import access, nginx, pidfd, preflight, sockets, sources
+from reconciler.observed import nginx_program, preflight, sources
 from reconciler.observed.preflight import users
 from reconciler.operate.survey import Survey
+from reconciler.status import report
+from reconciler.store.context import Context
 
 OLDEST_NGINX = (1, 22)
-FEWEST_DESCRIPTORS = 4096
-LEAST_FREE_BYTES = 256 << 20
+MIN_DESCRIPTORS = 4096
+MIN_FREE_BYTES = 256 << 20
 
 
 class Caution(Exception):
@@ -61,7 +63,7 @@ def examine(context: Context) -> dict[str, Any]:
 
 def _kernel() -> str:
     try:
-        os.close(pidfd.of(os.getpid()))
+        os.close(pidfd.open_for(os.getpid()))
         os.stat(f"/proc/self/task/{os.getpid()}/children")
         sockets.listeners("tcp", 1)
     except OSError as error:
@@ -70,21 +72,21 @@ def _kernel() -> str:
 
 
 def _nginx(settings: Settings) -> str:
-    program = nginx.find(settings.nginx)
-    if nginx.version(program) < OLDEST_NGINX:
+    program = nginx_program.find(settings.nginx)
+    if nginx_program.version(program) < OLDEST_NGINX:
         raise Refusal(f"{program} is not nginx 1.22 or newer; install one, and set `nginx` in settings.toml")
-    return f"{'.'.join(map(str, nginx.version(program)))} at {program}"
+    return f"{'.'.join(map(str, nginx_program.version(program)))} at {program}"
 
 
 def _modules(settings: Settings) -> str:
     try:
-        program = nginx.find(settings.nginx)
+        program = nginx_program.find(settings.nginx)
     except Refusal:
         raise Caution("not checked without nginx") from None
-    nginx.require_modules(program)
+    nginx_program.require_modules(program)
     try:
-        nginx.require_tls(program)
-        nginx.stream_module(program)
+        nginx_program.require_tls(program)
+        nginx_program.stream_module(program)
     except Refusal as refusal:
         raise Caution(str(refusal)) from None
     return "http, ssl and stream"
@@ -110,7 +112,7 @@ def _home(context: Context) -> str:
     if os.statvfs(nearest).f_flag & os.ST_NOEXEC:
         raise Caution(f"{nearest} is mounted noexec, so no program in a release can run; choose another --home")
     free = shutil.disk_usage(nearest).free
-    if free < LEAST_FREE_BYTES:
+    if free < MIN_FREE_BYTES:
         raise Caution(f"only {free >> 20} MiB are free at {nearest}; make room, or lower `retain_releases`")
     return f"{path}, with {free / 2**30:.1f} GiB free"
 
@@ -125,7 +127,7 @@ def _ports(settings: Settings) -> str:
 
 def _descriptors() -> str:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    if hard < FEWEST_DESCRIPTORS:
+    if hard < MIN_DESCRIPTORS:
         raise Caution(f"the limit of {hard} caps nginx's connections; raise it with LimitNOFILE= or `ulimit -n`")
     return f"up to {hard}"
 
@@ -160,7 +162,7 @@ def _refuse(message: str) -> str:
 
 
 def _target(target: Target, record: Record, context: Context, settings: Settings) -> str:
-    preflight.check(actions.Preflight("", target, record.fronts, reason="doctor"), context.home, settings)
+    preflight.check(actions.Preflight("", target, record.listeners, reason="doctor"), context.home, settings)
     if (
         target.environment
         and os.stat(target.file).st_mode & 0o004

@@ -15,15 +15,15 @@ from reconciler.errors import Refusal, unknown_target
 from reconciler.home import Home
 from reconciler.keeper import direct, segments
 from reconciler.keeper.layout import Layout, entries, pipe_of
-from reconciler.loop.context import Context
 from reconciler.model.record import Record
 from reconciler.observed import gateways, output
 from reconciler.observed.gateways import Gateway
 from reconciler.operate.loglines import Line, Requests, Source
+from reconciler.store.context import Context
 
 DEFAULT_LINES = 100
 POLL_SECONDS = 0.1
-MOST_FOLLOWED = 20
+MAX_FOLLOWED = 20
 """Beyond this many, launches that have ended are let go."""
 FILE_TIME_ERROR = 0.05
 """The kernel dates files by a coarser clock than the keeper's."""
@@ -62,7 +62,7 @@ def show(context: Context, query: Query) -> Iterator[Line]:
             for source in [] if query.access else logs.arrivals():
                 source.follow(from_start=True)
                 followed.append(source)
-            ended = [source for source in followed[:-MOST_FOLLOWED] if not logs.may_grow(source)]
+            ended = [source for source in followed[:-MAX_FOLLOWED] if not logs.may_grow(source)]
             added = _in_order(source.added() for source in followed)
             yield from (line for line in added if query.since is None or line.order >= query.since)
             for source in ended:
@@ -175,9 +175,9 @@ def _begun(log: str) -> int:
 
 
 def _why_no_access_log(record: Record) -> str:
-    if any(front.host_nginx for front in record.fronts):
+    if any(listener.host_nginx for listener in record.listeners):
         return "its route is in the host's nginx, which logs requests as its own configuration says"
-    if record.fronts and all(front.driver != "http" for front in record.fronts):
+    if record.listeners and all(listener.driver != "http" for listener in record.listeners):
         return "only http and https routes have one"
     if record.wanted and record.wanted.route is None:
         return "it has no route"

@@ -8,20 +8,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from reconciler.desired import recipes, showing
+from reconciler.desired import apply_recipe, display
 from reconciler.desired import settings as host_settings
-from reconciler.diff import forecast
 from reconciler.errors import Refusal, describe
 from reconciler.home import Home
-from reconciler.loop import notices, report
-from reconciler.loop.context import Context
 from reconciler.model import actions
 from reconciler.model.build import Repository, Tree
 from reconciler.model.facts import Desired, Request, Result
 from reconciler.model.record import Record
-from reconciler.model.target import ANY_HOST, Front, Target
-from reconciler.observed import host, looks, preflight, releases, sources
+from reconciler.model.target import ANY_HOST, Listener, Target
+from reconciler.observed import host, preflight, probes, releases, sources
+from reconciler.operate import forecast
 from reconciler.operate.survey import Survey
+from reconciler.status import notices, report
+from reconciler.store.context import Context
 
 MAX_NAMED_FILES = 5
 
@@ -30,12 +30,12 @@ def preview(context: Context) -> dict[str, Any]:
     home, survey = context.home, Survey(context)
     records, resolution, now = survey.records, survey.resolution, survey.clock.now()
     settings = host_settings.read(home.settings)
-    futures, listeners = {}, host.Listeners()
+    futures, gateway_facts = {}, host.GatewayFactsByKey()
     for name, desired in sorted(resolution.desired.items()):
         if name not in records.damaged:
             record = records.whole.get(name) or Record(name)
             futures[name] = forecast.Future(
-                _resumed(desired, record), record, host.observe(home, record, desired.target, listeners), now
+                _resumed(desired, record), record, host.observe(home, record, desired.target, gateway_facts), now
             )
 
     unseen: set[str] = set()
@@ -46,7 +46,7 @@ def preview(context: Context) -> dict[str, Any]:
             if isinstance(action, actions.Preflight) and action.sealed is None:
                 preflight.check(action, home, settings)
             elif isinstance(action, actions.Compare):
-                return Result(value=looks.compare(home, action))
+                return Result(value=probes.compare(home, action))
             elif isinstance(action, actions.Fetch) and action.target.source:
                 return Result(value=_fetched(action.target, action.target.source, home, unseen))
         except (Refusal, OSError) as error:
@@ -83,7 +83,7 @@ def preview(context: Context) -> dict[str, Any]:
 
 def _fetched(target: Target, source: Tree | Repository, home: Home, unseen: set[str]) -> Target:
     if recipe := sources.peek(source, target.name, home):
-        return recipes.complete(target, recipe, sources.UNKNOWN)
+        return apply_recipe.complete(target, recipe, sources.UNKNOWN)
     unseen.add(target.name)
     return replace(target, source=None)
 
@@ -115,7 +115,7 @@ def _differs_from_binding(record: Record, records: Mapping[str, Record]) -> bool
     """Whether the target would still not run what its binding says, after all that can be done by itself."""
     if record.wanted is None or record.withdrawn:
         return False
-    behind = record.admitted is None or record.admitted.plan.target.digest != record.wanted.digest
+    behind = record.admitted is None or record.admitted.release.target.digest != record.wanted.digest
     return bool(behind or record.hold or notices.is_rolled_back(record) or notices.stale_urls(record, records))
 
 
@@ -130,7 +130,7 @@ def _standing(home: Home, record: Record, desired: Desired, records: Mapping[str
         found.append(f"its directory {desired.target.directory} is gone; put it back before the next deploy")
     elif record.admitted and desired.target and not (record.rolled_back_from or record.withdrawn):
         with contextlib.suppress(Refusal, OSError):
-            if changed := releases.changed_files(home, desired.target, record.admitted.plan):
+            if changed := releases.changed_files(home, desired.target, record.admitted.release):
                 found.append(
                     f"{_files_changed(changed)} since it was deployed; `reconcile up {record.name}` ships them"
                 )
@@ -139,14 +139,14 @@ def _standing(home: Home, record: Record, desired: Desired, records: Mapping[str
 
 def _changes(step: forecast.Step, home: Home, record: Record | None) -> dict[str, Any]:
     """For the first step of a deploy: how its binding and its files differ from the admitted release's."""
-    action, admitted = step.action, record.admitted.plan if record and record.admitted else None
+    action, admitted = step.action, record.admitted.release if record and record.admitted else None
     if isinstance(action, actions.Seal):
         target, keeps_files = action.target, False
-    elif isinstance(action, actions.Start) and admitted and action.plan.id != admitted.id:
-        target, keeps_files = action.plan.target, action.plan.release == admitted.release
+    elif isinstance(action, actions.Start) and admitted and action.release.id != admitted.id:
+        target, keeps_files = action.release.target, action.release.directory_id == admitted.directory_id
     else:
         return {}
-    before, after = showing.compare(admitted.target if admitted else None, target)
+    before, after = display.compare(admitted.target if admitted else None, target)
     changes: dict[str, Any] = {"diff": _unified(before, after, target.file)}
     if admitted and not keeps_files:
         changes["files"] = releases.changed_files(home, target, admitted)
@@ -165,16 +165,16 @@ def _files_changed(paths: list[str]) -> str:
 def _describe(step: forecast.Step, home: Home, records: Mapping[str, Record]) -> dict[str, Any]:
     action, changes, reloaded = step.action, "", None
     if isinstance(action, actions.OnRoute) and step.found:
-        wanted, front = action.membership, action.membership.front
+        wanted, listener = action.membership, action.membership.listener
         if isinstance(action, actions.Select):
-            before, after = (_selectors(front, each) for each in (step.found.selectors, wanted.selectors))
+            before, after = (_selectors(listener, each) for each in (step.found.selectors, wanted.selectors))
             changes = _unified(before, after, "selectors")
-        elif step.found.fragment or not front.shareable:
+        elif step.found.fragment or not listener.shareable:
             # The first fragment of an embedded HTTP gateway is the same for everybody, and says nothing.
-            changes = _unified(step.found.fragment or "", wanted.fragment, home.fragment(front))
-        reloaded = front if isinstance(action, actions.Reload) else None
-    elif isinstance(action, actions.Withdraw) and action.front.host_nginx:
-        reloaded = action.front
+            changes = _unified(step.found.fragment or "", wanted.fragment, home.fragment(listener))
+        reloaded = listener if isinstance(action, actions.Reload) else None
+    elif isinstance(action, actions.Withdraw) and action.listener.host_nginx:
+        reloaded = action.listener
     return {
         "target": step.target,
         "kind": action.kind,
@@ -186,21 +186,21 @@ def _describe(step: forecast.Step, home: Home, records: Mapping[str, Record]) ->
     }
 
 
-def _disturbed(reloaded: Front, records: Mapping[str, Record]) -> set[str]:
+def _disturbed(reloaded: Listener, records: Mapping[str, Record]) -> set[str]:
     """A reload moves every UDP flow of that nginx, and closes its idle keep-alive connections."""
     unit = reloaded.host_nginx.reload_unit if reloaded.host_nginx else None
     return {
-        f"the {'UDP flows' if front.driver == 'udp' else 'keep-alive connections'} of {name} at {front.address}"
+        f"the {'UDP flows' if listener.driver == 'udp' else 'keep-alive connections'} of {name} at {listener.address}"
         for name, record in records.items()
-        for front in record.fronts
-        if front.driver != "tcp"
-        and (front.key == reloaded.key or (front.host_nginx and front.host_nginx.reload_unit == unit))
+        for listener in record.listeners
+        if listener.driver != "tcp"
+        and (listener.key == reloaded.key or (listener.host_nginx and listener.host_nginx.reload_unit == unit))
     }
 
 
-def _selectors(front: Front, selectors: Mapping[str, str | None]) -> str:
+def _selectors(listener: Listener, selectors: Mapping[str, str | None]) -> str:
     return "".join(
-        f"{front.address if name == ANY_HOST else name} -> {backend}\n"
+        f"{listener.address if name == ANY_HOST else name} -> {backend}\n"
         for name, backend in selectors.items()
         if backend
     )

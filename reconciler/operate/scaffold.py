@@ -10,20 +10,20 @@ from typing import Any
 import tomli_w
 
 import reconciler
-from reconciler.desired import lowering
+from reconciler.desired import to_target
 from reconciler.desired.claims import Claims
 from reconciler.desired.directory import Directory
 from reconciler.desired.document import Document, Rejected
 from reconciler.errors import Refusal
+from reconciler.linux import access, sockets
 from reconciler.model.target import Address, Target
-from reconciler.observed import access, sockets
 
 FIRST_PORT = 8080
 SIGNING_MARK = "  # signs the reconciler's challenge"
 
 
 @dataclass(frozen=True)
-class Wish:
+class InitOptions:
     name: str
     command: Sequence[str] = ()
     directory: str | None = None
@@ -34,7 +34,7 @@ class Wish:
     stateful: bool = False
 
 
-def init(bindings: str, wish: Wish, run_as: str | None) -> dict[str, Any]:
+def init(bindings: str, wish: InitOptions, run_as: str | None) -> dict[str, Any]:
     """Nothing that exists is overwritten, and nothing is written unless all of it is valid."""
     file, written = f"{bindings}/{wish.name}.toml", {}
     directory = os.path.abspath(wish.directory or ("." if wish.command else f"{os.path.dirname(bindings)}/{wish.name}"))
@@ -55,7 +55,7 @@ def init(bindings: str, wish: Wish, run_as: str | None) -> dict[str, Any]:
     written[file] = tomli_w.dumps(binding | ({"route": {"stable_endpoint": endpoint}} if endpoint else {}))
     try:
         document = Document(file, tomli_w.dumps({"target": wish.name}) + written[file])
-        document.require(Claims(others).conflicts(lowering.load(document)))
+        document.require(Claims(others).conflicts(to_target.load(document)))
     except Rejected as rejection:
         first = rejection.problems[0]
         raise Refusal(
@@ -83,6 +83,6 @@ def _targets(bindings: str) -> list[Target]:
 
 
 def _free_port(others: list[Target]) -> int:
-    bound = {front.address.port for target in others for front in target.fronts}
+    bound = {listener.address.port for target in others for listener in target.listeners}
     ports = (port for port in range(FIRST_PORT, 65536) if port not in bound)
     return next(port for port in ports if not sockets.bind_error("tcp", Address("127.0.0.1", port)))

@@ -8,12 +8,13 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from reconciler import control
 from reconciler.errors import Refusal, unknown_target
-from reconciler.loop import control, notify
-from reconciler.loop.context import Context
-from reconciler.loop.store import REQUEST_LAPSE, Store
+from reconciler.loop import notify
 from reconciler.model.actions import Note, Reply
 from reconciler.model.facts import EVERYTHING, Request
+from reconciler.store.context import Context
+from reconciler.store.database import REQUEST_LAPSE, Store
 
 POLL_SECONDS = 0.01
 WAKE_SECONDS = 0.5

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reconciler.desired import lowering, ordering, showing
+from reconciler.desired import display, ordering, to_target
 from reconciler.desired.directory import Directory
 from reconciler.desired.document import Rejected
 from reconciler.errors import Refusal, unknown_target
-from reconciler.loop import loading, report
-from reconciler.loop.context import Context
-from reconciler.loop.store import Records, Store
 from reconciler.model.record import Record
 from reconciler.observed import sources
+from reconciler.status import report
+from reconciler.store import loading
+from reconciler.store.context import Context
+from reconciler.store.database import Records, Store
 
 PROFILE = "profile:"
 
@@ -39,8 +40,8 @@ def binding(context: Context, name: str) -> dict[str, Any]:
     directory = _bindings(context)
     targets = directory.targets()
     if target := targets.get(name):
-        return showing.with_defaults(sources.completed(target, context.home))
-    problems = [each.problems for file, each in directory.entries.items() if lowering.stem(file) == name]
+        return display.with_defaults(sources.completed(target, context.home))
+    problems = [each.problems for file, each in directory.entries.items() if to_target.stem(file) == name]
     raise Rejected(problems[0]) if name in targets else Refusal(unknown_target(name, targets))
 
 

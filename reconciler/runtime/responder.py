@@ -12,7 +12,7 @@ from typing import Any
 from reconciler.runtime.signer import Signer
 from reconciler.wire import challenge, codec, rudp
 
-MOST_PEERS = 64
+MAX_PEERS = 64
 IDLE_SECONDS = 30.0
 RESENDING_SECONDS = 3.0
 """A peer that has gone quiet is not sent to for longer than it would wait."""
@@ -75,7 +75,7 @@ class Responder:
         self._send(address, peer.link.outgoing())
         if peer.link.closed is None:
             self._peers[key], peer.heard = peer, time.monotonic()
-        if len(self._peers) > MOST_PEERS:
+        if len(self._peers) > MAX_PEERS:
             del self._peers[next(iter(self._peers))]
 
     def _reply(self, message: bytes) -> bytes | None:

@@ -18,7 +18,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import msgpack
 
-MOST_VALUES = 65536
+MAX_VALUES = 65536
 """In one message or record. A value of one byte may take seventy once it is decoded."""
 _SMALL = 2048
 _ARRAYS, _MAPS = {*range(0x90, 0xA0), 0xDC, 0xDD}, {*range(0x80, 0x90), 0xDE, 0xDF}
@@ -42,7 +42,7 @@ def dumps(value: object) -> bytes:
     return data
 
 
-def loads(data: bytes, what: str, most_values: int = MOST_VALUES) -> Any:
+def loads(data: bytes, what: str, most_values: int = MAX_VALUES) -> Any:
     try:
         if len(data) <= _SMALL or _holds_at_most(data, most_values):
             return msgpack.unpackb(data)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from reconciler.wire import codec
 
 HEADER = "cultcache.store.v1"
-MOST_VALUES = 5 * 65536
+MAX_VALUES = 5 * 65536
 """A row is five."""
 
 R = TypeVar("R", bound=codec.Record)
@@ -64,7 +64,7 @@ def pack(envelopes: Iterable[Envelope]) -> bytes:
 
 
 def unpack(data: bytes) -> tuple[Envelope, ...]:
-    match codec.loads(data, "the store", MOST_VALUES):
+    match codec.loads(data, "the store", MAX_VALUES):
         case [str(header), *_] if header != HEADER:
             raise codec.WireError(f"the store's format is {codec.brief(header)}; only {HEADER} is supported")
         case [str(), list(catalog), list(rows)]:

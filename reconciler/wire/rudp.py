@@ -13,7 +13,7 @@ PIECE_BYTES = 1200
 IN_FLIGHT = 32
 RESEND_SECONDS = 0.05
 LARGEST_DATAGRAM = 65536
-MOST_PACKETS = 2048
+MAX_PACKETS = 2048
 PUBLISHER_ID = 0x0D1D0002
 
 
@@ -131,7 +131,7 @@ class Link:
         """Whether the packet is new. One that lies further back than the mask reaches is named alone."""
         new = sequence not in self._received
         self._received.add(sequence)
-        codec.require(len(self._received) <= MOST_PACKETS, f"the peer sent more than {MOST_PACKETS} packets")
+        codec.require(len(self._received) <= MAX_PACKETS, f"the peer sent more than {MAX_PACKETS} packets")
         alone = Packet(Kind.ACK, self.connection, ack=sequence)
         together = self._stamp(alone)
         self._replies.append((together if together.acknowledges(sequence) else alone).encode())
@@ -144,7 +144,7 @@ class Link:
         self._volume += len(packet.payload)
         self._fragments += 1
         codec.require(self._volume <= challenge.MAX_BODY, "the message is larger than 1 MiB")
-        codec.require(self._fragments <= MOST_PACKETS, f"the peer sent more than {MOST_PACKETS} packets")
+        codec.require(self._fragments <= MAX_PACKETS, f"the peer sent more than {MAX_PACKETS} packets")
         pieces = self._pieces.setdefault((group, count), {})
         pieces[index] = packet.payload
         if len(pieces) < count:

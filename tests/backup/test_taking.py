@@ -10,8 +10,8 @@ from pathlib import Path
 
 from reconciler.backup import archive, freezing, taking
 from reconciler.home import Home
-from reconciler.loop.context import Context
 from reconciler.observed import writers
+from reconciler.store.context import Context
 from tests.backup.support import SHELL, STATEFUL, lose_everything, move_to
 from tests.support.host import eventually, inside
 

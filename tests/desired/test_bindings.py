@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.desired import lowering, settings
+from reconciler.desired import settings, to_target
 from reconciler.desired.document import Document, Rejected
 from reconciler.model.phases import Phase
 from reconciler.model.target import Address
@@ -10,7 +10,7 @@ CLEAN = RUN + 'directory = "../web"\n\n[route]\nstable_endpoint = "http://127.0.
 
 
 def load(text, file="/srv/bindings/web.toml"):
-    return lowering.load(Document.decode(file, text if isinstance(text, bytes) else text.encode()))
+    return to_target.load(Document.decode(file, text if isinstance(text, bytes) else text.encode()))
 
 
 def problems(text, **keys):
@@ -68,8 +68,8 @@ def test_the_name_of_the_file_is_no_part_of_its_meaning():
     ],
 )
 def test_the_driver_follows_from_the_endpoint(endpoint, address, driver):
-    front = load(routed("", endpoint)).route.front
-    assert (front.address, front.driver) == (address, driver)
+    listener = load(routed("", endpoint)).route.listener
+    assert (listener.address, listener.driver) == (address, driver)
 
 
 @pytest.mark.parametrize(

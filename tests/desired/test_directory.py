@@ -31,7 +31,7 @@ def resolve(tmp_path):
             if desired.target:
                 target = desired.target
                 deploy = Build("deploy", "", Timer(Phase.SEALING, 0, 1), (), target)
-                records[name] = Record(name, target, deploy=deploy, fronts=target.fronts, serial=1)
+                records[name] = Record(name, target, deploy=deploy, listeners=target.listeners, serial=1)
         rejected = {os.path.basename(problem.file): problem.message for problem in resolution.rejected}
         return {name: desired.presence for name, desired in resolution.desired.items()}, rejected
 

@@ -7,11 +7,11 @@ import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconciler.desired import lowering
+from reconciler.desired import to_target
 from reconciler.desired.document import Document, Rejected
 from reconciler.home import Home
-from reconciler.model import fragments
 from reconciler.model.target import Address
+from reconciler.nginx import fragments
 
 PIECES = (
     "a",
@@ -44,12 +44,12 @@ TOKEN = re.compile(r"""#[^\n]*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[;{}]|(?:\\.|
 
 def load(route, name="web"):
     text = tomli_w.dumps({"target": name, "run": {"command": ["app"]}, "route": route})
-    return lowering.load(Document("/bindings/web.toml", text))
+    return to_target.load(Document("/bindings/web.toml", text))
 
 
 def shape(target):
     """The configuration as nginx's tokeniser cuts it, with each word reduced to its variables."""
-    text = fragments.render(target.route.front, Address(target.route.private_host, 2), "digest", "/home")
+    text = fragments.render(target.route.listener, Address(target.route.private_host, 2), "digest", "/home")
     return [token if token in ";{}" else re.findall(r"\$\w+", token) for token in TOKEN.findall(text)]
 
 
@@ -64,7 +64,7 @@ def test_text_stays_text(place, text, appended):
     except Rejected:
         return
     assert shape(target) == shape(load(route))
-    home, front = Home("/home"), target.route.front
+    home, listener = Home("/home"), target.route.listener
     assert os.path.dirname(os.path.normpath(home.target(target.name))) == "/home/targets"
-    assert os.path.dirname(os.path.normpath(home.gateway(front))) == "/home/gateways"
-    assert all(os.path.dirname(os.path.normpath(f"/hosts/{name}")) == "/hosts" for name in front.names)
+    assert os.path.dirname(os.path.normpath(home.gateway(listener))) == "/home/gateways"
+    assert all(os.path.dirname(os.path.normpath(f"/hosts/{name}")) == "/hosts" for name in listener.names)

@@ -20,7 +20,7 @@ import pytest
 from mutmut.mutation import file_mutation
 
 REQUIRED = 0.9
-LONGEST_TEST = 3
+MAX_TEST = 3
 """Seconds of processor time, after which a mutant is taken to loop for ever."""
 
 Mutant = collections.namedtuple("Mutant", "path lines function source change")
@@ -83,7 +83,7 @@ def give_up(*_):
 def verdict(tests):
     """What becomes of the mutant that is swapped in, and by which test."""
     for test in tests:
-        signal.setitimer(signal.ITIMER_VIRTUAL, LONGEST_TEST)
+        signal.setitimer(signal.ITIMER_VIRTUAL, MAX_TEST)
         try:
             test()
         except Endless:

@@ -79,8 +79,8 @@ def test_a_release_outlives_its_place_in_history_while_a_launch_still_runs_it():
     old.busy_until = world.now + 20
     for version in range(2, 6):
         world.bind("web", version).run(1)
-    assert old.launch.release in world.machine.releases
-    assert old.launch.release not in world.run(20).machine.releases
+    assert old.launch.directory_id in world.machine.releases
+    assert old.launch.directory_id not in world.run(20).machine.releases
 
 
 def test_a_failed_or_superseded_build_is_pruned_but_not_one_under_way():

@@ -20,7 +20,7 @@ def wanting(world, kind="required"):
 
 
 def chosen(world):
-    return [provider.name for provider in world.record().admitted.plan.providers]
+    return [provider.name for provider in world.record().admitted.release.providers]
 
 
 def test_a_dependent_waits_for_its_provider_says_so_and_gets_its_endpoint():
@@ -30,8 +30,8 @@ def test_a_dependent_waits_for_its_provider_says_so_and_gets_its_endpoint():
     assert world.times("seal") == []
     db = world.run(22).record("db").admitted
     (dependency,) = world.app().target.dependencies
-    assert world.record().admitted.plan.providers == (
-        Provider(dependency, "db", db.plan.target.route.endpoint, db.started.expected_digest),
+    assert world.record().admitted.release.providers == (
+        Provider(dependency, "db", db.release.target.route.endpoint, db.started.expected_digest),
     )
 
 
@@ -81,7 +81,7 @@ def test_a_new_reconciler_offers_nothing_until_it_has_a_proof_of_its_own():
 @pytest.mark.parametrize("keys", [{}, {"plain": True}, {"route": "none"}], ids=["signed", "plain", "worker"])
 def test_a_provider_of_any_class_is_found_by_its_capability(keys):
     world = wanting(providing(World().bind("cache"), "db", **keys).run(100)).run(1)
-    (provider,) = world.record().admitted.plan.providers
+    (provider,) = world.record().admitted.release.providers
     assert (provider.name, provider.expected) == ("db", world.app("db").started.expected_digest)
     assert (provider.endpoint is None) == ("route" in keys)
 
@@ -118,15 +118,15 @@ def test_a_named_provider_is_not_replaced_by_one_that_offers_the_same():
 
 
 def test_an_optional_dependency_is_taken_if_it_is_there_and_never_waited_for():
-    providers = wanting(World(), "optional").run(1).record().admitted.plan.providers
+    providers = wanting(World(), "optional").run(1).record().admitted.release.providers
     assert providers == (Provider(Dependency(STORE, "optional")),)
     assert chosen(wanting(providing(World(), "db").run(1), "optional").run(1)) == ["db"]
 
 
 def test_a_provider_that_the_binding_supplies_is_not_waited_for():
     dependency = Dependency(STORE, external=("elsewhere", "tcp://127.0.0.1:9"))
-    plan = World().bind(changed={"dependencies": (dependency,)}).run(1).record().admitted.plan
-    assert plan.providers == (Provider(dependency, "elsewhere", "tcp://127.0.0.1:9"),)
+    release = World().bind(changed={"dependencies": (dependency,)}).run(1).record().admitted.release
+    assert release.providers == (Provider(dependency, "elsewhere", "tcp://127.0.0.1:9"),)
 
 
 @pytest.mark.parametrize("behaviour", ["good", "silent"])

@@ -30,10 +30,13 @@ def test_a_first_deploy_seals_starts_and_proves_before_it_routes():
     assert says(world.performed("seal")[0].reason, "nothing is admitted")
     assert says(world.performed("start")[0].reason, "deploy")
     assert says(world.told("deploy")[0], "deploying")
-    plan, app = world.record().admitted.plan, world.app()
-    assert plan.artifact == "sha256-artifact"
+    release, app = world.record().admitted.release, world.app()
+    assert release.artifact == "sha256-artifact"
     assert says(
-        world.told("admitted")[0], plan.release[7:19], plan.target.route.endpoint, f"pid {app.started.process.pid}"
+        world.told("admitted")[0],
+        release.directory_id[7:19],
+        release.target.route.endpoint,
+        app.started.handle.label,
     )
     assert (world.state(), world.record().waiting, world.memory["web"].busy) == ("serving", None, False)
 
@@ -42,7 +45,7 @@ def test_an_edit_takes_over_by_one_rename_before_the_old_launch_stops():
     world = serving().bind("web", 2).run(1)
     assert world.effects() == ["seal", "start", "select", "stop"]
     assert says(world.performed("seal")[0].reason, "binding changed")
-    assert world.performed("preflight")[0].held == world.record().fronts
+    assert world.performed("preflight")[0].held == world.record().listeners
     assert says(world.performed("select")[0].reason, f"127.0.0.1:1318 should lead to {backend(world.app())}")
     assert (world.version(), routed_to(world), len(world.machine.apps)) == (2, {backend(world.app())}, 1)
 
@@ -138,7 +141,7 @@ def test_a_worker_is_ready_after_a_second_and_is_never_challenged():
     assert waits(world, "stay up for a second", blocked=False)
     assert world.run(0.2).version() == 1
     assert world.run(100).times("challenge") == []
-    assert says(world.told("admitted")[0], f"{world.record().admitted.plan.release[7:19]} (pid 100)")
+    assert says(world.told("admitted")[0], f"{world.record().admitted.release.directory_id[7:19]} (pid 100)")
 
 
 def test_a_slow_app_is_admitted_soon_after_it_listens():

@@ -1,8 +1,8 @@
 import pytest
 
-from reconciler.diff import forecast
 from reconciler.model.facts import Desired, Now, Result
 from reconciler.model.target import Capability, Dependency
+from reconciler.operate import forecast
 from tests.diff.stories import STATEFUL, afresh, answer, gateway, says, serving
 from tests.simulation.world import World
 

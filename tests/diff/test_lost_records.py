@@ -117,7 +117,7 @@ def test_a_new_target_waits_for_a_deleted_one_to_leave_its_state_and_says_whose_
 def test_a_copy_starts_its_own_launches_and_stops_none_of_the_original_s():
     world = serving(route="tcp").bind("web", 2, "slow", route="tcp").run(1)
     copy = recovery.transplant(world.record(), world.now, alive=(), beside_original=True)
-    assert (copy.launches(), copy.fronts, copy.tried, copy.admitted.plan) == ([], (), None, world.app().plan)
+    assert (copy.launches(), copy.listeners, copy.tried, copy.admitted.release) == ([], (), None, world.app().release)
     assert copy.parked and not copy.stop
 
 

@@ -2,14 +2,14 @@
 
 import pytest
 
-from reconciler.loop import notices
+from reconciler.status import notices
 from tests.diff.stories import afresh, answer, refusal, says, serving, waits
 
 SOURCED = {"source": "a tree"}
 
 
 def files(world):
-    return world.app().plan.files
+    return world.app().release.files
 
 
 def shipped(world, content):
@@ -26,20 +26,20 @@ def rolled_back():
 
 def test_the_same_files_and_binding_are_launched_anew_but_make_no_entry_in_the_history():
     world = shipped(shipped(serving(), "good"), "bad")
-    plan, history, app = world.record().admitted.plan, world.record().history, world.app()
+    release, history, app = world.record().admitted.release, world.record().history, world.app()
     afresh(world)
     assert answer(world, "up").ok and answer(world, "up").ok
-    assert (world.record().admitted.plan, world.record().history, world.times("seal")) == (plan, history, [])
+    assert (world.record().admitted.release, world.record().history, world.times("seal")) == (release, history, [])
     assert world.app() is not app
     assert answer(world, "rollback").ok and files(world) == "good"
 
 
 def test_going_back_to_kept_content_launches_that_release_and_keeps_it_once():
     world = shipped(serving(), "good")
-    good = world.record().admitted.plan
+    good = world.record().admitted.release
     shipped(shipped(world, "bad"), "good")
-    assert world.record().admitted.plan == good
-    assert [plan.files for plan in world.record().history] == ["bad", "sha256-artifact"]
+    assert world.record().admitted.release == good
+    assert [release.files for release in world.record().history] == ["bad", "sha256-artifact"]
 
 
 def test_a_bare_up_leaves_alone_what_has_not_changed():
@@ -62,8 +62,8 @@ def test_a_named_up_relaunches_even_beside_a_bare_one():
 
 def test_a_bare_up_follows_a_provider_that_has_moved():
     world = serving().bind("api").bind("web", run={"needs": ["api"]}).run(1).bind("api", route="moved").run(1)
-    before = world.app().plan.providers[0].endpoint
-    assert answer(world, "up", if_changed=True).ok and world.app().plan.providers[0].endpoint != before
+    before = world.app().release.providers[0].endpoint
+    assert answer(world, "up", if_changed=True).ok and world.app().release.providers[0].endpoint != before
 
 
 def test_an_edit_after_a_rollback_applies_to_the_files_that_were_returned_to():

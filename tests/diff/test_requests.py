@@ -116,10 +116,10 @@ def test_a_different_request_is_refused_while_one_waits_to_begin():
 @pytest.mark.parametrize("run", [{}, STATEFUL])
 def test_restart_replaces_the_launch_uncounted_and_keeps_the_release_and_the_last_error(run):
     world = serving(run=run).bind("web", 2, "exits", run=run).run(1)
-    old, plan = world.app(), world.record().admitted.plan
+    old, release = world.app(), world.record().admitted.release
     assert answer(afresh(world), "restart").ok
     assert world.app() is not old and failed(world, "exited")
-    assert (world.record().admitted.plan, world.record().history, world.record().ledger.meters) == (plan, (), {})
+    assert (world.record().admitted.release, world.record().history, world.record().ledger.meters) == (release, (), {})
 
 
 def test_a_failed_restart_of_a_writer_needs_no_operator_as_the_release_is_the_same():

@@ -34,14 +34,14 @@ def counted(world):
 
 def test_a_dead_app_is_unrouted_and_restarted_at_once_from_its_release_on_its_port():
     world = serving()
-    old, plan = world.app(), world.record().admitted.plan
+    old, release = world.app(), world.record().admitted.release
     world.failing = {"start-gateway", "reload"}
     assert outage(world) == about(0)
     assert [each.membership.selectors for each in world.performed("select")] == [{"_": None}, {"_": backend(old)}]
     assert says(world.performed("select")[0].reason, "has no backend")
     assert says(world.performed("start")[0].reason, "admitted release is not running")
     assert world.told("died") == ["the app exited with status 1"]
-    assert (world.record().admitted.plan, world.record().history, world.times("seal")) == (plan, (), [])
+    assert (world.record().admitted.release, world.record().history, world.times("seal")) == (release, (), [])
     assert world.app().launch.id != old.launch.id and counted(world) == 1
 
 

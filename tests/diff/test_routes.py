@@ -133,7 +133,7 @@ def test_a_refused_proof_through_a_stream_is_undone_by_the_reserved_reload():
     world = serving(route="tcp")
     before = gateway(world).serving
     world.bind("web", 2, "unroutable", route="tcp").run(1)
-    assert (charged(world), gateway(world).serving) == ([Budget.DEPLOY, Budget.ROLLBACK], before)
+    assert (charged(world), gateway(world).serving) == ([Budget.DEPLOY, Budget.UNDO], before)
     there, back = world.performed("reload")
     assert says(there.reason, "the candidate") and says(back.reason, "undone")
     assert there.membership.drain_seconds == 30
@@ -165,13 +165,13 @@ def test_twelve_deploys_fill_the_hour_and_even_the_last_can_be_undone():
     world = deployed(serving(route="tcp"), 11, route="tcp")
     before = gateway(world).serving
     world.bind("web", 2, "unroutable", route="tcp").run(10)
-    assert (charged(world)[-2:], gateway(world).serving) == ([Budget.DEPLOY, Budget.ROLLBACK], before)
+    assert (charged(world)[-2:], gateway(world).serving) == ([Budget.DEPLOY, Budget.UNDO], before)
 
 
 def test_at_the_ceiling_a_rollback_uses_the_reload_that_its_deploy_reserved():
     world = afresh(deployed(serving(route="tcp"), 12, route="tcp"))
     assert [answer(world, "rollback", 2).ok for _ in range(2)] == [True, True]
-    assert (world.version(), charged(world)) == (109, [Budget.ROLLBACK] * 2)
+    assert (world.version(), charged(world)) == (109, [Budget.UNDO] * 2)
 
 
 def test_a_restart_behind_the_fence_keeps_its_port_and_so_costs_no_reload():
@@ -211,9 +211,9 @@ def test_a_crash_loop_uses_none_of_the_reloads_that_the_rescuing_deploy_needs():
 @pytest.mark.parametrize("route", ["moved", "wide", "tcp", "named", "shared"])
 def test_a_changed_listener_leaves_nothing_of_the_old_one(route):
     world = serving().bind("web", 2, route=route).run(1)
-    fronts = world.app().target.fronts
-    assert (world.version(), world.record().fronts) == (2, fronts)
-    assert set(world.machine.gateways) == {front.key for front in fronts}
+    listeners = world.app().target.listeners
+    assert (world.version(), world.record().listeners) == (2, listeners)
+    assert set(world.machine.gateways) == {listener.key for listener in listeners}
 
 
 def test_a_listener_on_another_port_is_withdrawn_only_after_the_commit():
@@ -237,7 +237,7 @@ def test_an_overlapping_listener_is_bound_only_once_the_old_one_is_gone_and_an_a
 def test_two_listeners_never_share_one_file_of_the_host_s_nginx():
     world = serving(route="shared")
     route = world.app().target.route
-    moved = replace(route, front=replace(route.front, address=Address("127.0.0.1", 9)))
+    moved = replace(route, listener=replace(route.listener, address=Address("127.0.0.1", 9)))
     world.bind("web", 2, changed={"route": moved}).run(1)
     assert [kind for kind in world.effects() if kind in ("withdraw", "reload")] == ["withdraw", "reload"]
 
@@ -250,7 +250,7 @@ def test_host_names_come_and_go_without_a_reload_or_touching_a_neighbour():
     assert world.times("withdraw") == []
     world.bind("web", 3, route="named").reach("Routing")
     assert gateway(world).selectors["www.web.example"] == ("web", backend(world.app()))
-    assert [each.front.names for each in world.run(1).performed("withdraw")] == [("www.web.example",)]
+    assert [each.listener.names for each in world.run(1).performed("withdraw")] == [("www.web.example",)]
     assert set(world.effects()) == {"seal", "start", "select", "stop", "withdraw"}
     assert gateway(world).selectors["other.example"] == ("other", backend(world.app("other")))
 
@@ -280,7 +280,7 @@ def test_a_withdrawal_that_keeps_failing_is_bounded_and_reported_and_reloads_not
 
 def test_a_route_that_cannot_be_bound_fails_by_name_while_another_ships():
     world = World().bind("web").bind("other")
-    world.machine.squatted.add(world.desired["web"].target.route.front.address)
+    world.machine.squatted.add(world.desired["web"].target.route.listener.address)
     assert failed(world.run(1), "already in use")
     assert (world.version("other"), len(world.machine.gateways)) == (1, 1)
 
@@ -302,7 +302,9 @@ def test_a_listener_that_cannot_be_withdrawn_does_not_hold_up_repairs_on_another
 def test_a_changed_http_fragment_meets_the_ceiling_in_routing():
     world = deployed(serving(route="tcp"), 12, route="tcp")
     route = target().route
-    secure = replace(route, front=replace(route.front, certificate=target(route="tls").route.front.certificate))
+    secure = replace(
+        route, listener=replace(route.listener, certificate=target(route="tls").route.listener.certificate)
+    )
     assert failed(world.bind("web", 2, changed={"route": secure}).run(1), "failed in Routing", "free in 3480 s")
     assert (world.version(), len(world.times("reload"))) == (111, 12)
 

@@ -14,7 +14,7 @@ def test_the_source_is_fetched_between_two_preflights_and_then_built():
     assert [each.action.kind for each in world.run(1).done][:5] == ["preflight", "fetch", "preflight", "seal", "start"]
     assert [bool(each.target.build) for each in world.performed("preflight")] == [False, True]
     assert says(world.performed("fetch")[0].reason, "freeze its source")
-    assert world.machine.releases == {world.record().admitted.plan.release}
+    assert world.machine.releases == {world.record().admitted.release.directory_id}
 
 
 def test_a_failed_fetch_leaves_the_incumbent_serving():
@@ -26,11 +26,11 @@ def test_a_failed_fetch_leaves_the_incumbent_serving():
 
 def test_a_kept_release_with_the_same_inputs_and_root_spares_the_build():
     world = serving(changed=SOURCED)
-    first = world.record().admitted.plan
+    first = world.record().admitted.release
     world.machine.revision = "second"
     assert answer(world, "up").ok and world.performed("seal")[0].like is None
     world.machine.revision = "first"
     (seal,) = afresh(world).bind("web", 3, changed=SOURCED).run(1).performed("seal")
-    assert seal.like == first and says(seal.reason, first.release[7:19], "unchanged")
+    assert seal.like == first and says(seal.reason, first.directory_id[7:19], "unchanged")
     world.bind("web", 2, changed={**SOURCED, "workload": Workload(release_root="/elsewhere")})
     assert afresh(world).run(1).performed("seal")[0].like is None

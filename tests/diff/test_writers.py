@@ -258,11 +258,11 @@ def test_a_held_candidate_that_dies_loses_its_lease():
 
 def test_a_failed_restart_and_then_a_deploy_that_fences_and_aborts_end_on_the_admitted_activation():
     world = restarting("exits", run=STATEFUL)
-    plan = world.record().admitted.plan
+    release = world.record().admitted.release
     world.run(1).bind("web", 2, "stuck", run=STATEFUL, deadlines=QUICK).run(10)
     admitted, (app,) = world.record().admitted, world.machine.of("web")
     assert failed(world, "lease-not-adopted")
-    assert (admitted.plan, admitted.started, admitted.life.launch.id) == (plan, app.started, app.launch.id)
+    assert (admitted.release, admitted.started, admitted.life.launch.id) == (release, app.started, app.launch.id)
     assert (world.machine.leases["web"].holder, routed_to(world)) == (app.launch.id, {backend(app)})
 
 

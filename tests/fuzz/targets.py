@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from pathlib import Path
 
-from reconciler.desired import document, lowering, recipes, settings
+from reconciler.desired import apply_recipe, document, settings, to_target
 from reconciler.observed import exchange
 from reconciler.wire import brakes, challenge, codec, container, identity, keys, presence, rudp, topology
 from tests.wire import launches
@@ -123,7 +123,7 @@ def answer(data):
 
 
 def toml(data):
-    readers = [lowering.load, recipes.read, lambda found: found.parse(settings.Settings)]
+    readers = [to_target.load, apply_recipe.read, lambda found: found.parse(settings.Settings)]
     any_of(readers, document.Document.decode("/nonexistent/web.toml", data), document.Rejected)
 
 

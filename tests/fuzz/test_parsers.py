@@ -6,7 +6,8 @@ import tracemalloc
 import pytest
 
 from reconciler.desired import document
-from reconciler.observed import exchange, files
+from reconciler.linux import files
+from reconciler.observed import exchange
 from reconciler.wire import codec, rudp
 from tests.fuzz.targets import LAUNCH, OK, SEPARATOR, TARGETS, conversation
 

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from reconciler.actuate import commands as awaited
 from reconciler.errors import Refusal
-from reconciler.observed import commands as blocking
+from reconciler.linux import async_commands as awaited
+from reconciler.linux import commands as blocking
 from tests.support.host import alive, eventually
 
 RUNNERS = {"blocking": blocking.run, "awaited": lambda *argv, **keys: asyncio.run(awaited.run(*argv, **keys))}

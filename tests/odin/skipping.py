@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 from reconciler import cli
+from reconciler.linux import clock
 from reconciler.loop.engine import Engine
-from reconciler.observed import clock
 
 file, uptime, report = Path(sys.argv.pop(1)), clock.uptime, Engine.report
 skipped = float(file.read_text())

@@ -5,10 +5,10 @@ import os
 import msgpack
 import pytest
 
-from reconciler.desired import lowering
+from reconciler.desired import to_target
 from reconciler.desired.document import Document
+from reconciler.linux import clock
 from reconciler.observed import brakes as observed
-from reconciler.observed import clock
 from reconciler.wire import brakes, container
 from tests.support.host import ROOT, eventually
 
@@ -37,7 +37,7 @@ def link_to_a_clear_one(path):
 
 
 def engaged(table):
-    return observed.engaged(lowering.load(Document("/web.toml", f'[run]\ncommand = ["app"]\n[brakes]\n{table}')))
+    return observed.engaged(to_target.load(Document("/web.toml", f'[run]\ncommand = ["app"]\n[brakes]\n{table}')))
 
 
 CASES = {

@@ -9,8 +9,9 @@ import pytest
 from reconciler.desired import settings
 from reconciler.diff import odin as marks
 from reconciler.diff.draft import Draft
+from reconciler.linux import files
 from reconciler.model import actions, facts, record
-from reconciler.observed import files, odin
+from reconciler.observed import odin
 from reconciler.wire import codec, container, expected, identity, keys, presence, topology
 from tests.odin import words
 from tests.support.host import snapshot

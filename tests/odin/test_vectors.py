@@ -6,7 +6,7 @@ import types
 
 import pytest
 
-from reconciler.desired import lowering
+from reconciler.desired import to_target
 from reconciler.desired.document import Document
 from reconciler.model import projection, record
 from reconciler.wire import brakes, codec, container, identity, keys, lease, rudp, topology
@@ -73,9 +73,9 @@ def test_a_client_understands_the_refusal_of_odins_server(datagrams):
 
 def test_the_projection_is_derived_from_a_record(service):
     binding = '[run]\ncommand = ["app"]\nstateful = true\n[route]\nstable_endpoint = "http://127.0.0.1:1"'
-    plan = record.Plan("plan", lowering.load(Document("/service.toml", binding)), "release", "artifact")
-    admitted = record.Generation(plan, service.launch.started, record.Running(service.launch, 0))
-    found = projection.envelopes(record.Record("service", wanted=plan.target, admitted=admitted))
+    release = record.Release("plan", to_target.load(Document("/service.toml", binding)), "release", "artifact")
+    admitted = record.Generation(release, service.launch.started, record.Running(service.launch, 0))
+    found = projection.envelopes(record.Record("service", wanted=release.target, admitted=admitted))
     assert container.pack(found) == derived("projection.cc")
 
 

@@ -18,7 +18,7 @@ def restated(found, key, **changes):
 def recorded(authority, *, lease=None, provider_created_ms=1):
     expected, activation = authority.expected, authority.activation
     started = record.Started(
-        record.ProcessId("boot", 1, 1),
+        record.Handle("boot 1 1", "pid 1"),
         None,
         expected.digest,
         expected.encode().hex(),

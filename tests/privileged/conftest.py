@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.observed import processes
+from reconciler.linux import processes
 from tests.privileged.machine import Machine, Nginx
 
 

@@ -6,7 +6,7 @@ import subprocess
 import uuid
 from pathlib import Path
 
-from reconciler.observed import nginx
+from reconciler.observed import nginx_program
 from tests.support.host import Host, eventually, fetch
 
 UNIT = {"driver": "systemd-transient"}
@@ -53,7 +53,7 @@ class Nginx:
             (directory / context).mkdir(parents=True)
         (directory / "reloads").touch()
         (directory / "nginx.conf").write_text(f"""
-            load_module {nginx.stream_module("/usr/sbin/nginx")};
+            load_module {nginx_program.stream_module("/usr/sbin/nginx")};
             user www-data; pid {directory}/pid; error_log {directory}/error.log; events {{}}
             http {{ access_log off; include {directory}/http/*.conf; }}
             stream {{ include {directory}/stream/*.conf; }}""")
@@ -93,7 +93,7 @@ class Nginx:
         return len((self.directory / "reloads").read_text())
 
     def workers(self):
-        return nginx.accepting(int(show(self.unit, "MainPID")))
+        return nginx_program.accepting(int(show(self.unit, "MainPID")))
 
     def close(self):
         self.control("stop")

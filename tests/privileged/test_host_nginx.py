@@ -11,13 +11,13 @@ import pytest
 from reconciler.actuate.keys import Keys
 from reconciler.actuate.routes import Routes
 from reconciler.actuate.routes.embedded import EmbeddedNginx
-from reconciler.actuate.routes.shared import SharedNginx
+from reconciler.actuate.routes.host_nginx import HostNginxUnits
 from reconciler.actuate.users import Users
 from reconciler.home import Home
-from reconciler.model import fragments
+from reconciler.linux.exits import Exits
 from reconciler.model.actions import Membership, Reload, Select
-from reconciler.model.target import Address, Front, HostNginx
-from reconciler.observed.exits import Exits
+from reconciler.model.target import Address, HostNginx, Listener
+from reconciler.nginx import fragments
 from reconciler.observed.gateways import Gateway
 from reconciler.runtime import launch
 from tests.privileged.machine import sh
@@ -45,10 +45,12 @@ def error_of(host, name="web"):
 
 
 def change(shared, nginx, name, port, extra=""):
-    front = Front("tcp", Address("127.0.0.1", port), name, host_nginx=HostNginx(str(nginx.path(name)), nginx.unit))
-    directory = Path(Home(str(nginx.directory.with_name("home"))).gateway(front))
+    listener = Listener(
+        "tcp", Address("127.0.0.1", port), name, host_nginx=HostNginx(str(nginx.path(name)), nginx.unit)
+    )
+    directory = Path(Home(str(nginx.directory.with_name("home"))).gateway(listener))
     directory.mkdir(parents=True, exist_ok=True)
-    return shared.replace(front, fragments.render(front, Address("127.0.0.1", 9), "sha256-0", "") + extra)
+    return shared.replace(listener, fragments.render(listener, Address("127.0.0.1", 9), "sha256-0", "") + extra)
 
 
 def test_stream_fragments_are_idunns_bytes_and_a_deploy_is_one_reload(host, nginx):
@@ -254,20 +256,20 @@ def test_a_dead_apps_selector_goes_while_systemctl_is_stalled(host, nginx):
     program.chmod(0o755)
     home = Home(str(host.home))
     place = HostNginx(str(nginx.path("web", "http")), nginx.unit)
-    front = Front("http", Address("127.0.0.1", host.port()), "web", host_nginx=place)
+    listener = Listener("http", Address("127.0.0.1", host.port()), "web", host_nginx=place)
     Keys(home)
 
     def membership(backend):
-        return Membership(front, fragments.render(front, None, None, home.path), {"_": backend}, {}, True, 1)
+        return Membership(listener, fragments.render(listener, None, None, home.path), {"_": backend}, {}, True, 1)
 
     async def story():
-        routes = Routes(home, EmbeddedNginx(home, Users(home, None), Exits(), None, range(0)), SharedNginx(home))
+        routes = Routes(home, EmbeddedNginx(home, Users(home, None), Exits(), None, range(0)), HostNginxUnits(home))
         await routes.install("web", Select(membership("127.0.0.1:9"), reason=""))
         (host.directory / "stall").touch()
         reload = asyncio.create_task(routes.install("web", Reload(membership("127.0.0.1:9"), reason="")))
         await asyncio.to_thread(eventually, (host.directory / "called").exists)
         await routes.install("web", Select(membership(None), reason=""))
-        assert (Gateway.of(home, front).selected("_"), reload.done()) == (None, False)
+        assert (Gateway.of(home, listener).selected("_"), reload.done()) == (None, False)
         (host.directory / "stall").unlink()
         await reload
 
@@ -313,7 +315,7 @@ def test_changes_that_arrive_together_share_a_reload_and_a_bad_one_blocks_no_oth
     ports = {name: free_port() for name in "abcde"}
 
     async def both():
-        shared = SharedNginx(Home(str(host.home)))
+        shared = HostNginxUnits(Home(str(host.home)))
         changes = [change(shared, nginx, name, ports[name]) for name in "abc"]
         *good, bad = await asyncio.gather(
             *changes, change(shared, nginx, "typo", ports["e"], "}"), return_exceptions=True
@@ -335,7 +337,7 @@ def test_a_change_is_made_even_if_the_one_that_took_it_along_is_cancelled(host, 
     port = free_port()
 
     async def both():
-        shared = SharedNginx(Home(str(host.home)))
+        shared = HostNginxUnits(Home(str(host.home)))
         first = asyncio.create_task(change(shared, nginx, "first", free_port()))
         second = asyncio.create_task(change(shared, nginx, "second", port))
         while not nginx.path("first").exists():

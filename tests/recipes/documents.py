@@ -4,7 +4,7 @@ import copy
 
 import tomli_w
 
-from reconciler.desired import lowering, recipes
+from reconciler.desired import apply_recipe, to_target
 from reconciler.desired.document import Document
 
 BUNDLE, BIND = "GAMECULT_IDUNN_RUNTIME_BUNDLE", "GAMECULT_IDUNN_CANDIDATE_BIND"
@@ -36,7 +36,9 @@ def document(name, values):
 
 
 def load(binding, recipe):
-    return recipes.complete(lowering.load(document("/ops/b.toml", binding)), document("/app/r.toml", recipe), COMMIT)
+    return apply_recipe.complete(
+        to_target.load(document("/ops/b.toml", binding)), document("/app/r.toml", recipe), COMMIT
+    )
 
 
 def write(path, values):

@@ -13,8 +13,8 @@ import respx
 
 from reconciler.actuate.releases import artifacts, downloads, steps
 from reconciler.errors import Refusal
+from reconciler.linux.exits import Exits
 from reconciler.model.build import Artifact, BuildPlan, Input, Runner, Step
-from reconciler.observed.exits import Exits
 
 URL, DATA = "https://files.invalid/data", b"pinned bytes"
 PINNED = Input(URL, hashlib.sha256(DATA).hexdigest(), "one", "in/data")
@@ -99,7 +99,7 @@ def test_an_input_reaches_only_its_own_runner_before_the_first_step(tmp_path):
     )
 
     async def build():
-        return await steps.Workshop(str(tmp_path), str(tmp_path / "log"), None, Exits()).build(plan, set())
+        return await steps.BuildRunner(str(tmp_path), str(tmp_path / "log"), None, Exits()).build(plan, set())
 
     places = asyncio.run(build())
     assert [sorted(os.listdir(places[name])) for name in (None, "one", "two")] == [[], ["copy", "in"], ["b"]]
@@ -131,6 +131,6 @@ def test_an_input_is_not_written_through_a_link_or_past_the_limit(tmp_path, monk
     (tmp_path / "workspace/in").symlink_to("..")
     with pytest.raises(Refusal, match="leads out"):
         asyncio.run(downloads.fetch(PINNED, str(tmp_path / "workspace")))
-    monkeypatch.setattr(downloads, "MOST_BYTES", 4)
+    monkeypatch.setattr(downloads, "MAX_BYTES", 4)
     with pytest.raises(Refusal, match="larger than"):
         asyncio.run(downloads.fetch(PINNED, str(tmp_path)))

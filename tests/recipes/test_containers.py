@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from reconciler.actuate.releases import containers
+from reconciler.linux.access import User
 from reconciler.model.build import Container, Runner, Step
-from reconciler.observed.access import User
 from tests.recipes import documents as d
 from tests.support.host import ROOT
 

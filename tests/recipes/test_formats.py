@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from reconciler.desired import claims, lowering, recipes, showing
+from reconciler.desired import apply_recipe, claims, display, to_target
 from reconciler.desired.document import Document, Rejected
 from reconciler.desired.findings import dotted
 from reconciler.model import build
@@ -42,8 +42,8 @@ def test_a_full_idunn_pair_means_what_it_means_to_idunn():
     roots = "/srv/ledger/releases", "/run/ledger", "/var/lib/ledger", "/etc/leases/ledger.cc"
     assert target.workload == model.Workload("systemd-transient", None, "host-port", True, *roots, sandbox)
     nginx = model.HostNginx("/etc/nginx/streams/ledger.conf", "nginx.service")
-    front = model.Front("tcp", model.Address("127.0.0.1", 8800), "ledger-route", host_nginx=nginx, firewall=True)
-    assert target.route == model.Route("http://127.0.0.1:8800", "http", front, private_ports=(9000, 9009))
+    listener = model.Listener("tcp", model.Address("127.0.0.1", 8800), "ledger-route", host_nginx=nginx, firewall=True)
+    assert target.route == model.Route("http://127.0.0.1:8800", "http", listener, private_ports=(9000, 9009))
     assert [(each.brake, each.path, each.owner) for each in target.brake_files] == [
         ("deployment", "/etc/brakes/deploy.cc", None),
         ("lifecycle", "/etc/brakes/life.cc", None),
@@ -184,7 +184,7 @@ def test_the_readiness_class_follows_from_the_recipe(changes, readiness):
     {"conflicts.0.reason": None},
 )
 def test_a_recipe_that_breaks_a_rule_is_rejected_at_its_key(changes, key):
-    assert key in rejected_keys(recipes.read, d.document("r.toml", edit(RECIPE, changes)))
+    assert key in rejected_keys(apply_recipe.read, d.document("r.toml", edit(RECIPE, changes)))
 
 
 @cases(
@@ -262,7 +262,7 @@ def test_a_recipe_that_breaks_a_rule_is_rejected_at_its_key(changes, key):
     {"external_capabilities.1.provider_id": "z-db"},
 )
 def test_a_binding_that_breaks_a_rule_is_rejected_at_its_key(changes, key):
-    assert key in rejected_keys(lowering.load, d.document("b.toml", edit(BINDING, changes)))
+    assert key in rejected_keys(to_target.load, d.document("b.toml", edit(BINDING, changes)))
 
 
 @cases(
@@ -329,7 +329,7 @@ STATELESS = {"state": None, "service.arguments.2": None, "service.required_envir
 )
 def test_a_pair_that_does_not_fit_is_rejected_in_the_binding(binding, recipe, key):
     binding, recipe = edit(BINDING, binding), edit(RECIPE, recipe)
-    assert lowering.load(d.document("b.toml", binding)) and recipes.read(d.document("r.toml", recipe))
+    assert to_target.load(d.document("b.toml", binding)) and apply_recipe.read(d.document("r.toml", recipe))
     assert key in rejected_keys(d.load, binding, recipe)
 
 
@@ -356,8 +356,8 @@ NEIGHBOUR = {
 
 def clashes(changes):
     taken = claims.Claims()
-    taken.add(lowering.load(d.document("a.toml", edit(BINDING, {"route.member": d.MEMBER_TABLE}))))
-    found = list(taken.conflicts(lowering.load(d.document("b.toml", edit(NEIGHBOUR, changes)))))
+    taken.add(to_target.load(d.document("a.toml", edit(BINDING, {"route.member": d.MEMBER_TABLE}))))
+    found = list(taken.conflicts(to_target.load(d.document("b.toml", edit(NEIGHBOUR, changes)))))
     assert all("a.toml and b.toml" in cause for _, cause, _ in found)
     return [dotted(key) for key, _, _ in found]
 
@@ -416,9 +416,9 @@ def test_neighbours_may_share_numbers_and_parent_directories(changes):
 
 
 def test_odins_recipe_loads_and_the_one_that_no_binding_could_admit_does_not():
-    assert recipes.read(Document.read(str(shared.path("recipes", "odin.toml")))).stateful
+    assert apply_recipe.read(Document.read(str(shared.path("recipes", "odin.toml")))).stateful
     with pytest.raises(Rejected, match="state_root"):
-        recipes.read(Document.read(str(shared.path("recipes", "odin-unbindable.toml"))))
+        apply_recipe.read(Document.read(str(shared.path("recipes", "odin-unbindable.toml"))))
 
 
 @pytest.mark.parametrize(
@@ -432,5 +432,5 @@ def test_odins_recipe_loads_and_the_one_that_no_binding_could_admit_does_not():
     ],
 )
 def test_the_schema_states_the_patterns_that_are_enforced(table, key, good, bad):
-    pattern = showing.schema(None)["$defs"][table]["properties"][key]["pattern"]
+    pattern = display.schema(None)["$defs"][table]["properties"][key]["pattern"]
     assert re.search(pattern, good) and not re.search(pattern, bad)

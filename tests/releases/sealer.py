@@ -11,11 +11,11 @@ from pathlib import Path
 from reconciler.actuate.releases import Releases
 from reconciler.actuate.users import Users
 from reconciler.home import Home
+from reconciler.linux.exits import Exits
 from reconciler.model import actions
-from reconciler.model.record import Plan
+from reconciler.model.record import Release
 from reconciler.model.target import Identity, Target, Workload
 from reconciler.observed import live_code, releases
-from reconciler.observed.exits import Exits
 
 NPM_TIME = 499162500
 OLD_SEAL = """
@@ -68,7 +68,7 @@ class Sealer:
         live_code.require_own_code(self.home, self.target)  # As the preflight does.
         release = f"sha256-{secrets.token_hex(32)}"
         artifact = self.perform(lambda each: each.seal(actions.Seal(release, self.target, like, reason="")))
-        return Plan(release, self.target, release, artifact)
+        return Release(release, self.target, release, artifact)
 
     def seal_with(self, package):
         release = f"sha256-{secrets.token_hex(32)}"
@@ -76,19 +76,21 @@ class Sealer:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         command = [sys.executable, "-c", OLD_SEAL, self.home.path, self.target.file, self.target.directory, path]
         digest = subprocess.check_output(command, cwd=package, text=True).strip()
-        return Plan(release, self.target, release, f"sha256-{digest}")
+        return Release(release, self.target, release, f"sha256-{digest}")
 
-    def prune(self, plan):
-        self.perform(lambda each: each.prune("web", actions.Prune(plan.release, plan.target.workload, reason="")))
+    def prune(self, release):
+        self.perform(
+            lambda each: each.prune("web", actions.Prune(release.directory_id, release.target.workload, reason=""))
+        )
 
-    def path(self, plan):
-        return Path(releases.path_of(self.home, plan))
+    def path(self, release):
+        return Path(releases.path_of(self.home, release))
 
-    def changed(self, plan):
-        return releases.changed_files(self.home, self.target, plan)
+    def changed(self, release):
+        return releases.changed_files(self.home, self.target, release)
 
-    def alteration(self, plan):
-        return releases.alteration(self.home, plan)
+    def alteration(self, release):
+        return releases.alteration(self.home, release)
 
 
 def sh(script, directory):

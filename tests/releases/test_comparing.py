@@ -41,35 +41,35 @@ def app(sealer):
     ],
 )
 def test_changed_files_follow_the_content(sealer, seal, script, changed):
-    plan = seal()
+    release = seal()
     sh(script, sealer.source)
-    assert sealer.changed(plan) == changed
+    assert sealer.changed(release) == changed
 
 
 def test_files_at_rest_are_not_read_again_yet_an_edit_that_hides_its_time_is_found(sealer, monkeypatch):
     newest = sealer.write("newest", "one")
     eventually(lambda: manifests.trusted_stamp(newest.stat()))
-    plan = sealer.seal()
+    release = sealer.seal()
     sealer.write("app.py", "two")
     read, digest = [], trees.file_digest
     monkeypatch.setattr(trees, "file_digest", lambda path: read.append(path) or digest(path))
-    assert sealer.changed(plan) == ["app.py"]
+    assert sealer.changed(release) == ["app.py"]
     assert read == [str(sealer.source / "app.py")]
 
 
 def test_the_source_digest_is_the_artifact_and_ignores_caches(sealer):
-    plan = sealer.seal()
+    release = sealer.seal()
     sealer.write("__pycache__/app.pyc", "compiled")
-    assert releases.source_digest(sealer.home, sealer.target) == plan.artifact
+    assert releases.source_digest(sealer.home, sealer.target) == release.artifact
     sealer.write("app.py", "two")
-    assert plan.artifact != releases.source_digest(sealer.home, sealer.target) == sealer.seal().artifact
+    assert release.artifact != releases.source_digest(sealer.home, sealer.target) == sealer.seal().artifact
 
 
 def test_with_no_directory_nothing_changes(sealer):
     sealer.target = replace(sealer.target, directory=None)
-    plan = sealer.seal()
-    assert (sealer.changed(plan), sealer.alteration(plan)) == ([], None)
-    assert releases.source_digest(sealer.home, sealer.target) == plan.artifact
+    release = sealer.seal()
+    assert (sealer.changed(release), sealer.alteration(release)) == ([], None)
+    assert releases.source_digest(sealer.home, sealer.target) == release.artifact
 
 
 @pytest.mark.parametrize(
@@ -83,32 +83,32 @@ def test_with_no_directory_nothing_changes(sealer):
     ],
 )
 def test_an_alteration_is_found(sealer, seal, script, words):
-    plan = seal()
-    assert sealer.alteration(plan) is None
-    sh(f"chmod u+w . app.py lib lib/* lib/deep .venv .venv/* .venv/lib/* .venv/lib/*/*; {script}", sealer.path(plan))
-    assert words in sealer.alteration(plan)
+    release = seal()
+    assert sealer.alteration(release) is None
+    sh(f"chmod u+w . app.py lib lib/* lib/deep .venv .venv/* .venv/lib/* .venv/lib/*/*; {script}", sealer.path(release))
+    assert words in sealer.alteration(release)
 
 
 def test_the_same_edit_in_the_source_and_in_the_release_is_still_a_change(sealer, seal):
-    plan = seal()
-    for top in (sealer.source, sealer.path(plan)):
+    release = seal()
+    for top in (sealer.source, sealer.path(release)):
         sh("chmod u+w app.py; printf two >app.py; chmod 444 app.py", top)
-    assert sealer.changed(plan)
+    assert sealer.changed(release)
 
 
 @pytest.mark.parametrize("copy", ["cp -a home moved", "mkdir moved; tar -c -C home . | tar -x -C moved"])
 def test_a_release_is_intact_in_a_copied_home_and_with_files_that_its_app_added(sealer, seal, copy):
-    plan = seal()
+    release = seal()
     added = "mkdir __pycache__ uploads; echo x >__pycache__/app.pyc; echo x >uploads/a; echo x >app.log"
-    sh(f"chmod u+w .; {added}", sealer.path(plan))
+    sh(f"chmod u+w .; {added}", sealer.path(release))
     sh(copy, sealer.directory)
     sealer.home = Home(str(sealer.directory / "moved"))
-    assert (sealer.alteration(plan), sealer.changed(plan)) == (None, [])
-    sh("cd lib/__pycache__; chmod u+w .; echo newer >new; mv -f new module.pyc; chmod u-w .", sealer.path(plan))
-    assert sealer.alteration(plan) is None
-    sh("chmod u+w run; echo more >>run; chmod 555 run", sealer.path(plan))
-    os.utime(sealer.path(plan) / "run", (time.time() + 1, time.time() + 1))
-    assert sealer.alteration(plan).startswith("run changed in")
+    assert (sealer.alteration(release), sealer.changed(release)) == (None, [])
+    sh("cd lib/__pycache__; chmod u+w .; echo newer >new; mv -f new module.pyc; chmod u-w .", sealer.path(release))
+    assert sealer.alteration(release) is None
+    sh("chmod u+w run; echo more >>run; chmod 555 run", sealer.path(release))
+    os.utime(sealer.path(release) / "run", (time.time() + 1, time.time() + 1))
+    assert sealer.alteration(release).startswith("run changed in")
 
 
 @pytest.mark.skipif(not ROOT, reason="only root's releases share files")
@@ -119,23 +119,23 @@ def test_an_edit_through_a_shared_file_is_found_in_both_releases_and_reaches_no_
     edited.write_text("bad")
     os.utime(edited, (NPM_TIME, NPM_TIME))
     third = sealer.seal(like=second)
-    assert [sealer.alteration(plan).split()[0] for plan in (first, second)] == ["app.py", "app.py"]
+    assert [sealer.alteration(release).split()[0] for release in (first, second)] == ["app.py", "app.py"]
     assert (sealer.alteration(third), (sealer.path(third) / "app.py").read_text()) == (None, "one")
     assert (sealer.path(third) / "run").samefile(sealer.path(first) / "run")
 
 
 def test_the_manifest_is_private_and_goes_with_its_release(sealer):
-    plan = sealer.seal()
-    manifest = Path(manifests.path_of(sealer.home, "web", plan.release))
+    release = sealer.seal()
+    manifest = Path(manifests.path_of(sealer.home, "web", release.directory_id))
     assert [each.stat().st_mode & 0o777 for each in (manifest, manifest.parent)] == [0o600, 0o700]
-    sealer.prune(plan)
+    sealer.prune(release)
     assert not manifest.exists()
 
 
 def test_a_release_whose_manifest_is_cut_short_is_judged_by_its_digest(sealer):
     sh("rm -r .venv", sealer.source)
-    plan = sealer.seal()
-    os.truncate(manifests.path_of(sealer.home, "web", plan.release), 0)
-    assert (sealer.alteration(plan), sealer.changed(plan)) == (None, [])
-    sh("chmod u+w .; rm -f run", sealer.path(plan))
-    assert sealer.alteration(plan)
+    release = sealer.seal()
+    os.truncate(manifests.path_of(sealer.home, "web", release.directory_id), 0)
+    assert (sealer.alteration(release), sealer.changed(release)) == (None, [])
+    sh("chmod u+w .; rm -f run", sealer.path(release))
+    assert sealer.alteration(release)

@@ -29,12 +29,12 @@ def record_install(site, origin, *, editable):
     (site / "shop-1.0.dist-info/direct_url.json").write_text(json.dumps(record))
 
 
-def moved(sealer, plan):
+def moved(sealer, release):
     """The release, in a home at another path. The first home and the source are gone."""
     shutil.move(sealer.home.path, sealer.directory / "moved")
     sealer.home = Home(str(sealer.directory / "moved"))
     shutil.rmtree(sealer.source)
-    return sealer.path(plan)
+    return sealer.path(release)
 
 
 @pytest.mark.parametrize("made_in", ["source", "elsewhere", "a place that is gone"])
@@ -49,11 +49,17 @@ def test_an_environments_scripts_use_the_releases_own_wherever_it_was_made(seale
     if made_in != "source":
         sh(f"{'mv' if ' ' in made_in else 'cp -a'} '{venv}' .", sealer.source)
     sealer.bind(".venv/bin/serve")
-    plan = sealer.seal()
-    assert sh(". .venv/bin/activate; command -v serve", sealer.path(plan)) == f"{sealer.path(plan)}/.venv/bin/serve\n"
-    release = moved(sealer, plan)
-    assert [path.startswith(f"{release}/.venv") for path in sh(".venv/bin/serve", release).split()] == [True, True]
-    assert sealer.alteration(plan) is None
+    release = sealer.seal()
+    assert (
+        sh(". .venv/bin/activate; command -v serve", sealer.path(release))
+        == f"{sealer.path(release)}/.venv/bin/serve\n"
+    )
+    release_path = moved(sealer, release)
+    assert [path.startswith(f"{release_path}/.venv") for path in sh(".venv/bin/serve", release_path).split()] == [
+        True,
+        True,
+    ]
+    assert sealer.alteration(release) is None
 
 
 @pytest.mark.parametrize("style", ["path", "hook"])
@@ -67,9 +73,9 @@ def test_a_scripts_shebang_and_an_editable_install_lead_into_the_release(sealer,
     script = f'"""Manage."""\nfrom __future__ import annotations\n{WHERE}print(sys.flags.no_user_site, sys.argv[1])'
     sealer.write("tools/manage.py", f"#!{sealer.source}/.venv/bin/python -s\n{script}", 0o755)
     sealer.bind("tools/manage.py")
-    release = moved(sealer, sealer.seal())
-    *paths, flag, argument = sh("tools/manage.py '$x'", release).split()
-    assert [Path(path).resolve() for path in paths] == [release / ".venv", release / "src/shop.py"]
+    release_path = moved(sealer, sealer.seal())
+    *paths, flag, argument = sh("tools/manage.py '$x'", release_path).split()
+    assert [Path(path).resolve() for path in paths] == [release_path / ".venv", release_path / "src/shop.py"]
     assert (flag, argument) == ("1", "$x")
 
 

@@ -33,8 +33,8 @@ def test_others_have_no_way_into_it(sealer, workload):
 @pytest.mark.skipif(not ROOT, reason="only root can be other users")
 def test_only_those_who_run_it_can_read_it_even_if_it_was_sealed_open(sealer, workload, seal):
     sealer.bind("true", workload=workload)
-    plan = seal()
-    secret, own = sealer.path(plan) / ".env", Users(sealer.home, None).own("app-web")
+    release = seal()
+    secret, own = sealer.path(release) / ".env", Users(sealer.home, None).own("app-web")
     nobody, group = pwd.getpwnam("nobody"), grp.getgrnam("daemon").gr_gid
     people = {
         "own": (own.uid, own.gid),
@@ -45,7 +45,7 @@ def test_only_those_who_run_it_can_read_it_even_if_it_was_sealed_open(sealer, wo
 
     def readers(**keys):
         async def protect(releases):
-            releases.protect(replace(plan, target=replace(plan.target, workload=replace(workload, **keys))))
+            releases.protect(replace(release, target=replace(release.target, workload=replace(workload, **keys))))
 
         sealer.perform(protect)
         return [name for name, ids in people.items() if reads(secret, *ids)]
@@ -53,7 +53,7 @@ def test_only_those_who_run_it_can_read_it_even_if_it_was_sealed_open(sealer, wo
     assert readers() == ["own"]
     assert readers(driver="systemd-transient", sandbox=Sandbox(group="daemon")) == ["own", "group"]
     assert readers(driver="systemd-transient", user="nobody") == ["own", "group", "named"]
-    assert sealer.alteration(plan) is None
+    assert sealer.alteration(release) is None
 
 
 @pytest.mark.skipif(not ROOT, reason="only root can be other users")

@@ -6,8 +6,8 @@ It goes by what the operator did and what the model host runs, and trusts the re
 import collections
 from dataclasses import dataclass, field, replace
 
-from reconciler.loop import notices
 from reconciler.model.record import Build, Rollout
+from reconciler.status import notices
 
 DEPLOYS = ("up", "redeploy")
 
@@ -93,10 +93,10 @@ class Answers:
         if verb in ("down", "halt"):
             assert not world.machine.of(asked.name), "it is said to be down, and is not"
         elif verb in DEPLOYS:
-            assert admitted.plan.target.digest == asked.binding, "another binding was deployed"
-            assert admitted.plan.files in asked.files, "other files were deployed"
+            assert admitted.release.target.digest == asked.binding, "another binding was deployed"
+            assert admitted.release.files in asked.files, "other files were deployed"
         elif verb == "rollback":
-            assert admitted.plan.id == asked.previous, "another release was returned to"
+            assert admitted.release.id == asked.previous, "another release was returned to"
             self.rollbacks[asked.name].append(asked)
         if verb in (*DEPLOYS, "rollback", "restart") and not asked.request.if_changed:
             newest = world.machine.apps.get(next(iter(asked.launches), None))
@@ -108,10 +108,12 @@ class Answers:
         if new is None or verbs & set(DEPLOYS) or world.amnesic:
             self.left[name].clear()
         elif "rollback" in verbs:
-            self.left[name].add(old.plan.files)
-        elif old and old.plan.id != new.plan.id:
-            assert new.plan.files == old.plan.files or new.plan.files not in self.left[name], "left files went live"
-            if (new.plan.release != old.plan.release and not new.plan.target.build) or new.plan.files in self.left[
-                name
-            ]:
+            self.left[name].add(old.release.files)
+        elif old and old.release.id != new.release.id:
+            assert new.release.files == old.release.files or new.release.files not in self.left[name], (
+                "left files went live"
+            )
+            if (
+                new.release.directory_id != old.release.directory_id and not new.release.target.build
+            ) or new.release.files in self.left[name]:
                 self.left[name].clear()

@@ -37,7 +37,7 @@ def check_action(world, name, action, began):
     match action:
         case actions.Reload(wanted):
             # 1. Only a difference on disk is a reason to reload.
-            gateway = machine.gateways.get(wanted.front.key)
+            gateway = machine.gateways.get(wanted.listener.key)
             assert action.budget and (not gateway or gateway.unconfirmed or gateway.fragment != wanted.fragment)
         case actions.Challenge():
             # 3. A web app proves itself, and no restart waits for Odin.
@@ -53,14 +53,14 @@ def check_action(world, name, action, began):
             selected = {backend for gateway in machine.gateways.values() for _, backend in gateway.selectors.values()}
             assert not action.prefer or str(action.prefer) not in selected or action.launch.id in machine.apps
             if action.writes_at_once:
-                _no_old_release_on_new_state(world, name, action.plan.id)
+                _no_old_release_on_new_state(world, name, action.release.id)
         case actions.Stop():
             # 6. An abort removes its own launch and no other.
             assert action.launch.id not in {launch.id for launch in record.live_launches()}
         case actions.Revoke():
             assert action.launch.id not in machine.apps, "a lease was revoked before its holder had stopped"
         case actions.Grant():
-            _no_old_release_on_new_state(world, name, action.plan.id)
+            _no_old_release_on_new_state(world, name, action.release.id)
             assert any(launch.lease == action.launch.lease for launch in world.stored[name].launches())
             # 4. The lease rests on a second answer, asked for once the earlier holder was gone.
             answers, warming = machine.apps[action.launch.id].answers, action.launch.lease.warming
@@ -79,7 +79,7 @@ def _note_consent(world, decision):
         accepted = any(world.answers.asked[number].request.accept_state for number in rollout.requests)
         consented = rollout.kind == "rollback" and (accepted or rollout.target.state.declared)
         if consented or rollout.kind in ("deploy", "redeploy"):
-            world.vouched[name].add((rollout.plan.id, len(world.machine.writes.get(name, ()))))
+            world.vouched[name].add((rollout.release.id, len(world.machine.writes.get(name, ()))))
 
 
 def _no_old_release_on_new_state(world, name, release):
@@ -90,12 +90,14 @@ def _no_old_release_on_new_state(world, name, release):
 
 
 def _effects(decision):
-    return [action for action in decision.actions if not isinstance(action, actions.Look)]
+    return [action for action in decision.actions if not isinstance(action, actions.Probe)]
 
 
 def _restarts_back_off(now, start, recent):
     """2. No run of ten minutes, which alone ends a streak, fits between restarts that are closer than that."""
-    others = [each.time for each in recent if each.action.kind == "start" and each.action.plan.id != start.plan.id]
+    others = [
+        each.time for each in recent if each.action.kind == "start" and each.action.release.id != start.release.id
+    ]
     since = max([now - 600, *others])  # Another release begins a new streak.
     counted = [each for each in recent if each.action.budget == start.budget and each.time > since]
     streak = {each.action.launch.id: each.began for each in counted}
@@ -148,7 +150,9 @@ def _the_record_describes_what_runs(world, inputs, decision):
     if record.running:
         app = world.machine.apps[record.running.launch.id]
         assert (
-            app.alive and app.launch.release == record.admitted.plan.release and app.started == record.admitted.started
+            app.alive
+            and app.launch.directory_id == record.admitted.release.directory_id
+            and app.started == record.admitted.started
         )
         assert "stable" in app.proven or not app.target.route, "it was admitted with its route unproven"
         assert not app.writes or not app.signs or app.lease.holder == app.launch.id
@@ -158,7 +162,7 @@ def _the_record_describes_what_runs(world, inputs, decision):
     assert {app.launch.id for app in world.machine.of(name)} <= {launch.id for launch in record.launches()}
     restored = any(request.verb == "restore" for request in inputs[0].requests)
     if restored and record.admitted and not record.hold:
-        world.vouched[name].add((record.admitted.plan.id, len(world.machine.writes.get(name, ()))))
+        world.vouched[name].add((record.admitted.release.id, len(world.machine.writes.get(name, ()))))
 
 
 def _others_hold_up_only_a_deploy(inputs, decision):

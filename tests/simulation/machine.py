@@ -18,7 +18,7 @@ from reconciler.model.facts import (
     StopReport,
     Writer,
 )
-from reconciler.model.record import ProcessId, Started
+from reconciler.model.record import Handle, Started
 from reconciler.model.target import Address
 
 HOME = "/home"
@@ -46,7 +46,7 @@ class Broken(Exception):
 class App:
     """One launch. Its behaviour is its binding's second word."""
 
-    plan: object
+    release: object
     launch: object
     started: Started
     born: float
@@ -63,7 +63,7 @@ class App:
 
     @property
     def target(self):
-        return self.plan.target
+        return self.release.target
 
     @property
     def signs(self):
@@ -146,14 +146,20 @@ class Machine:
             if launch.started:
                 app = self.apps.get(launch.id)
                 processes[launch.id] = Process(
-                    bool(app and app.alive), "exited with status 1", f"output {launch.serial}"
+                    bool(app and app.alive),
+                    "exited with status 1",
+                    f"output {launch.serial}",
+                    launch.started.handle.token != self.boot,
                 )
         sites = {}
-        for front in (*record.fronts, *(front for target in record.targets() for front in target.fronts)):
-            found = self.gateways.get(front.key, Gateway())
-            sites[front.key] = Site(
+        for listener in (
+            *record.listeners,
+            *(listener for target in record.targets() for listener in target.listeners),
+        ):
+            found = self.gateways.get(listener.key, Gateway())
+            sites[listener.key] = Site(
                 found.fragment,
-                found.running or front.host_nginx is not None,
+                found.running or listener.host_nginx is not None,
                 not found.unconfirmed,
                 {name: backend for name, (owner, backend) in found.selectors.items() if owner == record.name},
                 frozenset(found.certificates.items()),
@@ -180,8 +186,8 @@ class Machine:
         return Result(value=getattr(self, f"_{action.kind.replace('-', '_')}")(name, action, began))
 
     def _preflight(self, name, action, began):
-        for front in action.target.fronts:
-            self._bind(front)
+        for listener in action.target.listeners:
+            self._bind(listener)
 
     def _fetch(self, name, action, began):
         self.releases.add(action.id)
@@ -191,7 +197,9 @@ class Machine:
 
     def _compare(self, name, action, began):
         files = action.target.build.revision if action.target.build else self.files[name]
-        same = [plan.id for plan in action.kept if plan.files == files and plan.release in self.releases]
+        same = [
+            release.id for release in action.kept if release.files == files and release.directory_id in self.releases
+        ]
         return Comparison(same[0] if same else None, files in action.left)
 
     def _seal(self, name, action, began):
@@ -200,7 +208,7 @@ class Machine:
         return self.files[name]
 
     def _prune(self, name, action, began):
-        self.releases.discard(action.release)
+        self.releases.discard(action.directory_id)
 
     def _fingerprint(self, name, action, began):
         return str(len(self.writes.get(action.target.name, ())))
@@ -209,9 +217,9 @@ class Machine:
         pass
 
     def _start(self, name, action, began):
-        target, launch = action.plan.target, action.launch
+        target, launch = action.release.target, action.launch
         if launch.id not in self.apps:
-            if launch.release not in self.releases:
+            if launch.directory_id not in self.releases:
                 assert not self.strict, "a release was pruned while it was needed"
                 raise Broken("its sealed release is gone")
             taken = {app.started.backend for app in self.apps.values() if app.alive or app.strays} | self.squatted
@@ -219,9 +227,9 @@ class Machine:
             if target.route:
                 reusable = action.prefer and action.prefer not in taken
                 backend = action.prefer if reusable else Address("127.0.0.1", next(self._ports))
-            process = ProcessId(self.boot, next(self._pids), 0)
-            started = Started(process, backend, f"{action.plan.id[-8:]}@{backend}", "", "", "")
-            app = self.apps[launch.id] = App(action.plan, launch, started, self.now, target.command[1])
+            handle = Handle(self.boot, f"pid {next(self._pids)}")
+            started = Started(handle, backend, f"{action.release.id[-8:]}@{backend}", "", "", "")
+            app = self.apps[launch.id] = App(action.release, launch, started, self.now, target.command[1])
             if action.writes_at_once:
                 self._record_writer(name, action, began)
             if app.writes and self.behaviour(app) not in ("exits", "silent", "stuck"):
@@ -232,13 +240,15 @@ class Machine:
         if (app := self.apps.pop(action.launch.id, None)) and app.lease:
             self.fenced[name] = self.now
         lives = app is not None and app.alive
-        busy = lives and action.front is not None and app.busy_until > began
+        busy = lives and action.listener is not None and app.busy_until > began
         return StopReport(int(busy), ("app",) if lives and app.behaviour == "deaf" else ())
 
     def _record_writer(self, name, action, began):
-        state = action.plan.target.state
+        state = action.release.target.state
         generation = state.generation if state.declared else None
-        self.writers[name] = Writer(target=name, launch=action.launch.id, release=action.plan.id, generation=generation)
+        self.writers[name] = Writer(
+            target=name, launch=action.launch.id, release=action.release.id, generation=generation
+        )
 
     def _grant(self, name, action, began):
         self._record_writer(name, action, began)
@@ -251,28 +261,28 @@ class Machine:
 
     def _select(self, name, action, began):
         wanted = action.membership
-        gateway = self.gateways.setdefault(wanted.front.key, Gateway())
+        gateway = self.gateways.setdefault(wanted.listener.key, Gateway())
         gateway.selectors |= {host: (name, backend) for host, backend in wanted.selectors.items()}
         gateway.certificates |= wanted.certificates
-        gateway.firewall |= wanted.front.firewall
+        gateway.firewall |= wanted.listener.firewall
 
     def _start_gateway(self, name, action, began):
-        self._bind(action.membership.front)
+        self._bind(action.membership.listener)
         self._reload(name, action, began)
-        self.gateways[action.membership.front.key].running = True
+        self.gateways[action.membership.listener.key].running = True
 
     def _reload(self, name, action, began):
-        gateway = self.gateways.setdefault(action.membership.front.key, Gateway())
+        gateway = self.gateways.setdefault(action.membership.listener.key, Gateway())
         gateway.fragment = gateway.serving = action.membership.fragment
         gateway.unconfirmed = False
 
     def _withdraw(self, name, action, began):
-        gateway = self.gateways.get(action.front.key, Gateway())
-        for host in action.front.names:
+        gateway = self.gateways.get(action.listener.key, Gateway())
+        for host in action.listener.names:
             gateway.selectors.pop(host, None)
             gateway.certificates.pop(host, None)
         if not gateway.selectors:
-            self.gateways.pop(action.front.key, None)
+            self.gateways.pop(action.listener.key, None)
 
     def _challenge(self, name, action, began):
         app = self.apps.get(action.launch.id)
@@ -301,22 +311,22 @@ class Machine:
         return "unready" if unwell else "ready"
 
     def _through_route(self, app):
-        front = app.target.route.front
-        gateway = self.gateways.get(front.key)
-        if not (gateway and (gateway.running or front.host_nginx) and gateway.serving):
+        listener = app.target.route.listener
+        gateway = self.gateways.get(listener.key)
+        if not (gateway and (gateway.running or listener.host_nginx) and gateway.serving):
             return "silent"
-        if front.driver != "http":
+        if listener.driver != "http":
             return None if f"server {app.started.backend};" in gateway.serving else "silent"
-        _, backend = gateway.selectors.get(front.names[0] if front.shareable else "_", (None, None))
+        _, backend = gateway.selectors.get(listener.names[0] if listener.shareable else "_", (None, None))
         return None if backend == str(app.started.backend) else "unready"
 
     def _listens(self, app):
         wait = {"slow": 20, "silent": float("inf"), "exits": float("inf")}.get(self.behaviour(app), 0)
         return app.alive and self.now >= app.born + wait
 
-    def _bind(self, front):
-        if front.address in self.squatted:
-            raise Broken(f"{front.address} is already in use")
+    def _bind(self, listener):
+        if listener.address in self.squatted:
+            raise Broken(f"{listener.address} is already in use")
 
     def _write(self, app):
-        self.writes.setdefault(app.target.name, []).append(app.plan.id)
+        self.writes.setdefault(app.target.name, []).append(app.release.id)

@@ -13,13 +13,13 @@ import tomli_w
 
 from reconciler import diff
 from reconciler.actuate import ceilings
-from reconciler.desired import lowering
+from reconciler.desired import to_target
 from reconciler.desired.document import Document
 from reconciler.diff import recovery
-from reconciler.loop import report
 from reconciler.model import actions, urls
 from reconciler.model.facts import Desired, Now, Request, Result
 from reconciler.model.record import Record
+from reconciler.status import report
 from tests.simulation import invariants
 from tests.simulation.answers import Answers
 from tests.simulation.machine import Broken, Machine
@@ -49,7 +49,7 @@ ROUTES = {
 
 @functools.cache
 def _load(name, text):
-    return lowering.load(Document(f"/bindings/{name}.toml", text))
+    return to_target.load(Document(f"/bindings/{name}.toml", text))
 
 
 def target(name="web", version=1, behaviour="good", *, route="http", plain=False, run=(), **tables):
@@ -219,7 +219,7 @@ class World:
 
     def effects(self, since=0):
         return [
-            each.action.kind for each in self.done if each.time >= since and not isinstance(each.action, actions.Look)
+            each.action.kind for each in self.done if each.time >= since and not isinstance(each.action, actions.Probe)
         ]
 
     # The loop.

@@ -9,8 +9,8 @@ import signal
 import sys
 
 from reconciler import cli
-from reconciler.actuate import disk, spawn
-from reconciler.loop.store import Store
+from reconciler.linux import disk, spawn
+from reconciler.store.database import Store
 from tests.support import forking
 
 EFFECTS = [(Store, "save"), (spawn, "spawn"), (spawn, "send"), (disk, "create"), (disk, "write"), (disk, "link")]

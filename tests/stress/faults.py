@@ -8,12 +8,11 @@ import signal
 import socket
 import time
 
-from reconciler.actuate import spawn
+from reconciler import control
 from reconciler.home import Home
-from reconciler.loop import control
-from reconciler.loop.store import Store
+from reconciler.linux import processes, spawn
 from reconciler.model.phases import Phase
-from reconciler.observed import processes
+from reconciler.store.database import Store
 from tests.stress import fleet
 
 SLOWEST_IN = dict.fromkeys((Phase.FENCING, Phase.LEASING, Phase.AWAITING_READY), ("leased",))

@@ -20,8 +20,8 @@ import time
 from pathlib import Path
 
 from reconciler.desired.settings import Settings
+from reconciler.linux import processes
 from reconciler.model import ledger
-from reconciler.observed import processes
 from tests.diff.stories import most_in_an_hour
 from tests.stress import fleet
 from tests.stress.faults import Faults, resident_kib
@@ -30,7 +30,7 @@ from tests.support.host import Host, Load, alive, processes_in
 # The shell stays as pid 1, to collect what a killed loop leaves behind.
 UNSHARE = ["unshare", "--mount", "--net", "--pid", "--mount-proc", "--kill-child"]
 UNSHARE += ["sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"]
-SETTLE_SECONDS = ledger.LONGEST_WAIT + 120
+SETTLE_SECONDS = ledger.MAX_WAIT + 120
 DECKS_TO_LEVEL = 40
 PATIENCE_SECONDS = 3
 """A backoff with no more than this to go is sat out."""

@@ -21,10 +21,10 @@ from pathlib import Path
 import pytest
 import tomli_w
 
+from reconciler import control
 from reconciler.actuate import leftovers
 from reconciler.home import Home
-from reconciler.loop import control
-from reconciler.loop.store import Store
+from reconciler.store.database import Store
 from tests.support import forking
 from tests.support.interpreter import PYTHON
 from tests.support.interpreter import SYSTEM_PYTHON as SYSTEM_PYTHON

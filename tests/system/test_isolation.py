@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from reconciler.home import Home
+from reconciler.linux import clock
 from reconciler.loop import watch
-from reconciler.loop.context import Context
 from reconciler.loop.engine import Engine
-from reconciler.loop.store import Store
 from reconciler.model.record import Build, Inquest, Rollout
-from reconciler.observed import clock
+from reconciler.store.context import Context
+from reconciler.store.database import Store
 from tests.support.host import alive, eventually, processes_in
 
 

@@ -13,8 +13,8 @@ import pytest
 
 from reconciler.home import Home
 from reconciler.loop import journal
-from reconciler.loop.context import Context
 from reconciler.loop.engine import Engine
+from reconciler.store.context import Context
 from tests.support.host import ROOT, alive, eventually, plain, snapshot
 
 STATEFUL = {"stateful": True}

@@ -12,13 +12,13 @@ import pytest
 
 from reconciler.actuate.keys import Keys
 from reconciler.actuate.users import Users
-from reconciler.desired import lowering
+from reconciler.desired import to_target
 from reconciler.desired.document import Document
 from reconciler.desired.settings import Settings
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.actions import Preflight
-from reconciler.model.record import Plan
+from reconciler.model.record import Release
 from reconciler.observed import preflight
 from tests.support.host import SYSTEM_PYTHON, plain, root_only, snapshot
 
@@ -29,7 +29,7 @@ pytestmark = root_only
 
 
 def target_of(host, name="web"):
-    return lowering.load(Document.read(str(host.bindings / f"{name}.toml")))
+    return to_target.load(Document.read(str(host.bindings / f"{name}.toml")))
 
 
 def verdict(host, target=None, sealed=None):
@@ -146,14 +146,16 @@ def test_a_sealed_release_is_judged_in_place_of_its_source(host):
     tool = shutil.copy("/bin/sh", host.directory / "tool")
     host.bind(run={"command": ["./start"]})
     target = target_of(host)
-    plan = Plan("sha256-1", target, "sha256-1", "")
+    release = Release("sha256-1", target, "sha256-1", "")
     shutil.rmtree(host.source)
-    assert "its sealed release" in verdict(host, sealed=plan)
-    (release := Path(Home(str(host.home)).release("web", target.workload, plan.release))).mkdir(parents=True)
-    script(release / "start", f"#!{tool}\n")
-    assert verdict(host, sealed=plan) == ""
+    assert "its sealed release" in verdict(host, sealed=release)
+    (release_path := Path(Home(str(host.home)).release("web", target.workload, release.directory_id))).mkdir(
+        parents=True
+    )
+    script(release_path / "start", f"#!{tool}\n")
+    assert verdict(host, sealed=release) == ""
     os.unlink(tool)
-    assert f"the interpreter {tool}" in verdict(host, sealed=plan)
+    assert f"the interpreter {tool}" in verdict(host, sealed=release)
 
 
 def test_the_incumbent_serves_on_and_the_dry_run_and_doctor_agree(host):
@@ -316,7 +318,7 @@ def test_a_private_range_with_no_free_port_is_named(host):
 def test_a_missing_ufw_is_named(host, monkeypatch):
     host.bind(run=STATEFUL, route={"firewall": "ufw"})
     monkeypatch.setenv("PATH", str(host.directory))
-    monkeypatch.setattr("reconciler.observed.commands.SYSTEM_PATH", str(host.directory))
+    monkeypatch.setattr("reconciler.linux.commands.SYSTEM_PATH", str(host.directory))
     assert 'ufw is not installed; install it, or set `firewall = "none"`' in verdict(host)
 
 

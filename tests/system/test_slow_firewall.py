@@ -6,17 +6,18 @@ import os
 
 import pytest
 
-from reconciler.actuate import commands
 from reconciler.actuate.keys import Keys
 from reconciler.actuate.routes import Routes
 from reconciler.actuate.routes.embedded import EmbeddedNginx
-from reconciler.actuate.routes.shared import SharedNginx
+from reconciler.actuate.routes.host_nginx import HostNginxUnits
 from reconciler.actuate.users import Users
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.model import actions, fragments
-from reconciler.model.target import Address, Front
-from reconciler.observed.exits import Exits
+from reconciler.linux import async_commands
+from reconciler.linux.exits import Exits
+from reconciler.model import actions
+from reconciler.model.target import Address, Listener
+from reconciler.nginx import fragments
 from reconciler.observed.gateways import Gateway
 from tests.support.host import eventually
 
@@ -31,7 +32,7 @@ while [ -e stall ]; do sleep 0.01; done
 BACKEND = "127.0.0.1:9"
 
 
-class Listener:
+class Scene:
     """One listener, on which each target has the host name `NAME.test`."""
 
     def __init__(self, host):
@@ -39,18 +40,18 @@ class Listener:
         self.stall, self.broken, self.rule = (host.directory / name for name in ("stall", "broken", "rule"))
         Keys(self.home)
         embedded = EmbeddedNginx(self.home, Users(self.home, None), Exits(), None, range(0))
-        self.routes = Routes(self.home, embedded, SharedNginx(self.home))
-        self.gateway = Gateway.of(self.home, self.front("any", True))
+        self.routes = Routes(self.home, embedded, HostNginxUnits(self.home))
+        self.gateway = Gateway.of(self.home, self.listener("any", True))
 
-    def front(self, name, firewall):
-        return Front("http", Address("127.0.0.1", self.host.port()), name, (f"{name}.test",), firewall=firewall)
+    def listener(self, name, firewall):
+        return Listener("http", Address("127.0.0.1", self.host.port()), name, (f"{name}.test",), firewall=firewall)
 
     def ask(self, kind, name, backend=BACKEND, *, firewall=True):
-        front = self.front(name, firewall)
+        listener = self.listener(name, firewall)
         if kind is actions.Withdraw:
-            return asyncio.create_task(self.routes.withdraw(name, kind(front, reason="")))
-        fragment = fragments.render(front, None, None, self.home.path)
-        wanted = actions.Membership(front, fragment, {front.names[0]: backend}, {}, True, 1)
+            return asyncio.create_task(self.routes.withdraw(name, kind(listener, reason="")))
+        fragment = fragments.render(listener, None, None, self.home.path)
+        wanted = actions.Membership(listener, fragment, {listener.names[0]: backend}, {}, True, 1)
         return asyncio.create_task(self.routes.install(name, kind(wanted, reason="")))
 
     async def serve(self, name, **keys):
@@ -75,7 +76,7 @@ def tell(host, monkeypatch):
     monkeypatch.setenv("PATH", f"{host.directory}:{os.environ['PATH']}")
 
     async def run(story):
-        listener = Listener(host)
+        listener = Scene(host)
         async with asyncio.timeout(20):
             await story(listener)
             await listener.ask(actions.Withdraw, "last")
@@ -140,7 +141,7 @@ def test_a_rule_that_was_added_by_a_ufw_that_never_finished_goes_with_the_route(
     async def story(listener):
         listener.stall.touch()
         with monkeypatch.context() as patch, pytest.raises(Refusal, match="ufw did not finish"):
-            patch.setattr(commands, "run", functools.partial(commands.run, seconds=1))
+            patch.setattr(async_commands, "run", functools.partial(async_commands.run, seconds=1))
             await listener.ask(actions.Select, "last")
         listener.stall.unlink()
         assert listener.rule.exists()

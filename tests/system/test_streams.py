@@ -9,9 +9,9 @@ from reconciler.actuate.routes.embedded import EmbeddedNginx
 from reconciler.actuate.users import Users
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux.exits import Exits
 from reconciler.model.actions import Membership
-from reconciler.model.target import Address, Front
-from reconciler.observed.exits import Exits
+from reconciler.model.target import Address, Listener
 from tests.support.host import PYTHON, eventually, plain
 
 SIGNED_ECHO = """
@@ -77,8 +77,8 @@ def test_a_reload_that_nginx_refuses_puts_the_earlier_bytes_back_and_shows_why(h
     host.deploy(**stream(host))
     gateway, workers = host.gateway(), host.nginx()
     earlier, taken = (gateway / "route.conf").read_text(), Address("127.0.0.1", host.port("taken"))
-    front = Front("tcp", Address("127.0.0.1", host.port()), "web")
-    wanted = Membership(front, earlier + f"server {{ listen {taken}; proxy_pass idunn_web; }}\n", {}, {}, True, 0)
+    listener = Listener("tcp", Address("127.0.0.1", host.port()), "web")
+    wanted = Membership(listener, earlier + f"server {{ listen {taken}; proxy_pass idunn_web; }}\n", {}, {}, True, 0)
     home, run_as = Home(str(host.home)), host.environment.get("RECONCILE_RUN_AS")
     gateways = EmbeddedNginx(home, Users(home, run_as), Exits(), None, range(0))
     with socket.create_server((taken.host, taken.port)), pytest.raises(Refusal, match=f"bind.. to {taken} failed"):

@@ -9,9 +9,10 @@ import subprocess
 import pytest
 
 from reconciler.home import Home
-from reconciler.loop.context import Context
+from reconciler.linux import clock
 from reconciler.loop.engine import Engine
-from reconciler.observed import clock, nginx
+from reconciler.observed import nginx_program
+from reconciler.store.context import Context
 from tests.support.host import PYTHON, Load, alive, eventually, fetch, plain, snapshot
 
 
@@ -153,7 +154,7 @@ def test_a_failed_proof_changes_nothing_but_the_state(host):
 @pytest.mark.parametrize(("failing", "challenges"), [(False, range(2870, 2900)), (True, range(280, 300))])
 def test_a_day_of_observation_writes_nothing_and_runs_no_nginx(host, monkeypatch, failing, challenges):
     calls, wrapper = host.directory / "calls", host.directory / "nginx"
-    wrapper.write_text(f'#!/bin/sh\necho "$@" >> {calls}\nexec {nginx.find(None)} "$@"\n')
+    wrapper.write_text(f'#!/bin/sh\necho "$@" >> {calls}\nexec {nginx_program.find(None)} "$@"\n')
     wrapper.chmod(0o755)
     calls.touch()
     calls.chmod(0o666)
@@ -180,7 +181,7 @@ def test_a_day_of_observation_writes_nothing_and_runs_no_nginx(host, monkeypatch
         )
         while skipped[0] < 86400:
             engine.scan()
-            while worker.busy or worker.errands.under_way:
+            while worker.busy or worker.runner.under_way:
                 await asyncio.sleep(0)
             proofs.update(worker.proofs.values())
             skipped[0] += 10

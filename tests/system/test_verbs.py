@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from reconciler.home import Home
-from reconciler.loop import store
 from reconciler.model.facts import Request
+from reconciler.store import database
 from tests.support.host import Load, alive, eventually
 
 
@@ -59,9 +59,9 @@ def test_a_command_without_a_loop_touches_only_its_own_target(host):
 @pytest.mark.parametrize("renewed", [False, True])
 def test_a_request_that_no_loop_took_up_lapses_unless_its_command_still_waits(host, monkeypatch, renewed):
     host.deploy()
-    filed = store.Store(Home(str(host.home)), writable=True)
+    filed = database.Store(Home(str(host.home)), writable=True)
     with monkeypatch.context() as patch:
-        patch.setattr(store.clock, "uptime", lambda: -1000.0)
+        patch.setattr(database.clock, "uptime", lambda: -1000.0)
         number = filed.file("web", Request("down"))
     filed.renew([number] if renewed else [])
     filed.close()

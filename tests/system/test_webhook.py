@@ -11,10 +11,10 @@ import time
 import pytest
 
 from reconciler.home import Home
-from reconciler.loop.store import WEBHOOK_CURSOR, Store
 from reconciler.model.actions import Note
 from reconciler.model.record import Record
 from reconciler.monitor import webhook
+from reconciler.store.database import WEBHOOK_CURSOR, Store
 from tests.support.host import eventually
 
 

@@ -12,33 +12,33 @@ import threading
 import weakref
 from dataclasses import replace
 
-from reconciler.actuate import disk
 from reconciler.actuate.releases import artifacts, local, privacy, repositories, room, steps, trees
 from reconciler.actuate.releases.room import NoRoom, Room
 from reconciler.actuate.users import Users
-from reconciler.desired import recipes
+from reconciler.desired import apply_recipe
 from reconciler.desired.document import Document
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux import access, disk, files, gitdirs
+from reconciler.linux.access import User
+from reconciler.linux.exits import Exits
 from reconciler.model import actions
 from reconciler.model.build import BuildPlan, Repository, Tree
-from reconciler.model.record import Plan
+from reconciler.model.record import Release
 from reconciler.model.target import Target
-from reconciler.observed import access, files, gitdirs, manifests, output, releases, sources
-from reconciler.observed.access import User
-from reconciler.observed.exits import Exits
+from reconciler.observed import manifests, output, releases, sources
 from reconciler.observed.manifests import Manifest
 from reconciler.observed.trees import walk
 
-MOST_COPIES = 8
-MOST_FETCHES = 4
+MAX_COPIES = 8
+MAX_FETCHES = 4
 
 
 class Releases:
     def __init__(self, home: Home, users: Users, exits: Exits, *, builds: int, engine: str | None) -> None:
         self._home, self._users, self._exits, self._engine = home, users, exits, engine
         # Apart, so that no build keeps a plain copy waiting.
-        self._copies, self._fetches = asyncio.Semaphore(MOST_COPIES), asyncio.Semaphore(MOST_FETCHES)
+        self._copies, self._fetches = asyncio.Semaphore(MAX_COPIES), asyncio.Semaphore(MAX_FETCHES)
         self._builds = asyncio.Semaphore(builds)
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
@@ -56,8 +56,8 @@ class Releases:
         async with self._lock(action.id), self._lock(clone), self._fetches:
             revision, recipe = await trees.in_thread(lambda stop: self._freeze(target, source, user, work, stop))
         if action.instead and revision in action.left:
-            return recipes.complete_as(target, action.instead, recipe.file)
-        return recipes.complete(target, recipe, revision)
+            return apply_recipe.complete_as(target, action.instead, recipe.file)
+        return apply_recipe.complete(target, recipe, revision)
 
     async def seal(self, action: actions.Seal) -> str:
         """Gives the digest of what was sealed. If it fails, what it wrote is gone."""
@@ -76,21 +76,21 @@ class Releases:
                 await asyncio.to_thread(self._discard, target, action.id)
                 raise
 
-    def protect(self, plan: Plan) -> None:
+    def protect(self, release: Release) -> None:
         """Make an existing release private, and open to the app as this plan runs it. Quick, and safe to repeat.
 
         The release may be from the first version, from a backup, or shared with a plan that has another user.
         """
-        path = releases.path_of(self._home, plan)
+        path = releases.path_of(self._home, release)
         if os.path.isdir(path):
-            self._open(plan.target, path)
+            self._open(release.target, path)
 
     async def prune(self, name: str, action: actions.Prune) -> None:
-        work = self._home.work(name, action.release)
-        release = self._home.release(name, action.workload, action.release)
-        async with self._lock(action.release):
-            await steps.Workshop(work, "", None, self._exits).halt()
-            for path in (work, release, manifests.path_of(self._home, name, action.release)):
+        work = self._home.work(name, action.directory_id)
+        release = self._home.release(name, action.workload, action.directory_id)
+        async with self._lock(action.directory_id):
+            await steps.BuildRunner(work, "", None, self._exits).halt()
+            for path in (work, release, manifests.path_of(self._home, name, action.directory_id)):
                 await asyncio.to_thread(disk.remove, path)
 
     def _lock(self, key: str) -> asyncio.Lock:
@@ -126,7 +126,7 @@ class Releases:
         self._open(action.target, path)
         # A small, plain copy does not wait for the disk here: if its manifest is lost, its digest can vouch for it.
         is_plain = not action.target.build and not any(item.rewritten for item in manifest.values())
-        disk.write(file, data, 0o600, durable=not is_plain or len(manifest) > trees.MOST_SYNCED_SINGLY)
+        disk.write(file, data, 0o600, durable=not is_plain or len(manifest) > trees.MAX_SYNCED_SINGLY)
         disk.sync(path)
 
     def _freeze(
@@ -167,7 +167,7 @@ class Releases:
                 disk.remove(path)
             raise
 
-    async def _seal_recipe(self, action: actions.Seal, plan: BuildPlan, path: str) -> str:
+    async def _seal_recipe(self, action: actions.Seal, build: BuildPlan, path: str) -> str:
         work = self._home.work(action.target.name, action.id)
         receipt = f"{work}/sealed"
         if not os.path.exists(receipt):
@@ -178,23 +178,23 @@ class Releases:
             elif action.shares_only:
                 raise Refusal("the release that the rollback returned to cannot be verified; `reconcile up` builds one")
             else:
-                digest = await self._build(action.target, plan, work, path)
+                digest = await self._build(action.target, build, work, path)
                 manifest = await asyncio.to_thread(manifests.describe, walk(path))
             await asyncio.to_thread(self._finish, action, path, manifest)
             disk.write(receipt, digest.encode(), durable=True)
         await asyncio.to_thread(_empty, work, keeping="sealed")
         return files.read(receipt).decode()
 
-    def _share(self, like: Plan, path: str) -> Manifest | None:
+    def _share(self, like: Release, path: str) -> Manifest | None:
         """Link a release to the files of one with the same inputs. None if that one is not known to be intact."""
         earlier = releases.path_of(self._home, like)
-        manifest = manifests.load(self._home, like.target.name, like.release)
+        manifest = manifests.load(self._home, like.target.name, like.directory_id)
         if manifest is None or manifests.alterations(manifest, earlier):
             return None
         _link_tree(earlier, path, manifest)
         return manifest
 
-    async def _build(self, target: Target, plan: BuildPlan, work: str, path: str) -> str:
+    async def _build(self, target: Target, build: BuildPlan, work: str, path: str) -> str:
         name = target.name
         user = self._users.helper(f"build-{name}", self._home.builds(name))
         if user:
@@ -202,9 +202,9 @@ class Releases:
             os.chmod(work, 0o710)
         disk.directory(self._home.logs(name), 0o711)
         async with self._builds:
-            workshop = steps.Workshop(work, self._home.build_log(name), user, self._exits, self._engine)
-            places = await workshop.build(plan, output.secrets_of(target))
-            return "sha256-" + await trees.in_thread(lambda stop: artifacts.install(plan, places, path, stop))
+            runner = steps.BuildRunner(work, self._home.build_log(name), user, self._exits, self._engine)
+            places = await runner.build(build, output.secrets_of(target))
+            return "sha256-" + await trees.in_thread(lambda stop: artifacts.install(build, places, path, stop))
 
 
 def _owns_its_release(target: Target) -> bool:

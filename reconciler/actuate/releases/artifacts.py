@@ -11,21 +11,21 @@ from reconciler.errors import Refusal
 from reconciler.model.build import Artifact, BuildPlan
 
 
-def install(plan: BuildPlan, places: dict[str | None, str], release: str, stop: threading.Event) -> str:
+def install(build: BuildPlan, places: dict[str | None, str], release: str, stop: threading.Event) -> str:
     """`places` has each runner's workspace, and under None the frozen source. Gives the program's digest."""
     os.mkdir(release, 0o700)
     digests, written = {}, [release]
-    for artifact in plan.artifacts:
+    for artifact in build.artifacts:
         try:
-            digests[artifact.destination] = _install(artifact, plan, places[artifact.runner], release, stop, written)
+            digests[artifact.destination] = _install(artifact, build, places[artifact.runner], release, stop, written)
         except Refusal as refusal:
             raise Refusal(f"the artifact {artifact.destination}: {refusal}") from None
     trees.sync(written)
-    return digests[plan.program]
+    return digests[build.program]
 
 
 def _install(
-    artifact: Artifact, plan: BuildPlan, workspace: str, release: str, stop: threading.Event, written: list[str]
+    artifact: Artifact, build: BuildPlan, workspace: str, release: str, stop: threading.Event, written: list[str]
 ) -> str:
     source, destination = trees.inside(workspace, artifact.source), f"{release}/{artifact.destination}"
     if not os.path.exists(source):
@@ -34,7 +34,7 @@ def _install(
     copier = Copier(stop, Room(release), executable=lambda path, _: artifact.executable or path in members)
     if os.path.isdir(source):
         if artifact.executable:
-            fix = "name a file" if artifact.destination == plan.program else "list its `executable_members`"
+            fix = "name a file" if artifact.destination == build.program else "list its `executable_members`"
             raise Refusal(f"{artifact.source} is a directory, so it cannot be executable; {fix}")
         digest = copier.tree(source, destination)
         os.chmod(destination, 0o555)

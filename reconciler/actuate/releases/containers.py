@@ -5,10 +5,10 @@ import io
 import os
 import secrets
 
-from reconciler.actuate import commands, disk
 from reconciler.errors import Refusal
+from reconciler.linux import async_commands, disk
+from reconciler.linux.access import User
 from reconciler.model.build import Container, Runner, Step
-from reconciler.observed.access import User
 
 SECRETS = "/run/idunn/secrets"
 
@@ -18,11 +18,11 @@ async def engine(setting: str | None) -> str:
     troubles = []
     for name in (setting,) if setting else ("docker", "podman"):
         try:
-            await commands.run(name, "info")
+            await async_commands.run(name, "info")
         except Refusal as refusal:
             troubles.append(str(refusal))
         else:
-            return commands.find(name)
+            return async_commands.find(name)
     raise Refusal(f"the binding asks for a container, and none can run here ({'; '.join(troubles)})")
 
 

@@ -10,7 +10,7 @@ from reconciler.actuate.releases.room import Room
 from reconciler.errors import Refusal
 from reconciler.model.build import Input
 
-MOST_BYTES = 8 << 30
+MAX_BYTES = 8 << 30
 
 
 async def fetch(pinned: Input, workspace: str) -> None:
@@ -33,8 +33,8 @@ async def fetch(pinned: Input, workspace: str) -> None:
                     digest.update(chunk)
                     room.take(len(chunk), f"the input {pinned.url}")
                     file.write(chunk)
-                    if file.tell() > MOST_BYTES:
-                        raise Refusal(f"the input {pinned.url} is larger than {MOST_BYTES >> 30} GiB")
+                    if file.tell() > MAX_BYTES:
+                        raise Refusal(f"the input {pinned.url} is larger than {MAX_BYTES >> 30} GiB")
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise Refusal(f"the input {pinned.url} could not be fetched: {str(error) or type(error).__name__}") from None
     if not os.path.getsize(path):

@@ -9,9 +9,9 @@ import errno
 import os
 import struct
 
+from reconciler.linux import access
+from reconciler.linux.access import User
 from reconciler.model.target import Workload
-from reconciler.observed import access
-from reconciler.observed.access import User
 
 ACL = "system.posix_acl_access"
 ACL_HEADER = struct.pack("<I", 2)

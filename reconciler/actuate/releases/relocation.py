@@ -10,7 +10,8 @@ import re
 import shlex
 
 from reconciler.errors import Refusal
-from reconciler.observed import files, trees
+from reconciler.linux import files
+from reconciler.observed import trees
 
 VENV_FILE = re.compile(
     r"(?P<venv>(.*?/)??)"
@@ -22,7 +23,7 @@ LAUNCHER = re.compile(r"""#!/bin/sh\n'''exec' (['"]?)(?P<program>/.+?)\1(?P<argu
 ACTIVATED = re.compile(r"""^\s*(?:export )?VIRTUAL_ENV=(['"]?)(?P<path>/.+?)\1$""", re.MULTILINE)
 PATH_LITERAL = re.compile(r"""(['"])(?P<path>/[^'"\n\\]*)\1""")
 SCRIPT_DIRECTORY = '"$(dirname -- "$(readlink -f -- "$0")")"'
-LONGEST_SHEBANG = 255
+MAX_SHEBANG = 255
 
 
 class Relocation:
@@ -61,7 +62,7 @@ class Relocation:
             return text
         command = _exec(way, shebang["argument"]).replace("\\", "\\\\").replace("'", "\\'")
         line = f"#!/usr/bin/env -S /bin/sh -c '{command}'\n"
-        if len(os.fsencode(line)) > LONGEST_SHEBANG:
+        if len(os.fsencode(line)) > MAX_SHEBANG:
             raise Refusal(
                 f"{relative} names the interpreter {shebang['program']} in `run.directory`, and the way to the "
                 "release's own is too long for a first line; make that line `#!/usr/bin/env NAME`"

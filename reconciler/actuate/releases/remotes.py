@@ -8,11 +8,11 @@ import shlex
 import urllib.parse
 from dataclasses import dataclass, replace
 
-from reconciler.actuate import disk
 from reconciler.errors import Refusal, describe
-from reconciler.observed import files, gitdirs, sources
-from reconciler.observed.access import User
-from reconciler.observed.git import Failed, Git
+from reconciler.linux import disk, files, gitdirs
+from reconciler.linux.access import User
+from reconciler.linux.git import Failed, Git
+from reconciler.observed import sources
 
 # A shallow origin's commits are passed over, without an error, unless the clone may become shallow too.
 FETCH = "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow", "--refmap="

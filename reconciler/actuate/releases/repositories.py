@@ -9,16 +9,16 @@ import re
 import subprocess
 import threading
 
-from reconciler.actuate import disk
 from reconciler.actuate.releases import remotes, trees
 from reconciler.actuate.releases.remotes import Remote
 from reconciler.desired.document import Document
 from reconciler.errors import Abandoned, Refusal
 from reconciler.home import Home
+from reconciler.linux import disk, gitdirs
+from reconciler.linux.access import User
+from reconciler.linux.git import Git
 from reconciler.model.build import Repository
-from reconciler.observed import gitdirs, sources
-from reconciler.observed.access import User
-from reconciler.observed.git import Git
+from reconciler.observed import sources
 
 # What a case-blind or Windows file system would take for `.git`.
 FORBIDDEN = re.compile(r"|\.|\.\.|(\.git|git~1)[. ]*([:\\].*)?", re.IGNORECASE | re.DOTALL)
@@ -36,7 +36,7 @@ def freeze(
     if git.succeeds("config", "remote.origin.promisor"):
         # A partial clone would ask its origin for each file in turn. For a diff, it asks once for all.
         git.run("diff-tree", "-r", "--shortstat", git.line("hash-object", "-t", "tree", os.devnull), revision)
-    recipe = git.document(revision, repository.recipe_path, sources.recipe_name(repository))
+    recipe = sources.committed(git, revision, repository.recipe_path, sources.recipe_name(repository))
     links: dict[str, bytes] = {}
     submodules = _write_tree(git, revision, into, links)
     if odd := sorted(submodules.keys() ^ repository.gitlinks.keys()):
@@ -124,8 +124,8 @@ def _write_tree(git: Git, revision: str, into: str, links: dict[str, bytes]) -> 
             # Else its name holds a slash, and could lead through a symlink or into a submodule.
             if os.path.dirname(path) not in directories:
                 raise Refusal(f"{revision[:12]} holds the path {path!r}, which lies in no directory of its tree")
-            if path.count("/") > trees.MOST_DEPTH:
-                raise Refusal(f"{revision[:12]} is nested more than {trees.MOST_DEPTH} directories deep")
+            if path.count("/") > trees.MAX_DEPTH:
+                raise Refusal(f"{revision[:12]} is nested more than {trees.MAX_DEPTH} directories deep")
             seen.add(path)
             if kind == "blob":
                 _write_blob(git, objects, name, f"{into}/{path}")

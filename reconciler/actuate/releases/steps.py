@@ -11,16 +11,16 @@ import signal
 import threading
 from dataclasses import dataclass, replace
 
-from reconciler.actuate import commands, disk, spawn
 from reconciler.actuate.releases import containers, room, trees
 from reconciler.actuate.releases.room import Room
 from reconciler.errors import Abandoned, Refusal
+from reconciler.linux import access, async_commands, disk, files, spawn
+from reconciler.linux.access import User
+from reconciler.linux.exits import SUCCESS, Exits
+from reconciler.linux.processes import ProcessId
 from reconciler.model import codec
 from reconciler.model.build import BuildPlan, Step
-from reconciler.model.record import ProcessId
-from reconciler.observed import access, files, output
-from reconciler.observed.access import User
-from reconciler.observed.exits import SUCCESS, Exits
+from reconciler.observed import output
 
 NICENESS = 10
 
@@ -34,26 +34,26 @@ class Running:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class BuildRunner:
     work: str
     log: str
     user: User | None
     exits: Exits
     engine_setting: str | None = None
 
-    async def build(self, plan: BuildPlan, secrets: set[str]) -> dict[str | None, str]:
+    async def build(self, build: BuildPlan, secrets: set[str]) -> dict[str | None, str]:
         """Gives each runner's workspace, and under None the frozen source."""
         await self.halt()
-        contained = any(runner.container for runner in plan.runners.values())
+        contained = any(runner.container for runner in build.runners.values())
         engine = await containers.engine(self.engine_setting) if contained else ""
         places: dict[str | None, str] = {None: f"{self.work}/source"}
-        for number, name in enumerate(plan.runners):
+        for number, name in enumerate(build.runners):
             places[name] = f"{self.work}/runner-{number}"
-            await self._furnish(plan, name, places[name])
+            await self._furnish(build, name, places[name])
         disk.write(self.log, b"", 0o600)
-        for step in plan.steps:
-            stamped = replace(step, environment={**step.environment, plan.stamp_variable: plan.revision})
-            ending = await self._run(plan, stamped, places[step.runner], engine)
+        for step in build.steps:
+            stamped = replace(step, environment={**step.environment, build.stamp_variable: build.revision})
+            ending = await self._run(build, stamped, places[step.runner], engine)
             if ending != SUCCESS:
                 lines = output.tail(self.log, secrets).splitlines()
                 raise Refusal("\n  ".join([f"the step {step.id} {ending}; the build's output ends with:", *lines]))
@@ -73,21 +73,21 @@ class Workshop:
     async def _tell(self, engine: str | None, *verb: str) -> None:
         if engine:
             with contextlib.suppress(Refusal):  # The container is already gone, unless its step was cut short.
-                await commands.run(engine, *verb, self._container_name)
+                await async_commands.run(engine, *verb, self._container_name)
 
     @property
     def _container_name(self) -> str:
         return f"reconcile-{os.path.basename(self.work)}"
 
-    def _user_of(self, plan: BuildPlan, runner: str) -> User | None:
-        container = plan.runners[runner].container
+    def _user_of(self, build: BuildPlan, runner: str) -> User | None:
+        container = build.runners[runner].container
         return containers.user_of(container, self.user) if container else self.user
 
-    async def _furnish(self, plan: BuildPlan, runner: str, workspace: str) -> None:
-        user, cache = self._user_of(plan, runner), plan.runners[runner].cache
+    async def _furnish(self, build: BuildPlan, runner: str, workspace: str) -> None:
+        user, cache = self._user_of(build, runner), build.runners[runner].cache
         owner = None if os.geteuid() else user
         await trees.in_thread(lambda stop: _copy_writable(f"{self.work}/source", workspace, stop))
-        for pinned in (each for each in plan.inputs if each.runner == runner):
+        for pinned in (each for each in build.inputs if each.runner == runner):
             from reconciler.actuate.releases import downloads  # Few hosts need an HTTP client in memory.
 
             await downloads.fetch(pinned, workspace)
@@ -96,8 +96,8 @@ class Workshop:
         for private in (f"{workspace}.home", *([cache] if cache else [])):
             disk.owned_directory(private, owner)
 
-    async def _run(self, plan: BuildPlan, step: Step, workspace: str, engine: str) -> str | None:
-        runner, user = plan.runners[step.runner], self._user_of(plan, step.runner)
+    async def _run(self, build: BuildPlan, step: Step, workspace: str, engine: str) -> str | None:
+        runner, user = build.runners[step.runner], self._user_of(build, step.runner)
         directory = trees.inside(workspace, step.directory)
         if not os.path.isdir(directory):
             raise Refusal(f"the step {step.id} has no working directory {step.directory}")

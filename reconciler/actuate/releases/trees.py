@@ -7,20 +7,20 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from reconciler.actuate import disk
 from reconciler.errors import Refusal
+from reconciler.linux import disk
 from reconciler.observed import trees
 
 CHUNK = trees.CHUNK
-MOST_DEPTH = trees.MOST_DEPTH
-MOST_SYNCED_SINGLY = 16
+MAX_DEPTH = trees.MAX_DEPTH
+MAX_SYNCED_SINGLY = 16
 
 T = TypeVar("T")
 
 
 def sync(written: list[str]) -> None:
     """A release that the record calls sealed must be whole after a power cut."""
-    if len(written) > MOST_SYNCED_SINGLY:
+    if len(written) > MAX_SYNCED_SINGLY:
         subprocess.run(["sync", "-f", written[0]], check=True, capture_output=True)
     else:
         for path in written:

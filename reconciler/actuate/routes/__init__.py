@@ -9,14 +9,14 @@ import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from reconciler.actuate import disk
 from reconciler.actuate.routes import selectors
 from reconciler.actuate.routes.embedded import EmbeddedNginx
 from reconciler.actuate.routes.firewall import Firewall
-from reconciler.actuate.routes.shared import SharedNginx
+from reconciler.actuate.routes.host_nginx import HostNginxUnits
 from reconciler.home import Home
+from reconciler.linux import disk
 from reconciler.model import actions
-from reconciler.model.target import Front
+from reconciler.model.target import Listener
 from reconciler.observed import gateways
 from reconciler.observed.gateways import Gateway
 
@@ -35,58 +35,58 @@ class _Queues:
 
 
 class Routes:
-    def __init__(self, home: Home, embedded: EmbeddedNginx, shared: SharedNginx) -> None:
+    def __init__(self, home: Home, embedded: EmbeddedNginx, shared: HostNginxUnits) -> None:
         self._home, self._embedded, self._shared = home, embedded, shared
         self._firewall = Firewall()
         self._queues: dict[str, _Queues] = defaultdict(_Queues)
 
     async def install(self, target: str, action: actions.OnRoute) -> None:
-        wanted, front = action.membership, action.membership.front
-        gateway, queues = Gateway.of(self._home, front), self._queues[front.key]
+        wanted, listener = action.membership, action.membership.listener
+        gateway, queues = Gateway.of(self._home, listener), self._queues[listener.key]
         async with queues.directory:
-            gateway.require_free(target, front, wanted.selectors)
-            group = self._embedded.prepare(front)
+            gateway.require_free(target, listener, wanted.selectors)
+            group = self._embedded.prepare(listener)
             if isinstance(action, actions.Select):
                 selectors.point(gateway, target, wanted, group)
             queues.installs += 1
             queues.secured.difference_update(wanted.selectors)
             queues.secured.update(wanted.certificates)
         if isinstance(action, actions.Select):
-            await self._firewall.allow(gateway, front)
+            await self._firewall.allow(gateway, listener)
         else:
             async with queues.nginx:
                 await self._load(target, action, gateway)
-        if not front.certificate and gateways.fragment_in(self._home.fragment(front)) == wanted.fragment:
+        if not listener.certificate and gateways.fragment_in(self._home.fragment(listener)) == wanted.fragment:
             self._drop_pairs(gateway, set(wanted.selectors) - queues.secured)
 
     async def withdraw(self, target: str, action: actions.Withdraw) -> None:
-        front = action.front
-        gateway, queues = Gateway.of(self._home, front), self._queues[front.key]
+        listener = action.listener
+        gateway, queues = Gateway.of(self._home, listener), self._queues[listener.key]
         async with queues.directory:
-            if selectors.release(gateway, target, front.names):
+            if selectors.release(gateway, target, listener.names):
                 return
             installs = queues.installs
-        await self._firewall.remove(gateway, front)
+        await self._firewall.remove(gateway, listener)
         async with queues.nginx, queues.directory:
             if queues.installs == installs:
-                await self._remove(gateway, front)
+                await self._remove(gateway, listener)
 
     async def _load(self, target: str, action: actions.OnRoute, gateway: Gateway) -> None:
-        wanted, front = action.membership, action.membership.front
+        wanted, listener = action.membership, action.membership.listener
         if isinstance(action, actions.StartGateway):
             await self._embedded.start(wanted)
-        elif front.host_nginx:
-            await self._shared.replace(front, wanted.fragment)
+        elif listener.host_nginx:
+            await self._shared.replace(listener, wanted.fragment)
         else:
             if wanted.deploying:
-                gateway.require_same_tls(target, front)
+                gateway.require_same_tls(target, listener)
             await self._embedded.reload(wanted)
 
-    async def _remove(self, gateway: Gateway, front: Front) -> None:
-        if front.host_nginx:
-            await self._shared.replace(front, None)
+    async def _remove(self, gateway: Gateway, listener: Listener) -> None:
+        if listener.host_nginx:
+            await self._shared.replace(listener, None)
         else:
-            await self._embedded.stop(front)
+            await self._embedded.stop(listener)
         disk.remove(gateway.path)
 
     def _drop_pairs(self, gateway: Gateway, names: set[str]) -> None:

@@ -3,13 +3,13 @@
 import os
 import resource
 
-from reconciler.model import fragments
 from reconciler.model.actions import Membership
-from reconciler.observed import nginx
+from reconciler.nginx import fragments
+from reconciler.observed import nginx_program
 
-MOST_WORKERS = 4
-MOST_CONNECTIONS = 4096
-MOST_POOLS = 1024
+MAX_WORKERS = 4
+MAX_CONNECTIONS = 4096
+MAX_POOLS = 1024
 
 MAIN = """\
 # Written by reconcile. The route itself is in route.conf.
@@ -58,27 +58,29 @@ TLS = """\
 
 
 def main(wanted: Membership, program: str, pooled: range, *, as_root: bool) -> str:
-    front = wanted.front
+    listener = wanted.listener
     head = "user root;\n" if as_root else ""
-    if front.driver == "http":
+    if listener.driver == "http":
         # nginx compares a request's pool with each name in turn, so the digit that varies most comes first.
-        pools = [(f"127.0.0.1:{port}", f"p{port}"[::-1]) for port in pooled[:MOST_POOLS]]
+        pools = [(f"127.0.0.1:{port}", f"p{port}"[::-1]) for port in pooled[:MAX_POOLS]]
         body = HTTP.format(
-            tls=_tls(program) if front.certificate else "",
+            tls=_tls(program) if listener.certificate else "",
             pools="\n".join(POOL.format(name, backend) for backend, name in pools),
             names="\n".join(f"        {backend} {name};" for backend, name in pools),
         )
     else:
-        module = nginx.stream_module(program)
+        module = nginx_program.stream_module(program)
         head = f"load_module {fragments.quote(module)};\n{head}" if module else head
-        body = f"stream {{\n    proxy_timeout {'10m' if front.driver == 'udp' else '1d'};\n    include route.conf;\n}}"
+        body = (
+            f"stream {{\n    proxy_timeout {'10m' if listener.driver == 'udp' else '1d'};\n    include route.conf;\n}}"
+        )
     return MAIN.format(
         head=head,
         # A UDP flow keeps its source address only while one worker sees all of it.
-        workers=1 if front.driver == "udp" else min(len(os.sched_getaffinity(0)), MOST_WORKERS),
+        workers=1 if listener.driver == "udp" else min(len(os.sched_getaffinity(0)), MAX_WORKERS),
         # Old workers last no longer than the launch that they lead to, so they cannot pile up.
         shutdown=min(int(wanted.drain_seconds), 86400) + 10,
-        connections=min(MOST_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0]),
+        connections=min(MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0]),
         body=body,
     )
 
@@ -86,4 +88,4 @@ def main(wanted: Membership, program: str, pooled: range, *, as_root: bool) -> s
 def _tls(program: str) -> str:
     """Parsing a pair takes longer than the rest of the handshake. Newer nginx can keep it for a while."""
     cache = "\n    ssl_certificate_cache max=1000 valid=2s;"
-    return TLS + cache if nginx.version(program) >= (1, 27, 4) else TLS
+    return TLS + cache if nginx_program.version(program) >= (1, 27, 4) else TLS

@@ -9,17 +9,17 @@ import time
 from collections import defaultdict
 from dataclasses import astuple
 
-from reconciler.actuate import disk, spawn
 from reconciler.actuate.routes import config, reloads
 from reconciler.actuate.users import Users
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux import disk, files, processes, sockets, spawn
+from reconciler.linux.access import User
+from reconciler.linux.exits import Exits
+from reconciler.linux.processes import ProcessId
 from reconciler.model.actions import Membership
-from reconciler.model.record import ProcessId
-from reconciler.model.target import Front
-from reconciler.observed import files, gateways, nginx, output, processes, sockets
-from reconciler.observed.access import User
-from reconciler.observed.exits import Exits
+from reconciler.model.target import Listener
+from reconciler.observed import gateways, nginx_program, output
 from reconciler.observed.gateways import Gateway
 
 START_SECONDS = 10.0
@@ -33,69 +33,69 @@ class EmbeddedNginx:
         self._failed: dict[str, tuple[float, str]] = {}
         self._leaving: set[asyncio.Task[None]] = set()
 
-    def prepare(self, front: Front) -> int:
+    def prepare(self, listener: Listener) -> int:
         """Lay out the directory, and give the group that may read its keys."""
-        gateway = Gateway.of(self._home, front)
+        gateway = Gateway.of(self._home, listener)
         for inner in (gateway.claims, gateway.pairs):
             disk.directory(inner)
         if (master := gateway.live_master()) and not gateway.intact():
             self._furnish(gateway)
             spawn.send(master, signal.SIGUSR1)  # It opens its logs again.
-        user = self._user() if front.certificate and not front.host_nginx else None
+        user = self._user() if listener.certificate and not listener.host_nginx else None
         return user.gid if user else -1
 
     async def start(self, wanted: Membership) -> None:
-        front = wanted.front
-        if Gateway.of(self._home, front).live_master():
+        listener = wanted.listener
+        if Gateway.of(self._home, listener).live_master():
             return
         # All who share a listener ask at once. One attempt answers them all.
-        when, why = self._failed.get(front.key, (-1.0, ""))
+        when, why = self._failed.get(listener.key, (-1.0, ""))
         if time.monotonic() - when < reloads.GAP / 4:
             raise Refusal(why)
         try:
-            await self._dismiss(front)
+            await self._dismiss(listener)
             await self._launch(wanted)
         except Refusal as refusal:
-            self._failed[front.key] = time.monotonic(), str(refusal)
+            self._failed[listener.key] = time.monotonic(), str(refusal)
             raise
 
     async def reload(self, wanted: Membership) -> None:
-        front, gateway = wanted.front, Gateway.of(self._home, wanted.front)
-        master, path = gateway.live_master(), self._home.fragment(front)
+        listener, gateway = wanted.listener, Gateway.of(self._home, wanted.listener)
+        master, path = gateway.live_master(), self._home.fragment(listener)
         if master is None:
-            raise Refusal(f"the gateway on {front.address} has died")
+            raise Refusal(f"the gateway on {listener.address} has died")
         if gateways.fragment_in(path) == wanted.fragment and gateway.loaded():
             return  # Another target on this listener has just repaired it.
-        await self._paces[front.key].turn()
+        await self._paces[listener.key].turn()
         self._configure(wanted)
         with reloads.Staged(gateway, path, wanted.fragment):
-            earlier, complaint = nginx.accepting(master.pid), reloads.complaints(gateway.error_log)
-            self._paces[front.key].mark()
+            earlier, complaint = nginx_program.accepting(master.pid), reloads.complaints(gateway.error_log)
+            self._paces[listener.key].mark()
             spawn.send(master, signal.SIGHUP)
             await reloads.confirm(master.pid, earlier, complaint)
 
-    async def stop(self, front: Front) -> None:
-        await self._dismiss(front)
-        self._failed.pop(front.key, None)
+    async def stop(self, listener: Listener) -> None:
+        await self._dismiss(listener)
+        self._failed.pop(listener.key, None)
 
     async def _launch(self, wanted: Membership) -> None:
-        front, gateway = wanted.front, Gateway.of(self._home, wanted.front)
+        listener, gateway = wanted.listener, Gateway.of(self._home, wanted.listener)
         directory = gateway.path
-        if obstacle := sockets.obstacle(front.protocol, front.address):
+        if obstacle := sockets.obstacle(listener.protocol, listener.address):
             raise Refusal(obstacle)
         self._configure(wanted)
-        disk.write(self._home.fragment(front), wanted.fragment.encode())
+        disk.write(self._home.fragment(listener), wanted.fragment.encode())
         disk.remove(gateway.unconfirmed_mark)
         master = spawn.spawn(
             # Under a relative prefix, resolving a selector takes three system calls, however deep the home lies.
-            [nginx.find(self._setting), "-p", "./", "-e", "stderr", "-c", f"{directory}/nginx.conf"],
+            [nginx_program.find(self._setting), "-p", "./", "-e", "stderr", "-c", f"{directory}/nginx.conf"],
             directory=directory,
             environment={"PATH": os.environ.get("PATH", os.defpath)},
             marker=directory,
             log=gateway.error_log,
             user=self._user(),
             record=lambda process: disk.write(gateway.master_file, json.dumps(astuple(process)).encode()),
-            low_ports=front.address.port < 1024,
+            low_ports=listener.address.port < 1024,
         )
         deadline = time.monotonic() + START_SECONDS
         # nginx forks its workers only once it listens.
@@ -106,21 +106,21 @@ class EmbeddedNginx:
                 raise Refusal(f"nginx did not start: {said or 'it said nothing'}")
             await asyncio.sleep(0.002)
 
-    async def _dismiss(self, front: Front) -> None:
+    async def _dismiss(self, listener: Listener) -> None:
         """Free the socket, but let requests finish. Workers that outlived their master still hold it."""
-        gateway = Gateway.of(self._home, front)
+        gateway = Gateway.of(self._home, listener)
         master = gateway.master()
-        if master is None and not sockets.bind_error(front.protocol, front.address):
+        if master is None and not sockets.bind_error(listener.protocol, listener.address):
             return
         tree = await asyncio.to_thread(gateway.processes)
         # A UDP flow never finishes, so there is nothing to wait for.
-        for number in (signal.SIGTERM if front.driver == "udp" else signal.SIGQUIT, signal.SIGKILL):
+        for number in (signal.SIGTERM if listener.driver == "udp" else signal.SIGQUIT, signal.SIGKILL):
             for process in tree:
                 spawn.send(process, number)
             deadline = time.monotonic() + STOP_SECONDS
-            while _holds_socket(front, tree) and time.monotonic() < deadline:
+            while _holds_socket(listener, tree) and time.monotonic() < deadline:
                 await asyncio.sleep(0.002)
-            if not _holds_socket(front, tree):
+            if not _holds_socket(listener, tree):
                 break
         # Only a master is the loop's child, but with its file gone any of these may be that.
         for process in [master] if master else tree:
@@ -135,8 +135,10 @@ class EmbeddedNginx:
 
     def _configure(self, wanted: Membership) -> None:
         """Everything but the fragment depends on the host alone, and is written afresh whenever nginx reads it."""
-        gateway, user = Gateway.of(self._home, wanted.front), self._user()
-        main = config.main(wanted, nginx.find(self._setting), self._pooled, as_root=bool(user and user.uid == 0))
+        gateway, user = Gateway.of(self._home, wanted.listener), self._user()
+        main = config.main(
+            wanted, nginx_program.find(self._setting), self._pooled, as_root=bool(user and user.uid == 0)
+        )
         guard = files.read(self._home.challenge_guard)
         disk.write(f"{gateway.path}/nginx.conf", main.encode())
         disk.write(f"{gateway.path}/challenge.conf", guard, 0o640, gid=user.gid if user else -1)
@@ -155,9 +157,9 @@ class EmbeddedNginx:
                 os.chown(own, user.uid, user.gid)
 
     def _user(self) -> User | None:
-        return self._users.helper("gateway", self._home.gateways, nginx.find(self._setting))
+        return self._users.helper("gateway", self._home.gateways, nginx_program.find(self._setting))
 
 
-def _holds_socket(front: Front, tree: list[ProcessId]) -> bool:
-    inodes = {each.inode for each in sockets.listeners(front.protocol, front.address.port)}
+def _holds_socket(listener: Listener, tree: list[ProcessId]) -> bool:
+    inodes = {each.inode for each in sockets.listeners(listener.protocol, listener.address.port)}
     return sockets.without_those_of(inodes, (each.pid for each in tree)) != inodes

@@ -5,9 +5,9 @@ import glob
 import os
 from collections import defaultdict
 
-from reconciler.actuate import commands, disk
 from reconciler.errors import Refusal
-from reconciler.model.target import Front
+from reconciler.linux import async_commands, disk
+from reconciler.model.target import Listener
 from reconciler.observed.gateways import Gateway
 
 
@@ -20,50 +20,50 @@ class Firewall:
         self._listeners: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._ufw = asyncio.Lock()
 
-    async def allow(self, gateway: Gateway, front: Front) -> None:
-        if not front.firewall:
+    async def allow(self, gateway: Gateway, listener: Listener) -> None:
+        if not listener.firewall:
             return
-        async with self._gateways[front.key]:
+        async with self._gateways[listener.key]:
             if os.path.exists(gateway.firewall_mark):
                 return
-            async with self._listeners[front.socket]:
-                if not _marks(gateway, front):
-                    await self._add_rule(gateway, front)
+            async with self._listeners[listener.socket]:
+                if not _marks(gateway, listener):
+                    await self._add_rule(gateway, listener)
                 disk.write(gateway.firewall_mark, b"")
                 disk.remove(gateway.firewall_doubt)
 
-    async def remove(self, gateway: Gateway, front: Front) -> None:
+    async def remove(self, gateway: Gateway, listener: Listener) -> None:
         """ufw takes the removal of a rule that is already gone for a success."""
-        async with self._gateways[front.key]:
+        async with self._gateways[listener.key]:
             if not (os.path.exists(gateway.firewall_mark) or os.path.exists(gateway.firewall_doubt)):
                 return
-            async with self._listeners[front.socket]:
+            async with self._listeners[listener.socket]:
                 if os.path.exists(gateway.firewall_mark):
                     os.replace(gateway.firewall_mark, gateway.firewall_doubt)
-                if not _marks(gateway, front):
+                if not _marks(gateway, listener):
                     async with self._ufw:
-                        await commands.run("ufw", "delete", *_rule(front))
+                        await async_commands.run("ufw", "delete", *_rule(listener))
                 disk.remove(gateway.firewall_doubt)
 
-    async def _add_rule(self, gateway: Gateway, front: Front) -> None:
+    async def _add_rule(self, gateway: Gateway, listener: Listener) -> None:
         """A ufw that is cut short may have added the rule. One that says that it failed has not."""
         async with self._ufw:
             in_doubt = os.path.exists(gateway.firewall_doubt)
             disk.write(gateway.firewall_doubt, b"")
             try:
-                await commands.run("ufw", *_rule(front), "comment", f"Idunn route {front.route_id}")
+                await async_commands.run("ufw", *_rule(listener), "comment", f"Idunn route {listener.route_id}")
             except Refusal as refusal:
-                if not (in_doubt or isinstance(refusal, commands.Stalled)):
+                if not (in_doubt or isinstance(refusal, async_commands.Stalled)):
                     disk.remove(gateway.firewall_doubt)
                 raise
 
 
-def _marks(gateway: Gateway, front: Front) -> list[str]:
+def _marks(gateway: Gateway, listener: Listener) -> list[str]:
     """Of every route on this listener."""
-    return glob.glob(Gateway(f"*{front.socket}").firewall_mark, root_dir=os.path.dirname(gateway.path))
+    return glob.glob(Gateway(f"*{listener.socket}").firewall_mark, root_dir=os.path.dirname(gateway.path))
 
 
-def _rule(front: Front) -> tuple[str, ...]:
+def _rule(listener: Listener) -> tuple[str, ...]:
     # To ufw, 0.0.0.0 is one address that no packet has.
-    host = {"0.0.0.0": "0.0.0.0/0", "::": "::/0"}.get(front.address.host, front.address.host)
-    return "allow", "in", "to", host, "port", str(front.address.port), "proto", front.protocol
+    host = {"0.0.0.0": "0.0.0.0/0", "::": "::/0"}.get(listener.address.host, listener.address.host)
+    return "allow", "in", "to", host, "port", str(listener.address.port), "proto", listener.protocol

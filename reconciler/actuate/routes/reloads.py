@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from types import TracebackType
 
-from reconciler.actuate import disk
 from reconciler.errors import Refusal
-from reconciler.observed import gateways, nginx
+from reconciler.linux import disk
+from reconciler.observed import gateways, nginx_program
 from reconciler.observed.gateways import Gateway
 
 GAP = 1.0
@@ -85,7 +85,7 @@ def complaints(log: str) -> Callable[[], str | None]:
 async def confirm(master: int, earlier: set[int], complaint: Callable[[], str | None]) -> None:
     """Return once only new workers accept. nginx starts none for a configuration that it rejects."""
     deadline = time.monotonic() + CONFIRM_SECONDS
-    while not (workers := nginx.accepting(master)) or workers & earlier:
+    while not (workers := nginx_program.accepting(master)) or workers & earlier:
         if said := complaint():
             raise Rejected(f"nginx refused the new configuration: {said}")
         if time.monotonic() > deadline:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from reconciler.actuate import disk
-from reconciler.model import fragments
+from reconciler.linux import disk
 from reconciler.model.actions import Membership
+from reconciler.nginx import fragments
 from reconciler.observed import certificates
 from reconciler.observed.gateways import Gateway
 

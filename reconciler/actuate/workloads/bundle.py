@@ -4,13 +4,14 @@ import os
 import secrets
 from dataclasses import dataclass
 
-from reconciler.actuate import disk
 from reconciler.actuate.keys import Keys
+from reconciler.drivers import handles
 from reconciler.home import Home
+from reconciler.linux import clock, disk, files
+from reconciler.linux.processes import ProcessId
 from reconciler.model import authority
-from reconciler.model.record import Launch, Plan, ProcessId, Started
+from reconciler.model.record import Launch, Release, Started
 from reconciler.model.target import UNMODIFIED, Address
-from reconciler.observed import clock, files
 from reconciler.wire import activation, container, contract, keys
 
 
@@ -29,7 +30,7 @@ class Bundle:
         expected, issued = self.authority.expected, self.authority.activation
         key = self.authority.provider_key.hex()
         return Started(
-            process,
+            handles.handle_of(process),
             self.backend,
             expected.digest,
             expected.encode().hex(),
@@ -39,9 +40,9 @@ class Bundle:
         )
 
 
-def issue(home: Home, ring: Keys, plan: Plan, launch: Launch, backend: Address | None) -> Bundle:
-    target, provider, seed = plan.target, ring.provider(plan.target), secrets.token_bytes(32)
-    expected, issued_ms = authority.expect(plan, backend, provider.key.id), clock.wall_ms()
+def issue(home: Home, ring: Keys, release: Release, launch: Launch, backend: Address | None) -> Bundle:
+    target, provider, seed = release.target, ring.provider(release.target), secrets.token_bytes(32)
+    expected, issued_ms = authority.expect(release, backend, provider.key.id), clock.wall_ms()
     launch_key = keys.Key(keys.ACTIVATION, seed)
     issued = activation.issue(
         expected, instance_id=launch.id, launch_key=launch_key, idunn_key=ring.reconciler, issued_ms=issued_ms
@@ -66,17 +67,17 @@ def issue(home: Home, ring: Keys, plan: Plan, launch: Launch, backend: Address |
         activation.Authority(expected, issued, provider.key.public),
         provider.created_ms,
         backend,
-        _environment(home, plan, backend) | {contract.BUNDLE: public},
+        _environment(home, release, backend) | {contract.BUNDLE: public},
         {variable: f"{own}/{variable}" for variable in contents},
         tuple(keys_by_variable) if target.workload.descriptors else (),
         given,
     )
 
 
-def _environment(home: Home, plan: Plan, backend: Address | None) -> dict[str, str]:
-    target = plan.target
+def _environment(home: Home, release: Release, backend: Address | None) -> dict[str, str]:
+    target = release.target
     found = {"PATH": os.environ.get("PATH", os.defpath), "LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"}
-    found |= {name: each.endpoint for each in plan.providers if (name := each.dependency.variable) and each.endpoint}
+    found |= {name: each.endpoint for each in release.providers if (name := each.dependency.variable) and each.endpoint}
     if backend and target.route:
         scheme = f"{target.route.transport}://" if target.workload.candidate_bind == "url" else ""
         found |= {"HOST": backend.host, "PORT": str(backend.port), contract.CANDIDATE_BIND: f"{scheme}{backend}"}

@@ -9,10 +9,9 @@ import os
 import signal
 import socket
 
-from reconciler.actuate import spawn
 from reconciler.home import Home
-from reconciler.model.target import Address, Front
-from reconciler.observed import pidfd, processes, sockets
+from reconciler.linux import pidfd, processes, sockets, spawn
+from reconciler.model.target import Address, Listener
 from reconciler.observed.gateways import Gateway
 
 FIRST_SECONDS = 0.02
@@ -20,15 +19,15 @@ FIRST_SECONDS = 0.02
 REPEAT_SECONDS = 1.0
 
 
-async def keep_closing(home: Home, front: Front, backend: Address) -> None:
+async def keep_closing(home: Home, listener: Listener, backend: Address) -> None:
     """Close the connections, and any that come later, until cancelled."""
     await asyncio.sleep(FIRST_SECONDS)
     while True:
         if inodes := sockets.connections_to(backend):
-            if front.host_nginx:
+            if listener.host_nginx:
                 await asyncio.to_thread(_shut_down_sockets, inodes)
             else:
-                await asyncio.to_thread(_end_workers, Gateway.of(home, front), inodes)
+                await asyncio.to_thread(_end_workers, Gateway.of(home, listener), inodes)
         await asyncio.sleep(REPEAT_SECONDS)
 
 

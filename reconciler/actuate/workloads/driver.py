@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from reconciler.actuate.workloads.stopping import Stopper
-from reconciler.model.record import Launch, ProcessId
+from reconciler.linux.access import User
+from reconciler.linux.processes import ProcessId
+from reconciler.model.record import Launch
 from reconciler.model.target import Target
-from reconciler.observed.access import User
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from reconciler.actuate.workloads.reservations import Reservations
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux import sockets
 from reconciler.model.record import Record
-from reconciler.model.target import Address, Front, Route
-from reconciler.observed import sockets
+from reconciler.model.target import Address, Listener, Route
 
 
 class Ports:
@@ -32,7 +32,7 @@ class Ports:
 
     def claim(self, target: str, route: Route, prefer: Address | None) -> Address:
         span = range(route.private_ports[0], route.private_ports[1] + 1) if route.private_ports else self.default
-        protocol = route.front.protocol
+        protocol = route.listener.protocol
         if prefer and prefer.port in self._held[target] and not sockets.bind_error(protocol, prefer):
             return prefer
         taken = self._stable | self._reserved.of_others() | self._reserved.targets.keys()
@@ -47,14 +47,14 @@ class Ports:
                 return address
         raise Refusal(f"no private port is free in {span[0]}-{span[-1]} on {route.private_host}; widen the range")
 
-    def avoid(self, fronts: Iterable[Front]) -> None:
+    def avoid(self, listeners: Iterable[Listener]) -> None:
         """A stable port inside the range may be unbound for now."""
-        self._stable.update(front.address.port for front in fronts)
+        self._stable.update(listener.address.port for listener in listeners)
 
     def follow(self, record: Record) -> None:
         """Hold the ports that the record names, and no others of its target."""
         backends = [launch.backend for launch in record.launches()]
-        backends += [record.admitted.started.backend] if record.admitted and record.fronts else []
+        backends += [record.admitted.started.backend] if record.admitted and record.listeners else []
         named, held = {backend.port for backend in backends if backend}, self._held[record.name]
         for port in held - named:
             held.remove(port)

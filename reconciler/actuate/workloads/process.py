@@ -3,13 +3,13 @@
 import os
 from collections.abc import Callable
 
-from reconciler.actuate import disk, spawn
 from reconciler.actuate.users import Users
 from reconciler.actuate.workloads.driver import Job
 from reconciler.actuate.workloads.stopping import Stopper
 from reconciler.home import Home
-from reconciler.model.record import Launch, ProcessId
-from reconciler.observed import files
+from reconciler.linux import disk, files, spawn
+from reconciler.linux.processes import ProcessId
+from reconciler.model.record import Launch
 from reconciler.wire import contract
 
 

@@ -15,10 +15,9 @@ import signal
 import time
 from dataclasses import dataclass
 
-from reconciler.actuate import spawn
-from reconciler.model.record import ProcessId
-from reconciler.observed import members, processes
-from reconciler.observed.exits import Exits
+from reconciler.linux import members, processes, spawn
+from reconciler.linux.exits import Exits
+from reconciler.linux.processes import ProcessId
 
 SHELLS = (b"sh", b"dash", b"bash", b"ash", b"ksh", b"zsh")
 RECHECK_SECONDS = 1.0
@@ -50,7 +49,7 @@ class Stopper:
         return ()
 
     async def _members(self) -> list[ProcessId]:
-        return await asyncio.to_thread(members.of, self.leader, self.marker, self.directory)
+        return await asyncio.to_thread(members.of_launch, self.leader, self.marker, self.directory)
 
     async def _roots(self) -> list[ProcessId]:
         """The main process or, once it has gone, every process whose parent has gone too."""

@@ -8,7 +8,6 @@ import resource
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from reconciler.actuate import commands, disk
 from reconciler.actuate.users import Users
 from reconciler.actuate.workloads import unit_shell
 from reconciler.actuate.workloads.driver import Job
@@ -16,9 +15,11 @@ from reconciler.actuate.workloads.stopping import Stopper
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.keeper import layout
-from reconciler.model.record import Launch, ProcessId
-from reconciler.observed import output, processes, systemd
-from reconciler.observed.access import User
+from reconciler.linux import async_commands, disk, processes
+from reconciler.linux.access import User
+from reconciler.linux.processes import ProcessId
+from reconciler.model.record import Launch
+from reconciler.observed import output, systemd
 from reconciler.wire import contract
 
 ISOLATION = (
@@ -81,7 +82,7 @@ class SystemdDriver:
             *(word.replace("$", "$$") for word in unit_shell.command(job, has_piped_keys=piped)),
         ]
         try:
-            await (_run_piped(unit, arguments, keys, pipe) if piped else commands.run("systemd-run", *arguments))
+            await (_run_piped(unit, arguments, keys, pipe) if piped else async_commands.run("systemd-run", *arguments))
         except Refusal as refusal:
             raise Refusal(f"{refusal}{await _last_words(job)}") from None
         process = await unit_shell.app_under(int(await _show(unit, "MainPID")))
@@ -96,9 +97,9 @@ class SystemdDriver:
             # If the unit has no shell to pause, it is systemd that signals what outlives the app.
             killed = await replace(stopper, asks_orphans=unit_shell.pause(stopper.leader)).stop(grace)
         with contextlib.suppress(Refusal):  # The unit may be gone already.
-            await commands.run("systemctl", "kill", "--signal=KILL", "--", unit)
+            await async_commands.run("systemctl", "kill", "--signal=KILL", "--", unit)
         try:
-            await commands.run("systemctl", "stop", "--", unit)
+            await async_commands.run("systemctl", "stop", "--", unit)
         except Refusal:
             if await _show(unit, "ActiveState") not in ("inactive", "failed"):
                 raise
@@ -175,7 +176,7 @@ async def _run_piped(unit: str, arguments: list[str], keys: list[str], pipe: str
     """
     with open(keys[0], "rb") as first, open(keys[1], "rb") as second, open(pipe, "r+b", buffering=0) as said:
         client = await asyncio.create_subprocess_exec(
-            commands.find("systemd-run"), "--pipe", *arguments, stdin=first, stdout=second, stderr=said
+            async_commands.find("systemd-run"), "--pipe", *arguments, stdin=first, stdout=second, stderr=said
         )
     try:
         async with asyncio.timeout(START_SECONDS):
@@ -193,9 +194,9 @@ async def _last_words(job: Job) -> str:
     """What goes wrong before the app runs, systemd tells only to its journal."""
     secrets, journal = output.stored_secrets(job.log) or (), ""
     with contextlib.suppress(Refusal):
-        await commands.run("journalctl", "--sync")
+        await async_commands.run("journalctl", "--sync")
         query = f"UNIT={_unit(job.launch)}", "--priority=err", "--lines=3", "--output=cat", "--quiet"
-        journal = await commands.run("journalctl", *query)
+        journal = await async_commands.run("journalctl", *query)
     lines = [*output.tail(job.log).splitlines(), *output.clean(journal, secrets).splitlines()]
     return "\n  ".join(["; its output ends with:", *lines]) if lines else ""
 
@@ -214,7 +215,7 @@ def _unit(launch: Launch) -> str:
 
 
 async def _show(unit: str, name: str) -> str:
-    return (await commands.run("systemctl", "show", f"--property={name}", "--value", "--", unit)).strip()
+    return (await async_commands.run("systemctl", "show", f"--property={name}", "--value", "--", unit)).strip()
 
 
 def _listed(word: str) -> str:

@@ -10,16 +10,15 @@ import asyncio
 import re
 import signal
 
-from reconciler.actuate import commands, spawn
 from reconciler.actuate.workloads.driver import Job
-from reconciler.model.record import ProcessId
-from reconciler.observed import members, processes
+from reconciler.linux import async_commands, members, processes, spawn
+from reconciler.linux.processes import ProcessId
 
 COMMAND = ("/bin/sh", "-c", '"$@"; exit', "reconcile-unit")
 # Only the app gets the launch's marker and brand, so that a stop leaves the first shell alone.
 TRAMPOLINE = """cd -- "$1" || exit
 export {marker}="$2"; shift 2; unset OLDPWD LISTEN_PIDFDID
-ulimit -S -m {brand} 2>/dev/null
+ulimit -S -m {rlimit_tag} 2>/dev/null
 [ -z "$LISTEN_FDS" ] || export LISTEN_PID=$$
 exec "$@" {redirections}"""
 # systemd opens the log's pipe only for writing, which would bring SIGPIPE whenever no keeper reads it.
@@ -32,10 +31,20 @@ def command(job: Job, *, has_piped_keys: bool) -> list[str]:
     """A second shell, in a session of its own, sets the process up and replaces itself with the app."""
     script = TRAMPOLINE.format(
         marker=members.MARKER,
-        brand=members.brand(job.launch.id),
+        rlimit_tag=members.rlimit_tag(job.launch.id),
         redirections=MOVE_KEYS if has_piped_keys else REOPEN_OUTPUT,
     )
-    return [*COMMAND, commands.find("setsid"), "/bin/sh", "-c", script, "sh", job.directory, job.launch.id, *job.argv]
+    return [
+        *COMMAND,
+        async_commands.find("setsid"),
+        "/bin/sh",
+        "-c",
+        script,
+        "sh",
+        job.directory,
+        job.launch.id,
+        *job.argv,
+    ]
 
 
 async def app_under(pid: int) -> ProcessId | None:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from reconciler.desired import values
 from reconciler.desired.findings import Finding, Key
-from reconciler.desired.recipe import Argument, Recipe, Service, State
+from reconciler.desired.recipe_schema import Argument, Recipe, Service, State
 from reconciler.wire import contract
 
 MEMBER_BIND = "GAMECULT_IDUNN_MEMBER_BIND"

@@ -9,10 +9,11 @@ import shutil
 from reconciler.desired.settings import Settings
 from reconciler.errors import Refusal, describe
 from reconciler.home import Home
+from reconciler.linux import access
 from reconciler.model.actions import Preflight
 from reconciler.model.build import Repository
 from reconciler.model.target import Target
-from reconciler.observed import access, live_code, systemd
+from reconciler.observed import live_code, systemd
 from reconciler.observed.preflight import command, directories, identity, routes, users
 
 
@@ -28,7 +29,7 @@ def _check(asked: Preflight, home: Home, settings: Settings) -> None:
     target, release = asked.target, None
     if asked.sealed:
         target = asked.sealed.target
-        release = home.release(target.name, target.workload, asked.sealed.release)
+        release = home.release(target.name, target.workload, asked.sealed.directory_id)
     if target.unbuilt:
         raise Refusal(f"it needs {target.unbuilt}, which is not built")
     _check_files(target, release)

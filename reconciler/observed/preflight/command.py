@@ -5,12 +5,13 @@ import re
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux import access
+from reconciler.linux.access import User
 from reconciler.model.target import STATE, Target
-from reconciler.observed import access, systemd
-from reconciler.observed.access import User
+from reconciler.observed import systemd
 from reconciler.observed.preflight import users
 
-LONGEST_WORD = 128 * 1024 - 1
+MAX_WORD = 128 * 1024 - 1
 """In bytes: the kernel's limit for one argument or variable."""
 TAKES_A_SCRIPT = re.compile(r"(python|pypy|node|nodejs|ruby|perl|php|sh|dash)[\d.]*")
 SCRIPT = re.compile(r"[^-\0][^\0]*\.(py|js|mjs|cjs|rb|pl|php|sh)")
@@ -42,7 +43,7 @@ def _check_sizes(target: Target) -> None:
     words = {f"the variable {name}": f"{name}={value}" for name, value in target.environment.items()}
     words["a word of the command"] = max(target.command, key=len, default="")
     for what, word in words.items():
-        if len(word.encode(errors="replace")) > LONGEST_WORD:
+        if len(word.encode(errors="replace")) > MAX_WORD:
             raise Refusal(f"{what} is longer than the 128 KiB that Linux can pass on; put it in a file")
 
 

@@ -6,14 +6,15 @@ import shlex
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux import access
+from reconciler.linux.access import User
 from reconciler.model.target import Target, Workload
-from reconciler.observed import access, state
-from reconciler.observed.access import User
+from reconciler.observed import state
 from reconciler.observed.preflight import users
 from reconciler.observed.preflight.ownership import Ownership
 
-MOST_ENTRIES = 20_000
-MOST_ENTRIES_BEFORE_A_FENCE = 1_000_000
+MAX_ENTRIES = 20_000
+MAX_ENTRIES_BEFORE_A_FENCE = 1_000_000
 """The fingerprint will walk them all, while the app is down. This walk brings them into memory for it."""
 
 
@@ -27,7 +28,7 @@ def check(target: Target, user: User | None, home: Home, *, thorough: bool) -> N
             access.require_reach(path, runner)
     if target.stateful:
         _check_lease(home.lease(target.name, workload), workload, runner)
-    most = MOST_ENTRIES_BEFORE_A_FENCE if thorough else MOST_ENTRIES
+    most = MAX_ENTRIES_BEFORE_A_FENCE if thorough else MAX_ENTRIES
     ownership = Ownership(target, runner or access.myself(), home)
     if target.state:
         _check_state(home.state(target), ownership, most)

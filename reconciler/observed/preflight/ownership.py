@@ -12,9 +12,10 @@ from functools import cached_property
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux import access
+from reconciler.linux.access import User
 from reconciler.model.target import Target
-from reconciler.observed import access, receipts, state, systemd
-from reconciler.observed.access import User
+from reconciler.observed import receipts, state, systemd
 from reconciler.observed.preflight import users
 
 

@@ -6,71 +6,74 @@ import re
 from reconciler.desired.settings import Settings
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.model import fragments
-from reconciler.model.target import Address, Front, Route, Target
-from reconciler.observed import access, certificates, commands, gateways, nginx, sockets
+from reconciler.linux import access, commands, sockets
+from reconciler.model.target import Address, Listener, Route, Target
+from reconciler.nginx import fragments
+from reconciler.observed import certificates, gateways, nginx_program
 from reconciler.observed.gateways import Gateway
 from reconciler.observed.preflight import shared, users
 
 
-def check(target: Target, held: tuple[Front, ...], home: Home, settings: Settings) -> None:
+def check(target: Target, held: tuple[Listener, ...], home: Home, settings: Settings) -> None:
     """`held` are the fronts that the target has now."""
     if target.route is None:
         return
     if odd := re.search(r"[*?[]", home.path):
         raise Refusal(f"the home's path holds a {odd[0]}, which nginx reads as a pattern; choose another --home")
-    for front in target.fronts:
-        gateway = Gateway.of(home, front)
-        if front.certificate:
-            certificates.load(front.certificate)
-        gateway.require_free(target.name, front, fragments.selector_names(front))
-        makes_way = _makes_way(target, front, held, home)
-        if front.host_nginx:
-            shared.check(front, front.host_nginx, held, home, makes_way=makes_way)
+    for listener in target.listeners:
+        gateway = Gateway.of(home, listener)
+        if listener.certificate:
+            certificates.load(listener.certificate)
+        gateway.require_free(target.name, listener, fragments.selector_names(listener))
+        makes_way = _makes_way(target, listener, held, home)
+        if listener.host_nginx:
+            shared.check(listener, listener.host_nginx, held, home, makes_way=makes_way)
         elif gateway.live_master():
-            _check_running_gateway(target, front, home, settings)
+            _check_running_gateway(target, listener, home, settings)
         else:
-            _check_new_gateway(target, front, home, settings, makes_way=makes_way)
-        if front.firewall and not os.path.exists(gateway.firewall_mark):
+            _check_new_gateway(target, listener, home, settings, makes_way=makes_way)
+        if listener.firewall and not os.path.exists(gateway.firewall_mark):
             _check_ufw()
     _check_private_ports(target.route, settings)
 
 
-def _makes_way(target: Target, front: Front, held: tuple[Front, ...], home: Home) -> bool:
+def _makes_way(target: Target, listener: Listener, held: tuple[Listener, ...], home: Home) -> bool:
     """Whether the target has another listener in this one's place, which will be closed first."""
-    displaced = [old for old in held if front.collides(old) and front.key != old.key]
+    displaced = [old for old in held if listener.collides(old) and listener.key != old.key]
     for old in displaced:
         gateway = Gateway.of(home, old)
         gateway.require_free(target.name, old, gateway.names())
     return bool(displaced)
 
 
-def _check_running_gateway(target: Target, front: Front, home: Home, settings: Settings) -> None:
+def _check_running_gateway(target: Target, listener: Listener, home: Home, settings: Settings) -> None:
     """Only a route that changes the fragment, by taking up TLS or giving it up, can fail there."""
-    if front.shareable and gateways.fragment_in(home.fragment(front)) != fragments.render(front, None, None, home.path):
-        Gateway.of(home, front).require_same_tls(target.name, front)
-        if front.certificate:
-            nginx.require_tls(nginx.find(settings.nginx))
+    if listener.shareable and gateways.fragment_in(home.fragment(listener)) != fragments.render(
+        listener, None, None, home.path
+    ):
+        Gateway.of(home, listener).require_same_tls(target.name, listener)
+        if listener.certificate:
+            nginx_program.require_tls(nginx_program.find(settings.nginx))
 
 
-def _check_new_gateway(target: Target, front: Front, home: Home, settings: Settings, *, makes_way: bool) -> None:
-    program = nginx.find(settings.nginx)
-    nginx.require_modules(program)
-    if front.driver != "http":
-        nginx.stream_module(program)
-    if front.certificate:
-        nginx.require_tls(program)
+def _check_new_gateway(target: Target, listener: Listener, home: Home, settings: Settings, *, makes_way: bool) -> None:
+    program = nginx_program.find(settings.nginx)
+    nginx_program.require_modules(program)
+    if listener.driver != "http":
+        nginx_program.stream_module(program)
+    if listener.certificate:
+        nginx_program.require_tls(program)
     # With --run-as, that user stands in for the gateway's own.
     if os.geteuid() == 0 and not target.workload.user:
         for path in (home.gateways, program):
             access.require_reach(path, users.own(home, "gateway"))
-    if makes_way or not sockets.bind_error(front.protocol, front.address):
+    if makes_way or not sockets.bind_error(listener.protocol, listener.address):
         return
     # Its own nginx may have just started, or have left workers behind, which the next one replaces.
-    gateway = Gateway.of(home, front)
+    gateway = Gateway.of(home, listener)
     if gateway.live_master() or gateway.processes():
         return
-    if obstacle := sockets.obstacle(front.protocol, front.address):
+    if obstacle := sockets.obstacle(listener.protocol, listener.address):
         raise Refusal(obstacle)
 
 
@@ -84,7 +87,7 @@ def _check_ufw() -> None:
 
 
 def _check_private_ports(route: Route, settings: Settings) -> None:
-    host, protocol = route.private_host, route.front.protocol
+    host, protocol = route.private_host, route.listener.protocol
     if error := sockets.bind_error(protocol, Address(host, 0)):
         raise Refusal(f"an app cannot listen on {host} ({error.strerror}); change `private_host`")
     span = range(route.private_ports[0], route.private_ports[1] + 1) if route.private_ports else settings.ports

@@ -5,35 +5,36 @@ import re
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.model import fragments
-from reconciler.model.target import ANY_HOST, Address, Front, HostNginx
-from reconciler.observed import access, gateways, host_nginx, nginx, nginx_dump, processes, systemd
+from reconciler.linux import access, processes
+from reconciler.model.target import ANY_HOST, Address, HostNginx, Listener
+from reconciler.nginx import fragments
+from reconciler.observed import gateways, host_nginx, nginx_dump, nginx_program, systemd
 from reconciler.observed.gateways import Gateway
 
 ANY_BACKEND = Address("127.0.0.1", 9)
 """Stands for the port that the launch will get. Nothing connects to it."""
 
 
-def check(front: Front, place: HostNginx, held: tuple[Front, ...], home: Home, *, makes_way: bool) -> None:
+def check(listener: Listener, place: HostNginx, held: tuple[Listener, ...], home: Home, *, makes_way: bool) -> None:
     path, unit = place.config_path, place.reload_unit
     _check_path(path, held, home)
     if os.geteuid() or not systemd.running():
         raise Refusal(f"reloading {unit} needs root and a running systemd; drop `config_path` and `reload_unit`")
     master = host_nginx.require_master(unit, host_nginx.master(unit))
-    if front.driver == "http":
-        _check_workers_reach(master, home.gateway(front))
-    fragment = fragments.render(front, ANY_BACKEND, "unknown", home.path)
-    if gateways.fragment_in(path) == fragment and Gateway.of(home, front).loaded():
+    if listener.driver == "http":
+        _check_workers_reach(master, home.gateway(listener))
+    fragment = fragments.render(listener, ANY_BACKEND, "unknown", home.path)
+    if gateways.fragment_in(path) == fragment and Gateway.of(home, listener).loaded():
         return  # nginx will not be reloaded.
     host_nginx.require_reloadable(unit)
     if not os.path.exists(home.challenge_guard):  # The home is yet to be made.
         fragment = fragment.replace(fragments.quote(home.challenge_guard), os.devnull)
-    leaving = [home.fragment(old) for old in held if old.host_nginx and _is_replaced(old, front)]
-    trial = host_nginx.test(master, front, path, fragment, leaving=leaving, bind=not makes_way)
-    _check_traffic_arrives(front, path, trial)
+    leaving = [home.fragment(old) for old in held if old.host_nginx and _is_replaced(old, listener)]
+    trial = host_nginx.test(master, listener, path, fragment, leaving=leaving, bind=not makes_way)
+    _check_traffic_arrives(listener, path, trial)
 
 
-def _check_path(path: str, held: tuple[Front, ...], home: Home) -> None:
+def _check_path(path: str, held: tuple[Listener, ...], home: Home) -> None:
     if "$" in home.path:
         raise Refusal("the home's path holds a $, which nginx reads as a variable; choose another --home")
     directory = os.path.dirname(path)
@@ -47,14 +48,14 @@ def _check_path(path: str, held: tuple[Front, ...], home: Home) -> None:
         gateways.require_replaceable(path)
 
 
-def _is_replaced(old: Front, new: Front) -> bool:
+def _is_replaced(old: Listener, new: Listener) -> bool:
     """Whether the old fragment is out of the way by the time that the new one is loaded."""
     return old.collides(new) and (old.key != new.key or old.driver == new.driver == "http")
 
 
 def _check_workers_reach(master: int, gateway: str) -> None:
     """They follow the route's selector for each request."""
-    for pid in sorted(nginx.accepting(master))[:1]:
+    for pid in sorted(nginx_program.accepting(master))[:1]:
         status = processes.proc(pid, "status").decode(errors="replace")
         numbers = dict(re.findall(r"^(Uid|Gid|Groups):(.*)$", status, re.MULTILINE))
         if not numbers:
@@ -68,26 +69,26 @@ def _check_workers_reach(master: int, gateway: str) -> None:
             )
 
 
-def _check_traffic_arrives(front: Front, path: str, trial: host_nginx.Trial) -> None:
+def _check_traffic_arrives(listener: Listener, path: str, trial: host_nginx.Trial) -> None:
     """Refuse the clashes that `nginx -t` lets pass."""
-    listens = [each for each in nginx_dump.listens(trial.dump) if each.protocol == front.protocol]
+    listens = [each for each in nginx_dump.listens(trial.dump) if each.protocol == listener.protocol]
     for each in listens:
-        if each.context != host_nginx.context_of(front) and each.address.overlaps(front.address):
+        if each.context != host_nginx.context_of(listener) and each.address.overlaps(listener.address):
             raise Refusal(
                 f"{each.file} listens on {each.address} in `{each.context} {{ }}`, and nginx cannot share a port "
                 "between that and this route; change `stable_endpoint`"
             )
-    sharing = [each for each in listens if each.address == front.address]
-    if front.names == (ANY_HOST,) and sharing:
+    sharing = [each for each in listens if each.address == listener.address]
+    if listener.names == (ANY_HOST,) and sharing:
         default = next((each for each in sharing if {"default_server", "default"} & set(each.options)), sharing[0])
         if os.path.realpath(default.file) != os.path.realpath(path):
             raise Refusal(
-                f"{default.file} is the default server on {front.address}, so it would get this route's traffic; "
+                f"{default.file} is the default server on {listener.address}, so it would get this route's traffic; "
                 "set `hosts`, or remove that server"
             )
-    for name in front.names:
-        if f'conflicting server name "{name}" on {front.address},' in trial.warnings:
+    for name in listener.names:
+        if f'conflicting server name "{name}" on {listener.address},' in trial.warnings:
             raise Refusal(
-                f"another server in the host's nginx has the name {name} on {front.address}; "
+                f"another server in the host's nginx has the name {name} on {listener.address}; "
                 "remove that, or change `hosts`"
             )

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux import access
+from reconciler.linux.access import User
 from reconciler.model.target import Target, Workload
-from reconciler.observed import access, systemd
-from reconciler.observed.access import User
+from reconciler.observed import systemd
 
 SETPRIV_PLACES = ("/usr/bin", "/bin", "/usr/sbin", "/sbin")
 

@@ -1,0 +1,111 @@
+"""The host's own nginx, which other people's routes share."""
+
+import asyncio
+import contextlib
+import os
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from reconciler.actuate.routes import reloads
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.linux import async_commands, disk, threads
+from reconciler.model.target import Listener
+from reconciler.observed import gateways, host_nginx, nginx_program
+from reconciler.observed.gateways import Gateway
+
+GATHER_SECONDS = 0.05
+OWNED = "owned"
+
+
+@dataclass(eq=False)
+class _Change:
+    listener: Listener
+    fragment: str | None
+    done: bool = False
+    error: Exception | None = None
+
+
+@dataclass
+class _Unit:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    pace: reloads.Pace = field(default_factory=reloads.Pace)
+    waiting: list[_Change] = field(default_factory=list)
+
+
+class HostNginxUnits:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._units: dict[str, _Unit] = defaultdict(_Unit)
+
+    async def replace(self, listener: Listener, fragment: str | None) -> None:
+        """Whoever gets the unit's lock reloads for everyone who is waiting by then."""
+        name = listener.host_nginx.reload_unit if listener.host_nginx else ""
+        if fragment is None and not self._has_anything(listener):
+            return
+        unit, change = self._units[name], _Change(listener, fragment)
+        unit.waiting.append(change)
+        try:
+            async with unit.lock:
+                if not change.done:
+                    await asyncio.sleep(GATHER_SECONDS)
+                    await unit.pace.turn()
+                    await self._apply(name, [each for each in unit.waiting if not each.done])
+        finally:
+            unit.waiting.remove(change)
+        if change.error:
+            raise change.error
+
+    async def _apply(self, name: str, batch: list[_Change]) -> None:
+        """If a batch fails, each change is tried alone, so that one bad fragment blocks no other."""
+        try:
+            master = await threads.run(lambda: host_nginx.master(name))
+            with contextlib.ExitStack() as staged:
+                valid = [change for change in batch if await self._stage(change, name, master, staged)]
+                if valid and master:
+                    await self._reload(name, master)
+        except (Refusal, OSError) as error:
+            suspects = [change for change in batch if change.error is None]
+            for change in suspects:
+                if len(suspects) == 1:
+                    change.error = error
+                else:
+                    await self._units[name].pace.turn()
+                    await self._apply(name, [change])
+        for change in batch:
+            change.done = True
+
+    async def _stage(self, change: _Change, name: str, master: int | None, staged: contextlib.ExitStack) -> bool:
+        """A withdrawal needs no running nginx: the fragment may be what keeps it from starting."""
+        listener, fragment = change.listener, change.fragment
+        gateway, path = self._home.gateway(listener), self._home.fragment(listener)
+        try:
+            if fragment:
+                pid = host_nginx.require_master(name, master)
+                await threads.run(lambda: host_nginx.test(pid, listener, path, fragment))
+                if not self._owns(listener):
+                    gateways.require_replaceable(path)
+                disk.write(f"{gateway}/{OWNED}", b"", durable=True)
+            staged.enter_context(reloads.Staged(Gateway(gateway), path, fragment))
+        except (Refusal, OSError) as error:
+            change.error = error
+        return change.error is None
+
+    async def _reload(self, name: str, master: int) -> None:
+        # nginx makes its error log its standard error.
+        earlier, complaint = nginx_program.accepting(master), reloads.complaints(f"/proc/{master}/fd/2")
+        try:
+            await async_commands.run("systemctl", "reload", "--", name)
+        finally:
+            self._units[name].pace.mark()
+        await reloads.confirm(master, earlier, complaint)
+
+    def _has_anything(self, listener: Listener) -> bool:
+        """To withdraw. A file that neither this route nor Idunn wrote is never removed."""
+        path, marked = self._home.fragment(listener), not Gateway.of(self._home, listener).loaded()
+        return (marked or bool(gateways.fragment_bytes(path))) and (
+            self._owns(listener) or gateways.is_replaceable(path)
+        )
+
+    def _owns(self, listener: Listener) -> bool:
+        return os.path.exists(f"{self._home.gateway(listener)}/{OWNED}")

@@ -1,0 +1,1 @@
+"""The workload drivers: whatever runs a launch."""

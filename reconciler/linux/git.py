@@ -1,0 +1,142 @@
+"""Runs git with nothing of the host's: no configuration, no prompt, no variables but the network's.
+
+A repository's own configuration can name programs for git to run. So under root, git runs as the
+repository's owner; and where it does run as root, its own refusal of other users' repositories stays on.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from reconciler.errors import Abandoned, Refusal
+from reconciler.linux import gitdirs
+from reconciler.linux.access import User
+
+NETWORK = ("https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY")
+TRUST = ("SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
+SETTINGS = {"core.hooksPath": os.devnull, "core.fsmonitor": "false", "gc.autoDetach": "false"}
+NO_CONFIGURATION = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
+OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+"""Keeps a partial clone from fetching, and so writing, what it lacks. An older git knows only the second."""
+
+
+class Failed(Refusal):
+    """Git exited with an error. `said` is all that it wrote about it."""
+
+    def __init__(self, command: str, said: str) -> None:
+        self.said = said
+        lines = said.strip().splitlines()
+        causes = [line for line in lines if line.startswith(("fatal:", "error:"))] or lines
+        super().__init__(f"git {command} failed: {' '.join(causes[:2])[:500]}")
+
+
+@dataclass(frozen=True)
+class Git:
+    directory: str
+    user: User | None = None
+    git_directory: str = "."
+    """From `directory`. Only what needs the working tree runs anywhere else."""
+    stop: threading.Event = field(default_factory=threading.Event)
+    variables: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Passed in the environment, as one may be a login, and anybody can read a command line."""
+    isolated: bool = True
+    """From the host's configuration. Only a question about that configuration is not."""
+
+    @classmethod
+    def reading(cls, repository: str) -> "Git":
+        """A git for a repository on this host, which writes nothing to it."""
+        directory = gitdirs.find(repository)
+        if directory is None:
+            raise Refusal(f"there is no git repository at {repository}; correct `origin`, or let this user read it")
+        return cls(directory, gitdirs.owner(directory), variables=OFFLINE)
+
+    @property
+    def is_root(self) -> bool:
+        return self.user is None and os.geteuid() == 0
+
+    def run(self, *arguments: str) -> bytes:
+        with self.start(*arguments) as process:
+            while True:
+                try:
+                    printed, said = process.communicate(timeout=0.1)
+                    break
+                except subprocess.TimeoutExpired:
+                    if self.stop.is_set():
+                        raise Abandoned from None
+        if process.returncode:
+            raise Failed(arguments[0], said.decode(errors="replace"))
+        return printed
+
+    def line(self, *arguments: str) -> str:
+        return os.fsdecode(self.run(*arguments)).removesuffix("\n")
+
+    def succeeds(self, *arguments: str) -> bool:
+        try:
+            self.run(*arguments)
+        except Failed:
+            return False
+        return True
+
+    def read_file(self, revision: str, path: str, max_bytes: int) -> bytes:
+        """Return a file as it is in a commit. One that is too long is cut off one byte past `max_bytes`."""
+        listed = self.run("ls-tree", revision, "--", f":(literal){path}").split()
+        if len(listed) < 3 or not listed[0].startswith(b"100"):
+            raise Refusal(f"{revision[:12]} has no regular file {path}; correct `recipe_path`")
+        with self.start("cat-file", "blob", listed[2].decode()) as process:
+            assert process.stdout
+            data = process.stdout.read(max_bytes + 1)
+            if len(data) <= max_bytes and process.wait():
+                raise Refusal(
+                    f"{self.directory} lacks the contents of {path}, as a partial clone may; "
+                    "name a whole repository, or check that commit out there"
+                )
+        return data
+
+    @contextlib.contextmanager
+    def start(self, *arguments: str) -> Iterator["subprocess.Popen[bytes]"]:
+        start, rest = gitdirs.way_into(self.directory, self.user)
+        # Git checks the owner only of a repository that it finds by itself.
+        named = [] if self.is_root else [f"--git-dir={self.git_directory}"]
+        try:
+            process = subprocess.Popen(
+                ["git", "-C", rest, *named, *arguments],
+                env=self._environment(),
+                cwd=start,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+                user=self.user.uid if self.user else None,
+                group=self.user.gid if self.user else None,
+                extra_groups=self.user.groups if self.user else None,
+            )
+        except FileNotFoundError:
+            raise Refusal("git is not installed; install it") from None
+        with process:
+            try:
+                yield process
+            finally:
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGTERM)
+
+    def _environment(self) -> dict[str, str]:
+        environment = {name: os.environ[name] for name in ("PATH", *NETWORK, *TRUST) if name in os.environ}
+        settings = {**SETTINGS, **self.settings}
+        environment |= {
+            "LC_ALL": "C",
+            "GIT_CONFIG_COUNT": str(len(settings)),
+            "GIT_CEILING_DIRECTORIES": os.path.dirname(self.directory),
+            "GIT_TERMINAL_PROMPT": "0",
+            "GIT_ALLOW_PROTOCOL": "https:file",
+            "GIT_NO_REPLACE_OBJECTS": "1",
+            **(NO_CONFIGURATION if self.isolated else {}),
+            **self.variables,
+        }
+        for number, (key, value) in enumerate(settings.items()):
+            environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return environment

@@ -1,0 +1,34 @@
+"""Process descriptors. Portable builds of Python, such as conda's, leave these calls out of `os`."""
+
+import ctypes
+import os
+
+# The same on every architecture.
+SEND_SIGNAL, OPEN, GET_DESCRIPTOR = 424, 434, 438
+WAIT_ON_PIDFD = 3
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def open_for(pid: int) -> int:
+    return _call(OPEN, pid, 0)
+
+
+def send(descriptor: int, number: int) -> None:
+    _call(SEND_SIGNAL, descriptor, number, 0, 0)
+
+
+def borrow(pid: int, descriptor: int) -> int:
+    """Duplicate one of another process's descriptors into this one."""
+    process = open_for(pid)
+    try:
+        return _call(GET_DESCRIPTOR, process, descriptor, 0)
+    finally:
+        os.close(process)
+
+
+def _call(*arguments: int) -> int:
+    result: int = _libc.syscall(*map(ctypes.c_long, arguments))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result

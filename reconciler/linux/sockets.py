@@ -1,0 +1,152 @@
+"""The kernel's word on sockets: who listens, and whether a port is still in use.
+
+It comes from sock_diag(7), which filters in the kernel. /proc/net/tcp lists every TIME_WAIT socket
+of a busy host, and takes as long.
+"""
+
+import errno
+import os
+import socket
+import struct
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from reconciler.linux import processes
+from reconciler.model.target import Address
+
+NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, DUMP_REQUEST, NLMSG_ERROR, NLMSG_DONE = 4, 20, 0x301, 2, 3
+ESTABLISHED, SYN_RECEIVED, UNCONNECTED, CLOSE_WAIT, LISTEN = (1 << state for state in (1, 3, 7, 8, 10))
+FAMILIES = (socket.AF_INET, socket.AF_INET6)
+HEADER = struct.Struct("=IHHII")
+
+
+class Socket(NamedTuple):
+    address: Address
+    inode: int
+
+
+def listeners(protocol: str, port: int = 0) -> list[Socket]:
+    """On one port, or on all."""
+    return list(_dump(protocol, _listening(protocol), port))
+
+
+def reaching(protocol: str, address: Address) -> set[int]:
+    """The inodes of the sockets that traffic for `address` could reach. IPv4 traffic prefers an IPv4 socket."""
+    hosts = (address.host, f"::ffff:{address.host}", "0.0.0.0", "::")
+    for family in (socket.AF_INET6,) if ":" in address.host else FAMILIES:
+        found = _dump(protocol, _listening(protocol), address.port, (family,))
+        if inodes := {each.inode for each in found if each.address.host in hosts}:
+            return inodes
+    return set()
+
+
+def connections(address: Address) -> int:
+    """How many connections the server at this address has open."""
+    return sum(1 for _ in _dump("tcp", ESTABLISHED | SYN_RECEIVED | CLOSE_WAIT, address.port))
+
+
+def connections_to(address: Address) -> set[int]:
+    """The inodes of the clients' ends of those connections."""
+    return {client.inode for client in _dump("tcp", ESTABLISHED, 0, peer_port=address.port)}
+
+
+def held_by(pid: int) -> set[int]:
+    return set(by_descriptor(pid).values())
+
+
+def by_descriptor(pid: int) -> dict[int, int]:
+    """The inode of each socket that the process has open."""
+    inodes = {}
+    try:
+        descriptors = os.listdir(f"/proc/{pid}/fd")
+    except OSError:
+        descriptors = []
+    for descriptor in descriptors:
+        try:
+            link = os.readlink(f"/proc/{pid}/fd/{descriptor}")
+        except OSError:
+            continue
+        if link.startswith("socket:["):
+            inodes[int(descriptor)] = int(link[8:-1])
+    return inodes
+
+
+def without_those_of(inodes: set[int], pids: Iterable[int]) -> set[int]:
+    for pid in pids:
+        if not (inodes := inodes - held_by(pid)):
+            break
+    return inodes
+
+
+def bind_error(protocol: str, address: Address, *, lingering: bool = True) -> OSError | None:
+    """Why a server could not bind here. With `lingering`, connections in TIME_WAIT do not count."""
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        with socket.socket(family, socket.SOCK_STREAM if protocol == "tcp" else socket.SOCK_DGRAM) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, lingering and protocol == "tcp")
+            if family == socket.AF_INET6:
+                probe.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, True)
+            probe.bind((address.host, address.port))
+    except OSError as error:
+        return error
+    return None
+
+
+def obstacle(protocol: str, address: Address) -> str | None:
+    """Why nginx could not listen here, and what to do about it."""
+    error = bind_error(protocol, address)
+    if error is None:
+        return None
+    if error.errno == errno.EADDRINUSE:
+        return f"{address} is already in use{_by_whom(protocol, address)}; stop that, or change `stable_endpoint`"
+    if error.errno == errno.EACCES:
+        return (
+            f"listening on port {address.port} needs a privilege; run as root, choose a port above 1023, "
+            "or lower the sysctl net.ipv4.ip_unprivileged_port_start"
+        )
+    return f"this host cannot listen on {address} ({error.strerror}); change `stable_endpoint`"
+
+
+def holder(protocol: str, address: Address) -> int | None:
+    """A process whose listener stands in the way of this address, if any can be seen."""
+    found = listeners(protocol, address.port)
+    # Another program's `::` may take IPv4 traffic too.
+    inodes = {each.inode for each in [each for each in found if each.address.overlaps(address)] or found}
+    return next((pid for pid in processes.pids() if inodes & held_by(pid)), None)
+
+
+def _by_whom(protocol: str, address: Address) -> str:
+    pid = holder(protocol, address)
+    return f" by {processes.name(pid)} (pid {pid})" if pid else ""
+
+
+def _listening(protocol: str) -> int:
+    return LISTEN if protocol == "tcp" else UNCONNECTED
+
+
+def _dump(
+    protocol: str, states: int, port: int, families: Iterable[int] = FAMILIES, *, peer_port: int = 0
+) -> Iterator[Socket]:
+    number = socket.IPPROTO_TCP if protocol == "tcp" else socket.IPPROTO_UDP
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG) as link:
+        for family in families:
+            size = 4 if family == socket.AF_INET else 16
+            request = struct.pack("=BBxxI", family, number, states) + struct.pack(">HH44x", port, peer_port)
+            link.send(HEADER.pack(HEADER.size + len(request), SOCK_DIAG_BY_FAMILY, DUMP_REQUEST, 0, 0) + request)
+            for message in _messages(link):
+                address = Address(socket.inet_ntop(family, message[8 : 8 + size]), int.from_bytes(message[4:6]))
+                if port in (0, address.port) and peer_port in (0, int.from_bytes(message[6:8])):
+                    yield Socket(address, struct.unpack_from("=I", message, 68)[0])
+
+
+def _messages(link: socket.socket) -> Iterator[bytes]:
+    while True:
+        data, offset = link.recv(1 << 16), 0
+        while offset < len(data):
+            length, kind = HEADER.unpack_from(data, offset)[:2]
+            if kind in (NLMSG_ERROR, NLMSG_DONE):
+                if code := -struct.unpack_from("=i", data, offset + HEADER.size)[0]:
+                    raise OSError(code, f"the kernel does not list its sockets ({os.strerror(code)})")
+                return
+            yield data[offset + HEADER.size : offset + length]
+            offset += (length + 3) & ~3

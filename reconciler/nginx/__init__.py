@@ -1,0 +1,1 @@
+"""All of nginx's configuration text, as pure functions."""

@@ -1,0 +1,64 @@
+"""The observations that take time, and that `diff` therefore asks for by name."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+
+from reconciler.desired.settings import Settings
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.linux import clock, threads
+from reconciler.model import actions
+from reconciler.model.facts import Comparison, Proof, Result
+from reconciler.model.record import Started
+from reconciler.observed import odin, preflight, prover, releases, state
+from reconciler.wording import short
+
+
+class Prober:
+    def __init__(self, home: Home, settings: Settings, time: Callable[[], float]) -> None:
+        self._home, self._settings = home, settings
+        self._time = time
+        self._topology = odin.Topology(settings.odin)
+        self._reading_topology = threading.Lock()
+        self._challenger = prover.Prover(home, time)
+
+    async def probe(self, action: actions.Probe) -> Result:
+        match action:
+            case actions.Challenge(launch, via="odin") if launch.started:
+                return Result(value=await asyncio.to_thread(self._ask_odin, action, launch.started))
+            case actions.Challenge():
+                return Result(value=await self._challenger.prove(action))
+            case actions.Fingerprint():
+                written = self._home.state(action.target), *action.target.workload.sandbox.read_write_paths
+                return Result(value=await threads.run(lambda: state.fingerprint(*written)))
+            case actions.Compare():
+                return Result(value=await threads.run(lambda: compare(self._home, action)))
+            case actions.AwaitIdle():
+                await prover.await_idle(action.launch.backend)
+            case actions.Preflight():
+                await threads.run(lambda: self._preflight(action))
+            case _:
+                raise TypeError(f"nobody performs {action.kind}")
+        return Result()
+
+    def _preflight(self, asked: actions.Preflight) -> None:
+        if asked.sealed and asked.intact and (alteration := releases.alteration(self._home, asked.sealed)):
+            raise Refusal(f"release {short(asked.sealed.id)} is no longer as it was sealed: {alteration}")
+        preflight.check(asked, self._home, self._settings)
+
+    def _ask_odin(self, asked: actions.Challenge, started: Started) -> Proof:
+        """In a thread, as its store may be megabytes."""
+        with self._reading_topology:
+            return self._topology.proof(asked, started, self._time(), clock.wall_ms())
+
+
+def compare(home: Home, asked: actions.Compare) -> Comparison:
+    """Compare a deploy's source with the kept releases. A recipe's was compared when it was fetched."""
+    target = asked.target
+    if asked.left and not target.build and releases.source_digest(home, target) in asked.left:
+        return Comparison(holds_left_files=True)
+    for release in asked.kept:
+        if not (releases.changed_files(home, target, release) or releases.alteration(home, release)):
+            return Comparison(same_as=release.id)
+    return Comparison()

@@ -1,0 +1,1 @@
+"""What `status`, the status page and the metrics report, as typed data."""

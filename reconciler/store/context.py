@@ -1,0 +1,54 @@
+"""What a command works on: a home, and the one bindings directory that belongs to it."""
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.store import origin
+
+if TYPE_CHECKING:
+    from reconciler.store.database import Store
+
+
+@dataclass(frozen=True)
+class Context:
+    home: Home
+    bindings: str | None = None
+    run_as: str | None = None
+    rebind: bool = False
+
+    def open(self, *, writable: bool) -> "Store":
+        from reconciler.store.database import Store
+
+        if writable and not os.path.isdir(self.home.path):
+            self.directory(Store(self.home, writable=False))
+            self.make_home()
+        return Store(self.home, writable=writable)
+
+    def make_home(self) -> None:
+        # Under root, apps and gateways run as other users and must be able to pass through.
+        mask = os.umask(0o022)
+        os.makedirs(self.home.path, 0o700 if os.geteuid() else 0o711, exist_ok=True)
+        os.umask(mask)
+
+    def known_directory(self, store: "Store") -> str | None:
+        """The bindings directory that the home has been run with, which it remembers even without its store."""
+        known = origin.read(self.home)
+        return known.bindings if known else store.setting("bindings")
+
+    def directory(self, store: "Store", *, required: bool = True) -> str:
+        """The bindings directory. Pointing a home at another would withdraw everything in it."""
+        known = self.known_directory(store)
+        given = os.path.abspath(self.bindings or known or "bindings")
+        if known and os.path.realpath(known) == os.path.realpath(given):
+            return known
+        if known and not self.rebind:
+            raise Refusal(
+                f"the home {self.home.path} belongs to the bindings in {known}, not {given}; leave out "
+                "--bindings, choose another --home, or pass --rebind to withdraw whatever the new directory lacks"
+            )
+        if required and not os.path.isdir(given):
+            raise Refusal(f"there is no bindings directory {given}; run `reconcile init`, or name one with --bindings")
+        return given
