@@ -12,8 +12,9 @@ from reconciler.home import Home
 from reconciler.linux import disk, files
 from reconciler.model.target import Target
 from reconciler.nginx import fragments
-from reconciler.observed import guards, identities
-from reconciler.observed.identities import Identity
+from reconciler.observed import guards
+from reconciler.observed.idunn import identities
+from reconciler.observed.idunn.identities import Identity
 from reconciler.wire import identity, keys
 
 SEED_BYTES = 32

@@ -42,7 +42,7 @@ class Logs:
         log = self._home.build_log(target.name)
         secrets = await threads.run(lambda: output.secrets_of(target))
         self.begin(log, secrets)
-        for segment in segments.of(log)[:-1]:
+        for segment in segments.files_of(log)[:-1]:
             disk.remove(segment)
         with open(log, "rb") as last_build, self.keeper.pipe(log):
             try:

@@ -40,8 +40,6 @@ class Users:
     Whoever makes one holds the home's lock.
     """
 
-    require_reach = staticmethod(access.require_reach)
-
     def __init__(self, home: Home, run_as: str | None) -> None:
         self._home, self._path = home, os.path.realpath(home.path)
         self._run_as = run_as

@@ -25,7 +25,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import IO, BinaryIO, Literal, cast
 
 from reconciler.errors import Refusal
-from reconciler.observed.trees import is_within
+from reconciler.linux.paths import is_within
 
 VERSION = 1
 CONTENTS = "backup.json"

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 
 from reconciler.backup.archive import HOME, OUTSIDE, Outside
 from reconciler.home import Home
+from reconciler.linux.paths import is_within
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import state, writers
-from reconciler.observed.trees import is_within
 from reconciler.store import loading
 
 RECONCILERS = {

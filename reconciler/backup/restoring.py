@@ -17,12 +17,12 @@ from reconciler.diff import recovery
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import disk
+from reconciler.linux.paths import is_within
 from reconciler.model import codec
 from reconciler.model.actions import Note
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import writers
-from reconciler.observed.trees import is_within
 from reconciler.store import loading, origin, record_files
 from reconciler.store.context import Context
 from reconciler.store.database import Store

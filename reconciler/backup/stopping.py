@@ -10,7 +10,7 @@ from reconciler import control
 from reconciler.errors import Refusal
 from reconciler.model.facts import Request, Verb
 from reconciler.model.record import Record
-from reconciler.observed import brakes
+from reconciler.observed.idunn import brakes
 from reconciler.operate import session
 from reconciler.store import record_files
 from reconciler.store.context import Context

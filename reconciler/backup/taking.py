@@ -22,11 +22,11 @@ from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, PARENTS, Contents
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import disk
+from reconciler.linux.paths import is_within
 from reconciler.linux.processes import ProcessId
 from reconciler.model import codec
 from reconciler.model.record import Record
 from reconciler.observed import writers
-from reconciler.observed.trees import is_within
 from reconciler.store import loading, origin
 from reconciler.store.context import Context
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from typing import IO
 
 from reconciler.backup import archive
-from reconciler.observed import older_releases
-from reconciler.observed.trees import is_within
+from reconciler.linux.paths import is_within
+from reconciler.observed.releases import without_manifest
 
 SEALED_FILE = re.compile(r"(?P<target>home/targets/[^/]+)/releases/(?P<release>[^/]+)/(?P<file>.+)")
 ZEROS = bytes(archive.CHUNK)
@@ -69,7 +69,7 @@ class Unpacker:
     def _content(self, member: tarfile.TarInfo) -> IO[bytes]:
         """A release with no manifest was sealed with its own absolute path in its virtual environment's scripts."""
         found = SEALED_FILE.fullmatch(member.name)
-        if not (found and older_releases.VENV_FILE.fullmatch(found["file"])):
+        if not (found and without_manifest.VENV_FILE.fullmatch(found["file"])):
             return self.reader.open(member)
         data, manifest = self.reader.read(member), f"{found['target']}/manifests/{found['release']}"
         if manifest not in self.reader.members and b"\0" not in data:

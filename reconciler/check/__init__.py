@@ -13,7 +13,7 @@ from reconciler.desired.findings import Finding
 from reconciler.desired.recipe_schema import Artifact, Recipe
 from reconciler.desired.rules import binding_vs_recipe
 from reconciler.model.build import Tree
-from reconciler.observed import sources
+from reconciler.observed.releases import sources
 
 
 def check(paths: Sequence[str], base: str | None = None) -> dict[str, Any]:

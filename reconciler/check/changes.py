@@ -14,7 +14,7 @@ from reconciler.desired.rules import recipes as rules
 from reconciler.errors import Refusal
 from reconciler.linux import access, gitdirs
 from reconciler.linux.git import Git
-from reconciler.observed import sources
+from reconciler.observed.releases import sources
 from reconciler.wire import contract, expected
 
 BUILD_KEYS = ("steps", "external_inputs", "artifacts", "required_gitlinks", "source_stamp_environment")

@@ -16,7 +16,7 @@ from reconciler.desired.recipe_schema import Recipe
 from reconciler.errors import Refusal
 from reconciler.model.build import Repository, Tree
 from reconciler.model.target import Target
-from reconciler.observed import sources
+from reconciler.observed.releases import sources
 
 UNSEARCHED = {"node_modules", "target", "__pycache__", "venv"}
 FOREIGN = {"Cargo.toml", "pyproject.toml", "cbindgen.toml", "uniffi.toml", "rustfmt.toml", "rust-toolchain.toml"}

@@ -44,7 +44,7 @@ def by_log(directory: str) -> dict[str, list[str]]:
     }
 
 
-def of(log: str) -> list[str]:
+def files_of(log: str) -> list[str]:
     """The paths of a log's files, the oldest first."""
     if os.path.exists(_rotated_mark(log)) or os.path.exists(f"{log}.1"):
         return by_log(os.path.dirname(log)).get(log, [])
@@ -54,11 +54,11 @@ def of(log: str) -> list[str]:
 def reserve_next(log: str) -> str:
     """The path for the log's next segment."""
     os.close(os.open(_rotated_mark(log), os.O_WRONLY | os.O_CREAT, 0o600))
-    numbers = [int(path.rpartition(".")[2]) for path in of(log) if path != log]
+    numbers = [int(path.rpartition(".")[2]) for path in files_of(log) if path != log]
     return f"{log}.{max(numbers, default=0) + 1}"
 
 
-class Budget:
+class Retention:
     """Keeps the newest `limit` bytes of output in a directory of logs, and at most one segment more."""
 
     def __init__(self, limit: int) -> None:

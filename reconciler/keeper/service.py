@@ -30,7 +30,7 @@ class Keeper:
     def __init__(self, command: list[str], limit: int, lock: int) -> None:
         """`command` started this process, but for its last word. That is `lock`, which came locked."""
         self._command, self._lock = command, lock
-        self._layout, self._budget = Layout("."), segments.Budget(limit)
+        self._layout, self._budget = Layout("."), segments.Retention(limit)
         self._events = select.epoll()
         self._pipes: dict[int, Pipe] = {}
         self._guard: Guard | None = None

@@ -23,13 +23,13 @@ MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, MOUNT_ATTR_RDONLY = 442, -100, 0x8000, 1
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def run(work: Callable[["View"], T]) -> T:
+def run(work: Callable[["ScratchView"], T]) -> T:
     """Return what `work` gives, in a new thread that has a view of its own."""
     result: futures.Future[T] = futures.Future()
 
     def in_thread() -> None:
         try:
-            result.set_result(work(View()))
+            result.set_result(work(ScratchView()))
         except BaseException as error:
             result.set_exception(error)
 
@@ -37,7 +37,7 @@ def run(work: Callable[["View"], T]) -> T:
     return result.result()
 
 
-class View:
+class ScratchView:
     """Creating one changes the calling thread for good, so only `run` does."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ def envelopes(record: Record) -> tuple[container.Envelope, ...]:
     """Expected for as long as a release is admitted; an activation and a lease only while their launch is."""
     found: dict[tuple[str, str], container.Envelope] = {}
 
-    def put(key: str, value: codec.Record, stored_ms: int) -> None:
+    def put(key: str, value: codec.WireRecord, stored_ms: int) -> None:
         found[value.TYPE, key] = container.wrap(key, value, stored_ms)
 
     if record.withdrawn or all(target.readiness in UNMODIFIED for target in record.targets()):

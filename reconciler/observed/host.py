@@ -13,8 +13,9 @@ from reconciler.model.facts import LeaseFile, Observed, Process, Site, StateDire
 from reconciler.model.record import Brake, Record
 from reconciler.model.target import Listener, Target, Workload
 from reconciler.nginx import fragments
-from reconciler.observed import brakes, gateways, output, writers
+from reconciler.observed import gateways, output, writers
 from reconciler.observed.gateways import Gateway
+from reconciler.observed.idunn import brakes
 from reconciler.wire import container, lease
 
 Ending = Callable[[ProcessId], str | None]

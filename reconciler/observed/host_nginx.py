@@ -96,7 +96,7 @@ def _require_bindable(listener: Listener, pid: int) -> None:
         raise Refusal(obstacle)
 
 
-def _run_test(view: scratch_mounts.View, pid: int, files: dict[str, str]) -> subprocess.CompletedProcess[bytes]:
+def _run_test(view: scratch_mounts.ScratchView, pid: int, files: dict[str, str]) -> subprocess.CompletedProcess[bytes]:
     """Even a test opens logs, a pid file and directories for writing. Each gets a stand-in in memory."""
     command = _test_command(pid)
     for path, text in files.items():

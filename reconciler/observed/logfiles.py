@@ -141,7 +141,7 @@ class Reader:
 
 def _open_all(log: str) -> dict[int, int]:
     """Descriptors by inode, the oldest file first. If the log is rotated meanwhile, it begins again."""
-    paths = segments.of(log)
+    paths = segments.files_of(log)
     while True:
         opened: dict[int, int] = {}
         for path in paths:
@@ -149,7 +149,7 @@ def _open_all(log: str) -> dict[int, int]:
                 descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
                 if opened.setdefault(os.fstat(descriptor).st_ino, descriptor) != descriptor:
                     os.close(descriptor)
-        listed, paths = paths, segments.of(log)
+        listed, paths = paths, segments.files_of(log)
         if paths == listed:
             return opened
         for descriptor in opened.values():

@@ -11,7 +11,8 @@ from reconciler.linux import clock, threads
 from reconciler.model import actions
 from reconciler.model.facts import Comparison, Proof, Result
 from reconciler.model.record import Started
-from reconciler.observed import odin, preflight, prover, releases, state
+from reconciler.observed import odin, preflight, prover, state
+from reconciler.observed.releases import comparing
 from reconciler.wording import short
 
 
@@ -43,7 +44,7 @@ class Prober:
         return Result()
 
     def _preflight(self, asked: actions.Preflight) -> None:
-        if asked.sealed and asked.intact and (alteration := releases.alteration(self._home, asked.sealed)):
+        if asked.sealed and asked.intact and (alteration := comparing.alteration(self._home, asked.sealed)):
             raise Refusal(f"release {short(asked.sealed.id)} is no longer as it was sealed: {alteration}")
         preflight.check(asked, self._home, self._settings)
 
@@ -56,9 +57,9 @@ class Prober:
 def compare(home: Home, asked: actions.Compare) -> Comparison:
     """Compare a deploy's source with the kept releases. A recipe's was compared when it was fetched."""
     target = asked.target
-    if asked.left and not target.build and releases.source_digest(home, target) in asked.left:
+    if asked.left and not target.build and comparing.source_digest(home, target) in asked.left:
         return Comparison(holds_left_files=True)
     for release in asked.kept:
-        if not (releases.changed_files(home, target, release) or releases.alteration(home, release)):
+        if not (comparing.changed_files(home, target, release) or comparing.alteration(home, release)):
             return Comparison(same_as=release.id)
     return Comparison()

@@ -17,8 +17,9 @@ from reconciler.linux import access, pidfd, sockets
 from reconciler.model import actions
 from reconciler.model.record import Record
 from reconciler.model.target import Target
-from reconciler.observed import nginx_program, preflight, sources
+from reconciler.observed import nginx_program, preflight
 from reconciler.observed.preflight import users
+from reconciler.observed.releases import sources
 from reconciler.operate.survey import Survey
 from reconciler.status import report
 from reconciler.store.context import Context

@@ -17,7 +17,8 @@ from reconciler.model.build import Repository, Tree
 from reconciler.model.facts import Desired, Request, Result
 from reconciler.model.record import Record
 from reconciler.model.target import ANY_HOST, Listener, Target
-from reconciler.observed import host, preflight, probes, releases, sources
+from reconciler.observed import host, preflight, probes
+from reconciler.observed.releases import comparing, sources
 from reconciler.operate import forecast
 from reconciler.operate.survey import Survey
 from reconciler.status import notices, report
@@ -130,7 +131,7 @@ def _standing(home: Home, record: Record, desired: Desired, records: Mapping[str
         found.append(f"its directory {desired.target.directory} is gone; put it back before the next deploy")
     elif record.admitted and desired.target and not (record.rolled_back_from or record.withdrawn):
         with contextlib.suppress(Refusal, OSError):
-            if changed := releases.changed_files(home, desired.target, record.admitted.release):
+            if changed := comparing.changed_files(home, desired.target, record.admitted.release):
                 found.append(
                     f"{_files_changed(changed)} since it was deployed; `reconcile up {record.name}` ships them"
                 )
@@ -149,7 +150,7 @@ def _changes(step: forecast.Step, home: Home, record: Record | None) -> dict[str
     before, after = display.compare(admitted.target if admitted else None, target)
     changes: dict[str, Any] = {"diff": _unified(before, after, target.file)}
     if admitted and not keeps_files:
-        changes["files"] = releases.changed_files(home, target, admitted)
+        changes["files"] = comparing.changed_files(home, target, admitted)
         if changes["files"]:
             changes["reason"] = f"{action.reason}, and {_files_changed(changes['files'])}"
         elif target.source or target.build:

@@ -11,7 +11,7 @@ from reconciler.desired.directory import Directory
 from reconciler.desired.document import Rejected
 from reconciler.errors import Refusal, unknown_target
 from reconciler.model.record import Record
-from reconciler.observed import sources
+from reconciler.observed.releases import sources
 from reconciler.status import report
 from reconciler.store import loading
 from reconciler.store.context import Context

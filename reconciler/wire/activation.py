@@ -9,7 +9,7 @@ from reconciler.wire.expected import Expected
 _UNSIGNED: dict[str, object] = {"signature": b""}
 
 
-class Activation(codec.Record):
+class Activation(codec.WireRecord):
     TYPE = "idunn.runtime_activation"
     SCHEMA = "idunn.runtime_activation.v2"
 

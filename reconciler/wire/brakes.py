@@ -8,7 +8,7 @@ Status = Annotated[str, codec.one_of("engaged", "released")]
 NOT_BLANK = codec.Rule("more than white space", str.strip)
 
 
-class LifecycleBrake(codec.Record):
+class LifecycleBrake(codec.WireRecord):
     TYPE = "idunn.lifecycle_brake"
     SCHEMA = "idunn.lifecycle_brake.v1"
 
@@ -27,7 +27,7 @@ class LifecycleBrake(codec.Record):
         codec.require(not until or (self.status == "released" and until > self.updated_at), "released_until is amiss")
 
 
-class DeploymentStop(codec.Record):
+class DeploymentStop(codec.WireRecord):
     """The deployment brake that Idunn and its steward have written since November 2026. It is unsigned."""
 
     TYPE = "idunn.deployment_stop"
@@ -43,7 +43,7 @@ class DeploymentStop(codec.Record):
     sequence: codec.Positive
 
 
-class DeploymentBrake(codec.Record):
+class DeploymentBrake(codec.WireRecord):
     """The older deployment brake.
 
     A release carries an operator's signed approval. Here a brake only halts, so that is not examined.

@@ -1,6 +1,6 @@
 """Records: MessagePack arrays with a fixed number of typed slots, and exactly one encoding.
 
-A subclass of `Record` is a frozen, keyword-only dataclass whose fields are its slots, in order. The
+A subclass of `WireRecord` is a frozen, keyword-only dataclass whose fields are its slots, in order. The
 annotations are the schema. They are checked whenever a record is made, so an invalid one never exists.
 """
 
@@ -153,7 +153,7 @@ Signature = Annotated[bytes, sized(64)]
 
 
 @typing.dataclass_transform(kw_only_default=True, frozen_default=True)
-class Record:
+class WireRecord:
     """Nested structures are records too; they leave `TYPE` and `SCHEMA` empty."""
 
     TYPE: ClassVar[str] = ""
@@ -234,7 +234,7 @@ def _compile(hint: Any) -> _Slot:
         return _annotate(_compile(str), one_of(*arguments))
     if origin is tuple:
         return _sequence(_compile(arguments[0]))
-    if issubclass(hint, Record):
+    if issubclass(hint, WireRecord):
         return _Slot(_exactly(hint), hint._dump, hint._load)
     return _Slot(_exactly(hint))
 

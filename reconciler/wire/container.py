@@ -9,10 +9,10 @@ HEADER = "cultcache.store.v1"
 MAX_VALUES = 5 * 65536
 """A row is five."""
 
-R = TypeVar("R", bound=codec.Record)
+R = TypeVar("R", bound=codec.WireRecord)
 
 
-class Envelope(codec.Record):
+class Envelope(codec.WireRecord):
     """The slot order is that of a private identity file, which stores envelopes as they are."""
 
     key: str
@@ -22,7 +22,7 @@ class Envelope(codec.Record):
     schema_id: str
 
 
-def wrap(key: str, record: codec.Record, stored_at_ms: int) -> Envelope:
+def wrap(key: str, record: codec.WireRecord, stored_at_ms: int) -> Envelope:
     return Envelope(
         key=key,
         type=record.TYPE,
@@ -32,7 +32,7 @@ def wrap(key: str, record: codec.Record, stored_at_ms: int) -> Envelope:
     )
 
 
-def single(key: str, record: codec.Record, stored_at_ms: int) -> bytes:
+def single(key: str, record: codec.WireRecord, stored_at_ms: int) -> bytes:
     """A whole store that holds one record."""
     return pack([wrap(key, record, stored_at_ms)])
 

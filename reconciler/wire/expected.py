@@ -23,7 +23,7 @@ def _is_repository(name: str) -> bool:
     return plain and len(parts) >= 3 and "." in parts[0]
 
 
-class Route(codec.Record):
+class Route(codec.WireRecord):
     route_id: codec.Id
     transport: Annotated[str, codec.one_of("http", "tcp", "rudp")]
     stable_endpoint: codec.Endpoint
@@ -37,14 +37,14 @@ class Route(codec.Record):
         codec.require(self.stable_endpoint != self.candidate_endpoint, "the two endpoints must differ")
 
 
-class Capability(codec.Record):
+class Capability(codec.WireRecord):
     capability: codec.Id
     schema: codec.Id
     compatibility: codec.Id
     minimum_capacity: codec.Capacity
 
 
-class Dependency(codec.Record):
+class Dependency(codec.WireRecord):
     kind: Annotated[str, codec.one_of(*KINDS)]
     capability: codec.Id
     schema: codec.Id
@@ -76,7 +76,7 @@ class Dependency(codec.Record):
             )
 
 
-class Expected(codec.Record):
+class Expected(codec.WireRecord):
     TYPE = "idunn.expected_incarnation"
     SCHEMA = "idunn.expected_incarnation.v2"
 

@@ -16,7 +16,7 @@ PROTECTOR = "linux_file_mode_machine_id_binding"
 _Bytes32 = Annotated[bytes, codec.Ints(or_bin=True), codec.sized(32)]
 
 
-class PrivateIdentity(codec.Record):
+class PrivateIdentity(codec.WireRecord):
     schema_version: str
     identity_id: codec.Id
     public_key: _Bytes32
@@ -29,7 +29,7 @@ class PrivateIdentity(codec.Record):
     enrollment_nonce: _Bytes32
 
 
-class Anchor(codec.Record):
+class Anchor(codec.WireRecord):
     schema_version: str
     identity_id: codec.Id
     public_key: _Bytes32

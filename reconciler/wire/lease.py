@@ -3,7 +3,7 @@
 from reconciler.wire import activation, codec
 
 
-class Lease(codec.Record):
+class Lease(codec.WireRecord):
     TYPE = "idunn.process_write_lease"
     SCHEMA = "idunn.process_write_lease.v1"
 

@@ -32,7 +32,7 @@ _CODES = {
 }
 
 
-class Offer(codec.Record):
+class Offer(codec.WireRecord):
     """A capability, and how much of it the app has."""
 
     capability: codec.Id
@@ -41,7 +41,7 @@ class Offer(codec.Record):
     capacity: codec.Capacity
 
 
-class Disagreement(codec.Record):
+class Disagreement(codec.WireRecord):
     """The two values are endpoints in size, because either may be the bound endpoint."""
 
     code: codec.Id
@@ -55,7 +55,7 @@ class Disagreement(codec.Record):
         return f"{self.code}: expected {self.expected or 'none'}, found {self.observed or 'none'}"
 
 
-class Presence(codec.Record):
+class Presence(codec.WireRecord):
     TYPE = "gamecult.runtime_presence_health"
     SCHEMA = "gamecult.runtime_presence_health.v2"
 

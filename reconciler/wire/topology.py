@@ -35,7 +35,7 @@ def published(message: dict[str, Any]) -> presence.Presence:
     raise codec.WireError("the publication holds no presence")
 
 
-class ProjectedAnchor(codec.Record):
+class ProjectedAnchor(codec.WireRecord):
     TYPE = "gamecult.service_trust_anchor"
     SCHEMA = "gamecult.service_trust_anchor.v1"
 
@@ -54,7 +54,7 @@ class ProjectedAnchor(codec.Record):
     private_state_exposed: bool = False
 
 
-class Evidence(codec.Record):
+class Evidence(codec.WireRecord):
     """Odin's word on one dependency."""
 
     kind: Annotated[str, codec.one_of(*expected.KINDS)]
@@ -92,7 +92,7 @@ SHARED_SLOTS = (
 """What evidence repeats from the dependency that it is about."""
 
 
-class Correlation(codec.Record):
+class Correlation(codec.WireRecord):
     TYPE = "odin.runtime_topology_correlation"
     SCHEMA = "odin.runtime_topology_correlation.v2"
 

@@ -8,7 +8,7 @@ import pytest
 from reconciler.desired import to_target
 from reconciler.desired.document import Document
 from reconciler.linux import clock
-from reconciler.observed import brakes as observed
+from reconciler.observed.idunn import brakes as observed
 from reconciler.wire import brakes, container
 from tests.support.host import ROOT, eventually
 

@@ -10,7 +10,7 @@ from reconciler.actuate.releases import repositories
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.build import Repository
-from reconciler.observed import sources
+from reconciler.observed.releases import sources
 from tests.recipes import documents as d
 from tests.recipes import origins
 from tests.recipes.projects import RECIPE_PATH, Project, commit, git

@@ -15,7 +15,7 @@ from reconciler.linux.exits import Exits
 from reconciler.model import actions
 from reconciler.model.record import Release
 from reconciler.model.target import Identity, Target, Workload
-from reconciler.observed import live_code, releases
+from reconciler.observed.releases import comparing, live_code
 
 NPM_TIME = 499162500
 OLD_SEAL = """
@@ -84,13 +84,13 @@ class Sealer:
         )
 
     def path(self, release):
-        return Path(releases.path_of(self.home, release))
+        return Path(comparing.path_of(self.home, release))
 
     def changed(self, release):
-        return releases.changed_files(self.home, self.target, release)
+        return comparing.changed_files(self.home, self.target, release)
 
     def alteration(self, release):
-        return releases.alteration(self.home, release)
+        return comparing.alteration(self.home, release)
 
 
 def sh(script, directory):

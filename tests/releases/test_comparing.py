@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from reconciler.home import Home
-from reconciler.observed import manifests, releases, trees
+from reconciler.observed.releases import comparing, manifests, trees
 from tests.releases.sealer import NPM_TIME, sh
 from tests.support.host import ROOT, eventually
 
@@ -60,16 +60,16 @@ def test_files_at_rest_are_not_read_again_yet_an_edit_that_hides_its_time_is_fou
 def test_the_source_digest_is_the_artifact_and_ignores_caches(sealer):
     release = sealer.seal()
     sealer.write("__pycache__/app.pyc", "compiled")
-    assert releases.source_digest(sealer.home, sealer.target) == release.artifact
+    assert comparing.source_digest(sealer.home, sealer.target) == release.artifact
     sealer.write("app.py", "two")
-    assert release.artifact != releases.source_digest(sealer.home, sealer.target) == sealer.seal().artifact
+    assert release.artifact != comparing.source_digest(sealer.home, sealer.target) == sealer.seal().artifact
 
 
 def test_with_no_directory_nothing_changes(sealer):
     sealer.target = replace(sealer.target, directory=None)
     release = sealer.seal()
     assert (sealer.changed(release), sealer.alteration(release)) == ([], None)
-    assert releases.source_digest(sealer.home, sealer.target) == release.artifact
+    assert comparing.source_digest(sealer.home, sealer.target) == release.artifact
 
 
 @pytest.mark.parametrize(

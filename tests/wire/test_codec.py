@@ -105,7 +105,7 @@ def test_bytes_that_are_not_messagepack_are_refused(data):
 
 
 def test_bin_and_integer_arrays_are_not_interchangeable():
-    class Both(codec.Record):
+    class Both(codec.WireRecord):
         plain: bytes
         listed: Annotated[bytes, codec.Ints()]
 

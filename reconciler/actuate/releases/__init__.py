@@ -26,9 +26,10 @@ from reconciler.model import actions
 from reconciler.model.build import BuildPlan, Repository, Tree
 from reconciler.model.record import Release
 from reconciler.model.target import Target
-from reconciler.observed import manifests, output, releases, sources
-from reconciler.observed.manifests import Manifest
-from reconciler.observed.trees import walk
+from reconciler.observed import output
+from reconciler.observed.releases import comparing, manifests, sources
+from reconciler.observed.releases.manifests import Manifest
+from reconciler.observed.releases.trees import walk
 
 MAX_COPIES = 8
 MAX_FETCHES = 4
@@ -81,7 +82,7 @@ class Releases:
 
         The release may be from the first version, from a backup, or shared with a plan that has another user.
         """
-        path = releases.path_of(self._home, release)
+        path = comparing.path_of(self._home, release)
         if os.path.isdir(path):
             self._open(release.target, path)
 
@@ -113,7 +114,7 @@ class Releases:
         earlier = None
         # Through a file that is shared, an app that can write to its release would change the other too.
         if like and not (_owns_its_release(target) or _owns_its_release(like.target)):
-            earlier = releases.path_of(self._home, like)
+            earlier = comparing.path_of(self._home, like)
         digest, manifest = local.seal(self._home, target, target.directory, path, earlier, stop)
         self._finish(action, path, manifest)
         return f"sha256-{digest}"
@@ -187,7 +188,7 @@ class Releases:
 
     def _share(self, like: Release, path: str) -> Manifest | None:
         """Link a release to the files of one with the same inputs. None if that one is not known to be intact."""
-        earlier = releases.path_of(self._home, like)
+        earlier = comparing.path_of(self._home, like)
         manifest = manifests.load(self._home, like.target.name, like.directory_id)
         if manifest is None or manifests.alterations(manifest, earlier):
             return None

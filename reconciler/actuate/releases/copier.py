@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from reconciler.actuate.releases.room import Room
 from reconciler.errors import Abandoned, Refusal
-from reconciler.observed import manifests, trees
-from reconciler.observed.manifests import Item, Manifest
-from reconciler.observed.trees import Entry, Reader, Rules
+from reconciler.observed.releases import manifests, trees
+from reconciler.observed.releases.manifests import Item, Manifest
+from reconciler.observed.releases.trees import Entry, Reader, Rules
 
 Feed = Callable[[bytes], None]
 

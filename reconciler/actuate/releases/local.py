@@ -10,9 +10,9 @@ from reconciler.actuate.releases.relocation import Relocation
 from reconciler.actuate.releases.room import Room
 from reconciler.home import Home
 from reconciler.model.target import Target
-from reconciler.observed import databases, manifests
-from reconciler.observed.manifests import Manifest
-from reconciler.observed.trees import Changing, content, source_rules
+from reconciler.observed.releases import databases, manifests
+from reconciler.observed.releases.manifests import Manifest
+from reconciler.observed.releases.trees import Changing, content, source_rules
 
 
 def seal(

@@ -11,7 +11,7 @@ import shlex
 
 from reconciler.errors import Refusal
 from reconciler.linux import files
-from reconciler.observed import trees
+from reconciler.observed.releases import trees
 
 VENV_FILE = re.compile(
     r"(?P<venv>(.*?/)??)"

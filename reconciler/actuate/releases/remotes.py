@@ -12,7 +12,7 @@ from reconciler.errors import Refusal, describe
 from reconciler.linux import disk, files, gitdirs
 from reconciler.linux.access import User
 from reconciler.linux.git import Failed, Git
-from reconciler.observed import sources
+from reconciler.observed.releases import sources
 
 # A shallow origin's commits are passed over, without an error, unless the clone may become shallow too.
 FETCH = "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow", "--refmap="

@@ -18,7 +18,7 @@ from reconciler.linux import disk, gitdirs
 from reconciler.linux.access import User
 from reconciler.linux.git import Git
 from reconciler.model.build import Repository
-from reconciler.observed import sources
+from reconciler.observed.releases import sources
 
 # What a case-blind or Windows file system would take for `.git`.
 FORBIDDEN = re.compile(r"|\.|\.\.|(\.git|git~1)[. ]*([:\\].*)?", re.IGNORECASE | re.DOTALL)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from reconciler.actuate.releases import containers, room, trees
 from reconciler.actuate.releases.room import Room
 from reconciler.errors import Abandoned, Refusal
-from reconciler.linux import access, async_commands, disk, files, spawn
+from reconciler.linux import async_commands, disk, files, programs, spawn
 from reconciler.linux.access import User
 from reconciler.linux.exits import SUCCESS, Exits
 from reconciler.linux.processes import ProcessId
@@ -107,7 +107,7 @@ class BuildRunner:
         else:
             environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": f"{workspace}.home"}
             environment |= {"USER": user.name if user else _own_name(), "LANG": "C.UTF-8", **step.environment}
-            argv = [access.find_program(step.argv[0], directory, environment["PATH"], user), *step.argv[1:]]
+            argv = [programs.find(step.argv[0], directory, environment["PATH"], user), *step.argv[1:]]
 
         what = f"the step {step.id}"
         rooms = [Room(place) for place in (workspace, runner.cache) if place]

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from reconciler.errors import Refusal
 from reconciler.linux import disk
-from reconciler.observed import trees
+from reconciler.linux.paths import is_within
+from reconciler.observed.releases import trees
 
 CHUNK = trees.CHUNK
 MAX_DEPTH = trees.MAX_DEPTH
@@ -53,7 +54,7 @@ def require_contained(top: str) -> None:
 
 
 def _escapes(top: str, relative: str) -> bool:
-    return not trees.is_within(os.path.realpath(f"{top}/{relative}"), os.path.realpath(top))
+    return not is_within(os.path.realpath(f"{top}/{relative}"), os.path.realpath(top))
 
 
 async def in_thread(work: Callable[[threading.Event], T]) -> T:

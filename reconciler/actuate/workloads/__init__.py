@@ -19,7 +19,7 @@ from reconciler.actuate.workloads.systemd import SystemdDriver
 from reconciler.drivers import handles
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.linux import access, disk, processes, sockets, threads
+from reconciler.linux import disk, processes, programs, sockets, threads
 from reconciler.linux.access import User
 from reconciler.linux.exits import Exits
 from reconciler.linux.processes import ProcessId
@@ -107,7 +107,7 @@ class Workloads:
             raise Refusal(f"its sealed release {release_path} is gone; `reconcile up {target.name}` seals a new one")
         issued = bundle.issue(self._home, self._keys, release, launch, backend)
         words = self._command(release, backend)
-        argv = [access.find_program(words[0], release_path, issued.environment["PATH"], user), *words[1:]]
+        argv = [programs.find(words[0], release_path, issued.environment["PATH"], user), *words[1:]]
         log = self._home.log(target.name, launch)
         self._logs.begin(log, issued.secrets | output.secrets_of(target))
         job = Job(target, launch, argv, release_path, issued.environment, issued.private, issued.descriptors, log, user)

@@ -3,11 +3,10 @@
 import os
 from collections.abc import Callable
 
-from reconciler.actuate.users import Users
 from reconciler.actuate.workloads.driver import Job
 from reconciler.actuate.workloads.stopping import Stopper
 from reconciler.home import Home
-from reconciler.linux import disk, files, spawn
+from reconciler.linux import access, disk, files, spawn
 from reconciler.linux.processes import ProcessId
 from reconciler.model.record import Launch
 from reconciler.wire import contract
@@ -21,7 +20,7 @@ class ProcessDriver:
         if job.target.state:
             disk.owned_directory(self._home.state(job.target), job.user)
         for path in self._home.needed_by(job.target, job.launch):
-            Users.require_reach(path, job.user)
+            access.require_reach(path, job.user)
 
     async def start(self, job: Job, record: Callable[[ProcessId], None]) -> ProcessId:
         user = job.user

@@ -8,14 +8,13 @@ import resource
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from reconciler.actuate.users import Users
 from reconciler.actuate.workloads import unit_shell
 from reconciler.actuate.workloads.driver import Job
 from reconciler.actuate.workloads.stopping import Stopper
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.keeper import layout
-from reconciler.linux import async_commands, disk, processes
+from reconciler.linux import access, async_commands, disk, processes
 from reconciler.linux.access import User
 from reconciler.linux.processes import ProcessId
 from reconciler.model.record import Launch
@@ -59,7 +58,7 @@ class SystemdDriver:
             _require_writable(self._home.state(target), user)
         for path in self._home.needed_by(target, job.launch):
             if not path.startswith(f"{self._home.path}/"):
-                Users.require_reach(path, user)
+                access.require_reach(path, user)
 
     async def start(self, job: Job, record: Callable[[ProcessId], None]) -> ProcessId:
         unit, keys = _unit(job.launch), [job.private[variable] for variable in job.descriptors]

@@ -13,8 +13,9 @@ from reconciler.linux import access
 from reconciler.model.actions import Preflight
 from reconciler.model.build import Repository
 from reconciler.model.target import Target
-from reconciler.observed import live_code, systemd
+from reconciler.observed import systemd
 from reconciler.observed.preflight import command, directories, identity, routes, users
+from reconciler.observed.releases import live_code
 
 
 def check(asked: Preflight, home: Home, settings: Settings) -> None:

@@ -5,7 +5,7 @@ import re
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.linux import access
+from reconciler.linux import programs
 from reconciler.linux.access import User
 from reconciler.model.target import STATE, Target
 from reconciler.observed import systemd
@@ -31,7 +31,7 @@ def check(target: Target, user: User | None, home: Home, release: str | None) ->
     # With no source either, the release will be empty.
     directory = release or source or home.release(target.name, target.workload, "empty")
     search = target.environment.get("PATH", os.environ.get("PATH", os.defpath))
-    finder = access.ProgramFinder(directory, search, user, unsealed=source is not None)
+    finder = programs.ProgramFinder(directory, search, user, unsealed=source is not None)
     chain = finder.chain(program)
     if arguments and TAKES_A_SCRIPT.fullmatch(os.path.basename(program)) and SCRIPT.fullmatch(arguments[0]):
         _check_script(arguments[0], directory)

@@ -6,7 +6,7 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import files
 from reconciler.model.target import Target
-from reconciler.observed import identities
+from reconciler.observed.idunn import identities
 from reconciler.observed.preflight import directories
 from reconciler.wire import contract, keys
 

@@ -6,8 +6,8 @@ from reconciler.errors import Refusal, describe
 from reconciler.home import Home
 from reconciler.model.record import Release
 from reconciler.model.target import Target
-from reconciler.observed import manifests, older_releases, trees
-from reconciler.observed.older_releases import UNNAMED
+from reconciler.observed.releases import manifests, trees, without_manifest
+from reconciler.observed.releases.without_manifest import UNNAMED
 
 
 def path_of(home: Home, release: Release) -> str:
@@ -26,7 +26,7 @@ def changed_files(home: Home, target: Target, release: Release) -> list[str]:
     manifest = manifests.load(home, release.target.name, release.directory_id)
     try:
         if manifest is None:
-            return older_releases.changes(release, path_of(home, release), target.directory, rules)
+            return without_manifest.changes(release, path_of(home, release), target.directory, rules)
         return manifests.changes(manifest, trees.content(target.directory, rules))
     except (OSError, Refusal):
         return [UNNAMED]
@@ -53,7 +53,7 @@ def alteration(home: Home, release: Release) -> str | None:
     manifest = manifests.load(home, release.target.name, release.directory_id)
     try:
         if manifest is None:
-            altered = older_releases.alterations(release, release_path)
+            altered = without_manifest.alterations(release, release_path)
         else:
             # Python replaces a stale compiled file if it may. Only a recipe's manifest lists those.
             altered = [each for each in manifests.alterations(manifest, release_path) if not trees.is_cache(each)]

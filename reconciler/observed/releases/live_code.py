@@ -18,8 +18,9 @@ from typing import NamedTuple
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import files
+from reconciler.linux.paths import is_within
 from reconciler.model.target import Target
-from reconciler.observed import trees
+from reconciler.observed.releases import trees
 
 SEARCH_PATHS = (
     "PATH",
@@ -75,7 +76,7 @@ def require_own_code(home: Home, target: Target) -> None:
             )
         prefixes |= _prefixes(path)
     for prefix in sorted(prefixes):
-        if not trees.is_within(prefix, source.top):
+        if not is_within(prefix, source.top):
             _require_none_of_the_app(prefix, source)
         else:
             _require_self_contained(prefix, source)
@@ -85,12 +86,12 @@ class _Source:
     def __init__(self, home: Home, target: Target, directory: str) -> None:
         self.top = os.path.realpath(directory)
         places = trees.foreign_places(home, target)
-        self._left_out = [place for place in places if place != self.top and trees.is_within(place, self.top)]
+        self._left_out = [place for place in places if place != self.top and is_within(place, self.top)]
 
     def copied(self, path: str) -> str | None:
         """The relative path, if this leads to something of which the release gets a copy."""
         inner = trees.way_into(self.top, path) if os.path.lexists(path) else None
-        if inner is None or any(trees.is_within(f"{self.top}/{inner}", place) for place in self._left_out):
+        if inner is None or any(is_within(f"{self.top}/{inner}", place) for place in self._left_out):
             return None
         return inner
 
@@ -143,7 +144,7 @@ def _script_paths(path: str, source: _Source) -> list[str]:
     except OSError:
         return []
     first, *rest = text.split("\n")
-    is_copied = trees.is_within(os.path.realpath(path), source.top)
+    is_copied = is_within(os.path.realpath(path), source.top)
     if is_copied and os.path.exists(f"{os.path.dirname(path)}/../pyvenv.cfg"):
         return []
     paths = _paths_in(first) if first.startswith("#!") else []

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.observed import trees
-from reconciler.observed.trees import Entry
+from reconciler.observed.releases import trees
+from reconciler.observed.releases.trees import Entry
 from reconciler.wording import short
 
 END = "end of manifest 1\n"

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux.paths import is_within
 from reconciler.model.target import Target
 
 CHUNK = 1024 * 1024
@@ -55,10 +56,6 @@ class Changing(Refusal):
 def is_cache(relative: str) -> bool:
     """Whether it is Python's compiled code, which appears and changes whenever the app is run."""
     return CACHE in relative and CACHE in relative.split("/")
-
-
-def is_within(path: str, directory: str) -> bool:
-    return f"{path}/".startswith(f"{directory.rstrip('/')}/")
 
 
 def foreign_places(home: Home, target: Target) -> list[str]:

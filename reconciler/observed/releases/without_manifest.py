@@ -15,9 +15,9 @@ import stat
 
 from reconciler.model.build import BuildPlan
 from reconciler.model.record import Release
-from reconciler.observed import manifests, trees
-from reconciler.observed.manifests import Manifest
-from reconciler.observed.trees import Entry, Rules
+from reconciler.observed.releases import manifests, trees
+from reconciler.observed.releases.manifests import Manifest
+from reconciler.observed.releases.trees import Entry, Rules
 
 VENV_FILE = re.compile(r"(?P<venv>.*?)(bin/[^/]+|lib[^/]*/[^/]+/site-packages/([^/]+\.pth|__editable__[^/]+\.py))")
 LAUNCHER = re.compile(rb"#!/bin/sh\n'''exec' (?P<python>.+) \"\$0\" \"\$@\"\n' '''\n")

@@ -4,8 +4,8 @@ import fcntl
 import os
 import struct
 
-from reconciler.observed import trees
-from reconciler.observed.manifests import Manifest
+from reconciler.observed.releases import trees
+from reconciler.observed.releases.manifests import Manifest
 
 HEADER = b"SQLite format 3\0"
 LIVE_JOURNAL = bytes.fromhex("d9d505f920a163d7")

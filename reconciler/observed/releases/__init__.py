@@ -1,0 +1,1 @@
+"""Reads releases and their sources: what they hold, and whether that has changed."""
