@@ -23,7 +23,7 @@ from reconciler.model.actions import Note
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import writers
-from reconciler.store import loading, origin, record_files
+from reconciler.store import loading, origin, record_files, schema
 from reconciler.store.context import Context
 from reconciler.store.database import Store
 from reconciler.store.record_files import Saved
@@ -76,6 +76,7 @@ class _Restorer:
         self._unpack_bindings()
         with self._filler.filling(self._home.path) as partial:
             self._unpacker.unpack(self._reader.under(STORE), HOME, partial)
+            schema.migrate(Home(partial), save_copy=False)
             with contextlib.closing(Store(Home(partial), writable=True)) as store:
                 self._save(Home(partial), store)
         os.sync()

@@ -11,7 +11,8 @@ from reconciler.home import Home
 from reconciler.model.actions import Decision, Note, Reply
 from reconciler.model.record import Record
 from reconciler.store import record_files
-from reconciler.store.database import LOCK_SECONDS, Store
+from reconciler.store.connection import LOCK_SECONDS
+from reconciler.store.database import Store
 from reconciler.store.record_files import Saved
 
 T = TypeVar("T")

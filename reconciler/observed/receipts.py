@@ -4,8 +4,10 @@ import contextlib
 import os
 from collections.abc import Iterable
 
+from reconciler import migrations
 from reconciler.home import Home
 from reconciler.linux import files
+from reconciler.migrations.step import Kind
 from reconciler.model import codec
 from reconciler.model.record import Launch
 
@@ -21,6 +23,12 @@ def of_target(home: Home, name: str, *, besides: Iterable[Launch] = ()) -> list[
 
 
 def read(directory: str) -> Launch | None:
+    """The launch that has this directory, whichever version started it. None if it has no readable receipt."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
-        return codec.loads(Launch, files.read(f"{directory}/{FILE}"))
+        return codec.loads(Launch, migrations.upgrade_marked(Kind.RECEIPT, files.read(f"{directory}/{FILE}")))
     return None
+
+
+def encode(launch: Launch) -> bytes:
+    """The content of a launch's receipt."""
+    return migrations.mark(codec.dumps(launch))

@@ -20,12 +20,17 @@ class Context:
     rebind: bool = False
 
     def open(self, *, writable: bool) -> "Store":
+        """Open the home's store. For a writer, the home and the store are made or migrated if need be."""
+        # These are slow to import, and a command that only asks the loop can do without them.
+        from reconciler.store import upgrading
         from reconciler.store.database import Store
 
-        if writable and not os.path.isdir(self.home.path):
+        if not writable:
+            return Store(self.home, writable=False)
+        if not os.path.isdir(self.home.path):
             self.directory(Store(self.home, writable=False))
             self.make_home()
-        return Store(self.home, writable=writable)
+        return upgrading.open_upgraded(self.home)
 
     def make_home(self) -> None:
         # Under root, apps and gateways run as other users and must be able to pass through.

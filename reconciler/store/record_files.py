@@ -9,8 +9,10 @@ import contextlib
 import os
 from dataclasses import dataclass
 
+from reconciler import migrations
 from reconciler.home import Home
 from reconciler.linux import clock, disk, files
+from reconciler.migrations.step import Kind
 from reconciler.model import codec
 from reconciler.model.actions import Note, Reply
 from reconciler.model.record import Record
@@ -29,13 +31,14 @@ class Saved:
 def write(home: Home, saved: Saved, *, durable: bool) -> None:
     """The time has a line of its own, so that the newer copy can be told without parsing both."""
     disk.directory(home.record_files, 0o700)
-    content = f"{saved.at!r}\n".encode() + codec.dumps(saved)
+    content = f"{saved.at!r}\n".encode() + migrations.mark(codec.dumps(saved))
     disk.write(_path(home, saved.record.name), content, 0o600, durable=durable)
 
 
 def read(home: Home, name: str) -> Saved | None:
     with contextlib.suppress(FileNotFoundError, ValueError):
-        return codec.loads(Saved, files.read(_path(home, name)).partition(b"\n")[2])
+        _, _, document = files.read(_path(home, name)).partition(b"\n")
+        return codec.loads(Saved, migrations.upgrade_marked(Kind.RECORD_FILE, document))
     return None
 
 

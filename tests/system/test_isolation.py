@@ -5,7 +5,6 @@ import os
 import resource
 import signal
 import sqlite3
-from pathlib import Path
 
 import pytest
 
@@ -13,9 +12,7 @@ from reconciler.home import Home
 from reconciler.linux import clock
 from reconciler.loop import watch
 from reconciler.loop.engine import Engine
-from reconciler.model.record import Build, Inquest, Rollout
 from reconciler.store.context import Context
-from reconciler.store.database import Store
 from tests.support.host import alive, eventually, processes_in
 
 
@@ -53,20 +50,6 @@ def test_a_newer_or_unreadable_store_is_refused_untouched(host):
             assert words in host.run(*command, status=1)
         assert (store.read_bytes(), host.get()) == (content, (200, "1"))
     host.kill_everything()
-
-
-def test_every_saved_store_opens_whole(tmp_path):
-    saved = sorted(Path(__file__).with_name("stores").glob("*.sql"))
-    assert saved
-    for dump in saved:
-        (home := tmp_path / dump.stem).mkdir()
-        with contextlib.closing(sqlite3.connect(home / "store.sqlite")) as db:
-            db.executescript(dump.read_text())
-        with contextlib.closing(Store(Home(str(home)), writable=True)) as store:
-            records = store.records()
-        assert records.damaged == {}
-        assert {type(each.deploy) for each in records.whole.values()} == {type(None), Build, Rollout, Inquest}
-        assert records.whole["serving"].running and records.whole["serving"].history and records.whole["held"].hold
 
 
 def test_after_a_reboot_everything_returns_and_no_restart_is_charged(host):

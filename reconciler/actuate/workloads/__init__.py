@@ -23,7 +23,7 @@ from reconciler.linux import disk, processes, programs, sockets, threads
 from reconciler.linux.access import User
 from reconciler.linux.exits import Exits
 from reconciler.linux.processes import ProcessId
-from reconciler.model import actions, codec
+from reconciler.model import actions
 from reconciler.model.facts import StopReport
 from reconciler.model.record import Launch, Release, Started
 from reconciler.model.target import HOST, PORT, STATE, Address
@@ -86,7 +86,7 @@ class Workloads:
         job, issued = await threads.run(lambda: self._prepare(action, backend, user))
 
         def record(process: ProcessId) -> None:
-            receipt = codec.dumps(replace(launch, started=issued.started(process)))
+            receipt = receipts.encode(replace(launch, started=issued.started(process)))
             disk.write(f"{self._home.launch(name, launch)}/{receipts.FILE}", receipt, 0o600)
 
         try:
