@@ -24,18 +24,22 @@ PATIENCE_SECONDS = 1.0
 
 
 class KeeperClient:
-    """It holds each pipe open too, so that an app's last words outlive both the app and a keeper that was killed."""
+    """Makes the pipes of one home's logs, and keeps a keeper running while there are any.
+
+    It holds each pipe open too, so that an app's last words outlive both the app and a keeper that was killed.
+    """
 
     def __init__(self, home: Home, limit: int) -> None:
         self._layout = Layout(home.path)
         self._command = _command(limit)
         self._held: dict[str, int] = {}
+        """A reading end of each pipe, by its entry."""
         self._wake: int | None = None
         self._started: list[subprocess.Popen[bytes]] = []
 
     @contextlib.contextmanager
     def pipe(self, log: str) -> Iterator[None]:
-        """Within this block the log has a pipe. After it, the pipe lasts as long as some process can write to it."""
+        """Give the log a pipe for the block. After it, the pipe lasts as long as some process can write to it."""
         wake = self._lay_out()
         writer = self._reopen(log) or self._create(log)
         try:
@@ -48,7 +52,10 @@ class KeeperClient:
             os.close(writer)
 
     def ensure_running(self) -> None:
-        """Call it after adding work. A keeper looks for work once more after it has let go of the lock."""
+        """Start a keeper unless one holds the lock.
+
+        Call it after adding work: a keeper looks for work once more after it has let go of the lock.
+        """
         self._lay_out()
         lock = os.open(self._layout.lock, os.O_RDWR | os.O_CREAT, 0o600)
         try:
@@ -73,7 +80,7 @@ class KeeperClient:
             self.ensure_running()
 
     def has_pipe(self, log: str) -> bool:
-        """Only a pipe that is not held yet, as when the loop has just started, is looked for on disk."""
+        """Whether the log has a pipe. Only one that is not held yet, as at the loop's start, is looked for on disk."""
         return entry_of(log) in self._held or os.path.exists(f"{self._layout.pipes}/{entry_of(log)}")
 
     async def close(self) -> None:
@@ -87,8 +94,9 @@ class KeeperClient:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self._is_leaving() and time.monotonic() < deadline:
             await asyncio.sleep(0.005)
-        while self._held:
-            os.close(self._held.popitem()[1])
+        for reader in self._held.values():
+            os.close(reader)
+        self._held.clear()
 
     def _is_leaving(self) -> bool:
         """Whether a keeper has yet to finish an ended pipe, or to end itself."""
@@ -124,6 +132,7 @@ class KeeperClient:
         return self._wake
 
     def _start(self, lock: int) -> None:
+        """Start a keeper, which inherits the lock."""
         process = subprocess.Popen(
             [*self._command, str(lock)],
             cwd=self._layout.home,
@@ -137,7 +146,7 @@ class KeeperClient:
         self._started.append(process)
 
     def _reopen(self, log: str) -> int | None:
-        """The pipe of an earlier build or attempt, unless the keeper was just removing it."""
+        """Open the pipe of an earlier build or attempt, unless the keeper was just removing it."""
         try:
             writer = os.open(pipe_of(log), os.O_RDWR)
         except FileNotFoundError:
@@ -149,7 +158,10 @@ class KeeperClient:
         return None
 
     def _create(self, log: str) -> int:
-        """It gets its name only once it has a writer, or the keeper would take it for one that has ended."""
+        """Make the log's pipe, and return a writing end.
+
+        It gets its name only once it has a writer, or the keeper would take it for one that has ended.
+        """
         unnamed = f"{self._layout.pipes}/.new"
         disk.remove(unnamed)
         os.mkfifo(unnamed)
@@ -170,6 +182,7 @@ class KeeperClient:
             self._held[entry] = reader
 
     def _register(self, writers: Mapping[str, int]) -> None:
+        """Tell the keeper of the logs that launches write directly, and drop those whose writer has gone."""
         registered = set(entries(self._layout.direct))
         for entry in registered - writers.keys():
             link = f"{self._layout.direct}/{entry}"
@@ -188,7 +201,7 @@ def _has_ended(directory: str, entry: str, reader: int) -> bool:
 
 
 def _command(limit: int) -> list[str]:
-    """A keeper that finds this changed replaces itself. So it holds a digest of the keeper's source."""
+    """The keeper's command line. A keeper that finds it changed replaces itself, so it holds a digest of the source."""
     package = Path(keeper.__file__).parent
     source = b"".join(path.read_bytes() for path in sorted(package.glob("*.py")))
     version = hashlib.sha256(source + sys.version.encode()).hexdigest()[:12]

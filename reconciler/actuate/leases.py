@@ -15,7 +15,10 @@ from reconciler.wire import container
 
 
 def prepare(home: Home, name: str, launch: Launch) -> None:
-    """Readers never create the lock. Outside the home it is kept from all but the directory's group."""
+    """Create the lease's directory and its lock, which readers never do.
+
+    Outside the home the lock is kept from all but the directory's group.
+    """
     path = home.lease(name, launch.workload)
     directory, lock = os.path.dirname(path), f"{path}.lock"
     disk.directory(directory)
@@ -25,24 +28,26 @@ def prepare(home: Home, name: str, launch: Launch) -> None:
 
 
 def grant(home: Home, name: str, launch: Launch) -> None:
+    """Write the launch's lease, unless another launch holds one."""
     path, lease = home.lease(name, launch.workload), authority.lease_of(launch)
     if lease is None:
         raise Refusal("the launch has no lease to write")
     # A holder may keep the lock for life, and must not stop its own lost lease from being put back.
     prepare(home, name, launch)
     with _locked(path, insist=False):
-        found = host.lease_in(path)
-        if found and found.holder != launch.id:
+        held = host.lease_in(path)
+        if held and held.holder != launch.id:
             raise Refusal(f"{path} is held by another launch")
         _write(path, container.single(name, lease, lease.issued_at_unix_millis))
 
 
 def revoke(home: Home, name: str, launch: Launch) -> None:
+    """Empty the lease file, if this launch holds it."""
     path = home.lease(name, launch.workload)
     prepare(home, name, launch)
     with _locked(path, insist=True):
-        found = host.lease_in(path)
-        if found and found.holder == launch.id:
+        held = host.lease_in(path)
+        if held and held.holder == launch.id:
             _write(path, container.pack(()))
 
 
@@ -52,6 +57,7 @@ def _write(path: str, data: bytes) -> None:
 
 @contextlib.contextmanager
 def _locked(path: str, *, insist: bool) -> Iterator[None]:
+    """Take the lease's lock if it is free. If it is not, refuse with `insist`, and otherwise go on without."""
     lock = f"{path}.lock"
     with open(lock, "rb") as file:
         try:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Sequence
 
-from reconciler.actuate import leases, leftovers, writers
+from reconciler.actuate import leases, leftovers
 from reconciler.actuate.keys import Keys
 from reconciler.actuate.logs import Logs
 from reconciler.actuate.releases import Releases
@@ -15,6 +15,7 @@ from reconciler.actuate.users import Users
 from reconciler.actuate.workloads import Workloads
 from reconciler.actuate.workloads.ports import Ports
 from reconciler.desired.settings import Settings
+from reconciler.drivers import Drivers
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import spawn, threads
@@ -33,7 +34,7 @@ class Performer:
         self._logs = Logs(home, settings.log_mebibytes)
         self._keys = Keys(home)
         self.ports = Ports(settings.ports, home)
-        self.workloads = Workloads(home, self._keys, users, self.ports, self._logs, exits)
+        self.workloads = Workloads(home, self._keys, users, self.ports, self._logs, Drivers(home, exits))
         self._releases = Releases(home, users, exits, builds=settings.builds, engine=settings.container_engine)
         self._routes = Routes(
             home, EmbeddedNginx(home, users, exits, settings.nginx, settings.ports), HostNginxUnits(home)
@@ -91,10 +92,10 @@ class Performer:
             case actions.Prune():
                 await self._releases.prune(target, action)
             case actions.Grant():
-                await threads.run(lambda: writers.record(self._home, action.release, action.launch))
+                await threads.run(lambda: self.workloads.record_writer(action.release, action.launch))
                 await threads.run(lambda: leases.grant(self._home, target, action.launch))
             case actions.RecordWriter():
-                await threads.run(lambda: writers.record(self._home, action.release, action.launch))
+                await threads.run(lambda: self.workloads.record_writer(action.release, action.launch))
             case actions.Revoke():
                 await threads.run(lambda: leases.revoke(self._home, target, action.launch))
             case actions.OnRoute():

@@ -3,7 +3,7 @@
 import fcntl
 import os
 
-from reconciler.drivers import handles
+from reconciler.drivers import Drivers
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import disk
@@ -14,7 +14,7 @@ from reconciler.observed import writers
 
 
 def lock(home: Home, target: Target) -> int:
-    """Return a descriptor that holds the lock for as long as any process has it open."""
+    """Lock the state directory, unless another target uses it. The lock lasts while the returned descriptor is open."""
     directory, own = home.state(target), writers.own_byte(home, target.name)
     with writers.opened(directory) as descriptor:
         fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, writers.FLOCK.pack(fcntl.F_RDLCK, 0, own, 1, 0))
@@ -23,7 +23,7 @@ def lock(home: Home, target: Target) -> int:
         return os.dup(descriptor)
 
 
-def record(home: Home, release: Release, launch: Launch) -> None:
+def record(home: Home, drivers: Drivers, release: Release, launch: Launch) -> None:
     """Name the launch as the last writer. It must be on the disk before the launch can write."""
     target = release.target
     writer = writers.WriterFile(
@@ -33,7 +33,7 @@ def record(home: Home, release: Release, launch: Launch) -> None:
         generation=target.state.generation if target.state and target.state.declared else None,
         owner=writers.own_byte(home, target.name),
         inode=os.stat(home.state(target)).st_ino,
-        process=handles.process_of(launch.started.handle) if launch.started else None,
+        process=drivers.of(launch).main_process(launch),
     )
     held = lock(home, target)
     try:

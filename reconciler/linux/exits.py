@@ -1,4 +1,4 @@
-"""How processes end, heard the moment it happens."""
+"""Hears how a process ends the moment that it does, through a pidfd in the event loop."""
 
 import asyncio
 import contextlib
@@ -12,36 +12,44 @@ from reconciler.linux import pidfd, processes
 from reconciler.linux.processes import ProcessId
 
 SUCCESS = "exited with status 0"
+GONE = "is gone"
+"""The ending of a process that nobody saw end."""
 
 
 @dataclass
 class _Watch:
     descriptor: int
-    ending: str | None
+    ending: str | None = None
     wakers: set[Callable[[], None]] = field(default_factory=set)
 
 
+def look_up(process: ProcessId) -> str | None:
+    """Like `Exits.ending`, for a command that does not stay to watch."""
+    return None if processes.alive(process) else GONE
+
+
 class Exits:
+    """Watches each process that it is asked about, until it is told to forget it.
+
+    An *ending* completes "the app", as in "exited with status 1".
+    """
+
     def __init__(self) -> None:
         self._watches: dict[ProcessId, _Watch] = {}
 
     def ending(self, process: ProcessId, wake: Callable[[], None]) -> str | None:
-        """How the process ended, or None while it lives. `wake` is called when that changes."""
-        watch = self._watches.get(process)
+        """How the process ended, or None while it lives. `wake` is called when that changes.
+
+        Raises OSError if it cannot tell, which never happens to a process that it already watches.
+        """
+        watch = self._watches.get(process) or self._watch(process)
         if watch is None:
-            descriptor = processes.open_pidfd(process)
-            if descriptor is None:
-                return None if processes.alive(process) else "is gone"
-            watch = self._watches[process] = _Watch(
-                descriptor, None if processes.alive(process) else _ending(descriptor)
-            )
-            if watch.ending is None:
-                asyncio.get_running_loop().add_reader(descriptor, self._ended, watch)
+            return look_up(process)
         watch.wakers.add(wake)
         return watch.ending
 
     async def wait(self, process: ProcessId, seconds: float) -> str | None:
-        """How the process ended, if it does in time."""
+        """Wait for the process to end, and return how it did. None if it is still alive after that long."""
         ended = asyncio.Event()
         if self.ending(process, ended.set) is None:
             with contextlib.suppress(TimeoutError):
@@ -49,7 +57,10 @@ class Exits:
         return self.ending(process, ended.set)
 
     def forget(self, process: ProcessId) -> None:
-        """Collect a dead child. Until then it keeps its pid, and so its session, from being reused."""
+        """Stop watching, and reap the process if it is a dead child.
+
+        Until then it keeps its pid, and so its session, from being reused.
+        """
         watch = self._watches.pop(process, None)
         descriptor = watch.descriptor if watch else processes.open_pidfd(process)
         if descriptor is not None:
@@ -62,6 +73,18 @@ class Exits:
         for process in list(self._watches):
             self.forget(process)
 
+    def _watch(self, process: ProcessId) -> _Watch | None:
+        """Begin to watch the process. Returns None if there is no descriptor to be had for it."""
+        descriptor = processes.open_pidfd(process)
+        if descriptor is None:
+            return None
+        watch = self._watches[process] = _Watch(descriptor)
+        if pidfd.has_ended(descriptor):
+            watch.ending = _ending(descriptor)
+        else:
+            asyncio.get_running_loop().add_reader(descriptor, self._ended, watch)
+        return watch
+
     def _ended(self, watch: _Watch) -> None:
         asyncio.get_running_loop().remove_reader(watch.descriptor)
         watch.ending = _ending(watch.descriptor)
@@ -70,6 +93,7 @@ class Exits:
 
 
 def _ending(descriptor: int) -> str:
+    """Describe how a process ended, without reaping it."""
     try:
         status = os.waitid(pidfd.WAIT_ON_PIDFD, descriptor, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:

@@ -9,18 +9,20 @@ MAX_BYTES = 64 * 1024 * 1024
 MAX_REMEMBERED = 8192
 
 Stamp = tuple[int, int, int]
+"""Differs whenever a file was changed or replaced. It is only ever compared."""
 
 
 def stamp(path: str) -> Stamp | None:
+    """The file's stamp, or None if it is missing or out of reach."""
     try:
-        found = os.stat(path)
+        status = os.stat(path)
     except OSError:
         return None
-    return found.st_ino, found.st_size, found.st_ctime_ns
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def read(path: str) -> bytes:
-    """Never blocks on a FIFO, and never reads without end."""
+    """Read a whole file. It never blocks on a FIFO, and never reads without end."""
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         size = os.fstat(file.fileno()).st_size
         if size > MAX_BYTES:
@@ -39,13 +41,16 @@ class Parsed(Generic[T]):
         current = stamp(path)
         if current is None:
             return None
-        known = self._known.get(path)
-        if known is None or known[0] != current:
-            if len(self._known) > MAX_REMEMBERED:
-                self._known.clear()
-            try:
-                known = current, self._parse(read(path))
-            except (OSError, ValueError):
-                known = current, None
-            self._known[path] = known
-        return known[1]
+        parsed_at, value = self._known.get(path, (None, None))
+        if parsed_at == current:
+            return value
+        try:
+            value = self._parse(read(path))
+        except ValueError:
+            value = None
+        except OSError:
+            return None  # Not remembered: the fault may be the reader's, such as a lack of descriptors.
+        if len(self._known) > MAX_REMEMBERED:
+            self._known.clear()
+        self._known[path] = current, value
+        return value

@@ -1,4 +1,7 @@
-"""All the processes of one launch, with those that have left its session."""
+"""Finds all the processes of one launch, build step or gateway, with those that have left its session.
+
+Each such tree has a *marker*, which its processes inherit in two ways: as a variable, and as a resource limit.
+"""
 
 import functools
 import hashlib
@@ -8,10 +11,40 @@ import time
 import weakref
 
 from reconciler.linux import clock, processes
+from reconciler.linux.paths import is_within
 from reconciler.linux.processes import ProcessId
 
 MARKER = "RECONCILE_LAUNCH"
 """In the environment of every launch, so that what escapes its session can still be found."""
+
+
+class _Walk:
+    """One look at every process in /proc."""
+
+    def __init__(self) -> None:
+        self.began = time.monotonic()
+        self.stats = {pid: processes.stat(pid) for pid in processes.pids()}
+        self.read = functools.cache(processes.proc)
+
+
+class Census:
+    """Shares one walk of /proc among all who were waiting when it began. Or stopping n launches would take n² reads.
+
+    Nobody gets a walk that began before they asked, and none is kept once it has been used.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._latest: weakref.ref[_Walk] | None = None
+
+    def take(self) -> _Walk:
+        asked = time.monotonic()
+        with self._lock:
+            walk = self._latest() if self._latest else None
+            if walk is None or walk.began <= asked:
+                walk = _Walk()
+                self._latest = weakref.ref(walk)
+            return walk
 
 
 def rlimit_tag(marker: str) -> int:
@@ -19,49 +52,30 @@ def rlimit_tag(marker: str) -> int:
     return 1 << 52 | int.from_bytes(hashlib.sha256(os.fsencode(marker)).digest()[:6])
 
 
-def of_launch(leader: ProcessId | None, marker: str, directory: str) -> list[ProcessId]:
-    """Every live process of a launch: those that carry its marker or brand, and those in its leader's session.
+def of_launch(leader: ProcessId | None, marker: str, directory: str, census: Census | None = None) -> list[ProcessId]:
+    """Every live process of a launch: those that carry its marker, and those in its leader's session.
 
     Once the leader is reaped its session id can be reused, so then only a member that still works
-    in the launch's directory counts.
+    in the launch's directory counts. It reads all of /proc, so the event loop calls it in a thread.
     """
     if leader and leader.boot != clock.boot_id():
         return []
-    needle, limit = os.fsencode(f"{MARKER}={marker}\0"), b" %d " % (rlimit_tag(marker) * 1024)
-    anchored, census, found = leader and processes.exists(leader), _Census.take(), []
-    for pid, each in census.stats.items():
-        if each is None or each.ended or (leader and each.start_ticks < leader.start_ticks):
+    variable = os.fsencode(f"{MARKER}={marker}\0")
+    limit = b" %d " % (rlimit_tag(marker) * 1024)
+    is_session_held = leader is not None and processes.exists(leader)
+    walk = census.take() if census else _Walk()
+    members = []
+    for pid, status in walk.stats.items():
+        if status is None or status.ended or (leader and status.start_ticks < leader.start_ticks):
             continue
-        in_session = leader and each.session == leader.pid and (anchored or _works_in(pid, directory))
-        if in_session or limit in census.read(pid, "limits") or needle in census.read(pid, "environ"):
-            found.append(ProcessId(clock.boot_id(), pid, each.start_ticks))
-    return found
-
-
-class _Census:
-    """One walk of /proc, shared by all who were waiting when it began. Or stopping n launches would take n² reads."""
-
-    _lock = threading.Lock()
-    _latest: "weakref.ref[_Census] | None" = None
-
-    def __init__(self) -> None:
-        self.began = time.monotonic()
-        self.stats = {pid: processes.stat(pid) for pid in processes.pids()}
-        self.read = functools.cache(processes.proc)
-
-    @classmethod
-    def take(cls) -> "_Census":
-        asked = time.monotonic()
-        with cls._lock:
-            census = cls._latest() if cls._latest else None
-            if census is None or census.began <= asked:
-                census = cls()
-                cls._latest = weakref.ref(census)
-            return census
+        in_session = leader and status.session == leader.pid and (is_session_held or _works_in(pid, directory))
+        if in_session or limit in walk.read(pid, "limits") or variable in walk.read(pid, "environ"):
+            members.append(ProcessId(clock.boot_id(), pid, status.start_ticks))
+    return members
 
 
 def _works_in(pid: int, directory: str) -> bool:
     try:
-        return f"{os.readlink(f'/proc/{pid}/cwd')}/".startswith(f"{os.path.realpath(directory)}/")
+        return is_within(os.readlink(f"/proc/{pid}/cwd"), os.path.realpath(directory))
     except OSError:
         return False

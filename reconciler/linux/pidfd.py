@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import select
 
 # The same on every architecture.
 SEND_SIGNAL, OPEN, GET_DESCRIPTOR = 424, 434, 438
@@ -11,10 +12,19 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def open_for(pid: int) -> int:
+    """Open a descriptor of whichever process has this pid now."""
     return _call(OPEN, pid, 0)
 
 
+def has_ended(descriptor: int) -> bool:
+    """Whether all the threads of the process have ended."""
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(0))
+
+
 def send(descriptor: int, number: int) -> None:
+    """Send the process a signal."""
     _call(SEND_SIGNAL, descriptor, number, 0, 0)
 
 

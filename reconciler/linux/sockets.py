@@ -18,6 +18,9 @@ NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, DUMP_REQUEST, NLMSG_ERROR, NLMSG_DONE = 
 ESTABLISHED, SYN_RECEIVED, UNCONNECTED, CLOSE_WAIT, LISTEN = (1 << state for state in (1, 3, 7, 8, 10))
 FAMILIES = (socket.AF_INET, socket.AF_INET6)
 HEADER = struct.Struct("=IHHII")
+"""Of a netlink message: its length, type, flags, sequence number and sender."""
+# Where `struct inet_diag_msg` has its fields.
+PORT, PEER_PORT, ADDRESS_AT, INODE_AT = slice(4, 6), slice(6, 8), 8, 68
 
 
 class Socket(NamedTuple):
@@ -26,7 +29,7 @@ class Socket(NamedTuple):
 
 
 def listeners(protocol: str, port: int = 0) -> list[Socket]:
-    """On one port, or on all."""
+    """The sockets that listen on one port, or on any."""
     return list(_dump(protocol, _listening(protocol), port))
 
 
@@ -34,8 +37,8 @@ def reaching(protocol: str, address: Address) -> set[int]:
     """The inodes of the sockets that traffic for `address` could reach. IPv4 traffic prefers an IPv4 socket."""
     hosts = (address.host, f"::ffff:{address.host}", "0.0.0.0", "::")
     for family in (socket.AF_INET6,) if ":" in address.host else FAMILIES:
-        found = _dump(protocol, _listening(protocol), address.port, (family,))
-        if inodes := {each.inode for each in found if each.address.host in hosts}:
+        on_the_port = _dump(protocol, _listening(protocol), address.port, (family,))
+        if inodes := {bound.inode for bound in on_the_port if bound.address.host in hosts}:
             return inodes
     return set()
 
@@ -51,29 +54,28 @@ def connections_to(address: Address) -> set[int]:
 
 
 def held_by(pid: int) -> set[int]:
+    """The inodes of the sockets that the process has open."""
     return set(by_descriptor(pid).values())
 
 
 def by_descriptor(pid: int) -> dict[int, int]:
     """The inode of each socket that the process has open."""
     inodes = {}
-    try:
-        descriptors = os.listdir(f"/proc/{pid}/fd")
-    except OSError:
-        descriptors = []
-    for descriptor in descriptors:
+    for descriptor in processes.entries(pid, "fd"):
         try:
             link = os.readlink(f"/proc/{pid}/fd/{descriptor}")
         except OSError:
             continue
         if link.startswith("socket:["):
-            inodes[int(descriptor)] = int(link[8:-1])
+            inodes[descriptor] = int(link.removeprefix("socket:[").removesuffix("]"))
     return inodes
 
 
 def without_those_of(inodes: set[int], pids: Iterable[int]) -> set[int]:
+    """The sockets among `inodes` that none of these processes has open."""
     for pid in pids:
-        if not (inodes := inodes - held_by(pid)):
+        inodes = inodes - held_by(pid)
+        if not inodes:
             break
     return inodes
 
@@ -109,9 +111,10 @@ def obstacle(protocol: str, address: Address) -> str | None:
 
 def holder(protocol: str, address: Address) -> int | None:
     """A process whose listener stands in the way of this address, if any can be seen."""
-    found = listeners(protocol, address.port)
+    on_the_port = listeners(protocol, address.port)
+    overlapping = [bound for bound in on_the_port if bound.address.overlaps(address)]
     # Another program's `::` may take IPv4 traffic too.
-    inodes = {each.inode for each in [each for each in found if each.address.overlaps(address)] or found}
+    inodes = {bound.inode for bound in overlapping or on_the_port}
     return next((pid for pid in processes.pids() if inodes & held_by(pid)), None)
 
 
@@ -121,12 +124,14 @@ def _by_whom(protocol: str, address: Address) -> str:
 
 
 def _listening(protocol: str) -> int:
+    """The state of a server's socket."""
     return LISTEN if protocol == "tcp" else UNCONNECTED
 
 
 def _dump(
     protocol: str, states: int, port: int, families: Iterable[int] = FAMILIES, *, peer_port: int = 0
 ) -> Iterator[Socket]:
+    """Yield the sockets in any of these states. A port of 0 matches all."""
     number = socket.IPPROTO_TCP if protocol == "tcp" else socket.IPPROTO_UDP
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG) as link:
         for family in families:
@@ -134,19 +139,23 @@ def _dump(
             request = struct.pack("=BBxxI", family, number, states) + struct.pack(">HH44x", port, peer_port)
             link.send(HEADER.pack(HEADER.size + len(request), SOCK_DIAG_BY_FAMILY, DUMP_REQUEST, 0, 0) + request)
             for message in _messages(link):
-                address = Address(socket.inet_ntop(family, message[8 : 8 + size]), int.from_bytes(message[4:6]))
-                if port in (0, address.port) and peer_port in (0, int.from_bytes(message[6:8])):
-                    yield Socket(address, struct.unpack_from("=I", message, 68)[0])
+                host = socket.inet_ntop(family, message[ADDRESS_AT : ADDRESS_AT + size])
+                address = Address(host, int.from_bytes(message[PORT]))
+                if port in (0, address.port) and peer_port in (0, int.from_bytes(message[PEER_PORT])):
+                    (inode,) = struct.unpack_from("=I", message, INODE_AT)
+                    yield Socket(address, inode)
 
 
 def _messages(link: socket.socket) -> Iterator[bytes]:
+    """Yield the body of each message of the kernel's answer."""
     while True:
         data, offset = link.recv(1 << 16), 0
         while offset < len(data):
-            length, kind = HEADER.unpack_from(data, offset)[:2]
+            length, kind, *_ = HEADER.unpack_from(data, offset)
             if kind in (NLMSG_ERROR, NLMSG_DONE):
-                if code := -struct.unpack_from("=i", data, offset + HEADER.size)[0]:
-                    raise OSError(code, f"the kernel does not list its sockets ({os.strerror(code)})")
+                (status,) = struct.unpack_from("=i", data, offset + HEADER.size)
+                if status:
+                    raise OSError(-status, f"the kernel does not list its sockets ({os.strerror(-status)})")
                 return
             yield data[offset + HEADER.size : offset + length]
-            offset += (length + 3) & ~3
+            offset += (length + 3) & ~3  # Messages begin at multiples of four.

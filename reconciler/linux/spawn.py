@@ -15,6 +15,7 @@ from reconciler.keeper import layout
 from reconciler.linux import members, pidfd, processes
 from reconciler.linux.access import User
 from reconciler.linux.exits import Exits
+from reconciler.linux.members import Census
 from reconciler.linux.processes import ProcessId
 
 # The shell waits until its pid is on disk, so that a crash of the reconciler leaves no process that
@@ -45,17 +46,18 @@ def spawn(
 ) -> ProcessId:
     """Start `argv` in a session of its own, with `descriptors` open from 3 on. No wrapper stays behind.
 
-    The process inherits `lock`, and so holds it for as long as it or any of its children lives.
+    The program runs only once `record` has returned. The process inherits `lock`, and so holds it for as
+    long as it or any of its children lives. With `low_ports`, a user other than root may listen below 1024.
     """
     passable = [(name, value) for name, value in environment.items() if name.isascii() and name.isidentifier()]
     carriers = {f"RECONCILE_{number}": f"{name}={value}" for number, (name, value) in enumerate(passable)}
-    carried = " ".join(f'"${each}"' for each in carriers)
+    carried = " ".join(f'"${carrier}"' for carrier in carriers)
     script = TRAMPOLINE.format(rlimit_tag=members.rlimit_tag(marker), carried=carried, carriers=" ".join(carriers))
     command = [*_become(user, low_ports=low_ports), "/bin/sh", "-c", script, directory, *argv]
     with contextlib.ExitStack() as stack:
 
         def hold(descriptor: int) -> int:
-            # Out of the way of the numbers that the child gets.
+            """Move a descriptor out of the way of the numbers that the child gets, and close it at the end."""
             moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 10)
             os.close(descriptor)
             stack.callback(os.close, moved)
@@ -82,22 +84,24 @@ def spawn(
 
 
 def keep_descriptors_private() -> None:
-    """Whatever the reconciler was started with, such as the lock of `flock`, must not pass to its children."""
+    """Keep children from inheriting what the reconciler was started with, such as the lock of `flock`."""
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         with contextlib.suppress(OSError):
             os.set_inheritable(descriptor, descriptor <= 2)
 
 
 def send(process: ProcessId, number: int) -> None:
-    """Through a pidfd, so that a reused pid gets nothing."""
+    """Send the process a signal, unless it has gone. It goes through a pidfd, so that a reused pid gets nothing."""
     descriptor = processes.open_pidfd(process)
     if descriptor is not None:
-        with contextlib.suppress(ProcessLookupError):
-            pidfd.send(descriptor, number)
-        os.close(descriptor)
+        try:
+            with contextlib.suppress(ProcessLookupError):
+                pidfd.send(descriptor, number)
+        finally:
+            os.close(descriptor)
 
 
-async def kill(leader: ProcessId, marker: str, directory: str, exits: Exits) -> None:
+async def kill(leader: ProcessId, marker: str, directory: str, exits: Exits, census: Census | None = None) -> None:
     """Kill the whole tree, and return when nothing of it is left."""
     deadline = time.monotonic() + KILL_SECONDS
     if processes.exists(leader):
@@ -105,7 +109,7 @@ async def kill(leader: ProcessId, marker: str, directory: str, exits: Exits) -> 
             os.killpg(leader.pid, signal.SIGKILL)
         send(leader, signal.SIGKILL)
         await exits.wait(leader, KILL_SECONDS)
-    while left := await asyncio.to_thread(members.of_launch, leader, marker, directory):
+    while left := await asyncio.to_thread(members.of_launch, leader, marker, directory, census):
         if time.monotonic() > deadline:
             raise Refusal(f"pid {left[0].pid} does not die; it may be stuck in the kernel")
         for process in left:
@@ -115,7 +119,7 @@ async def kill(leader: ProcessId, marker: str, directory: str, exits: Exits) -> 
 
 
 def _open_output(log: str, user: User | None) -> int:
-    """The log's pipe to the keeper if it has one, and otherwise the file itself, as nginx needs."""
+    """Open the log's pipe to the keeper if it has one, and otherwise the file itself, as nginx needs."""
     with contextlib.suppress(FileNotFoundError):
         return os.open(layout.pipe_of(log), os.O_RDWR)
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
@@ -125,6 +129,7 @@ def _open_output(log: str, user: User | None) -> int:
 
 
 def _in_new_session(command: list[str], environment: dict[str, str], descriptors: dict[int, int]) -> int:
+    """Start the command and return its pid. `descriptors` maps each of the child's numbers to one of ours."""
     start = functools.partial(
         os.posix_spawnp,
         file_actions=[(os.POSIX_SPAWN_DUP2, source, number) for number, source in descriptors.items()],
@@ -138,6 +143,7 @@ def _in_new_session(command: list[str], environment: dict[str, str], descriptors
 
 
 def _become(user: User | None, *, low_ports: bool) -> list[str]:
+    """The words that, put before a command, make it run as the user."""
     if user is None or user.uid == os.geteuid():
         return []
     setpriv = shutil.which("setpriv", path="/usr/bin:/bin:/usr/sbin:/sbin")

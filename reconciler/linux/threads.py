@@ -25,6 +25,7 @@ BROKEN_MOUNT = (errno.EIO, errno.ENOTCONN, errno.ECONNABORTED, errno.ESTALE, err
 MAX_IDLE_THREADS = 2
 
 _idle: list[Inbox] = []
+"""The threads that wait for work. They hold nothing of earlier work."""
 
 
 async def run(work: Callable[[], T]) -> T:
@@ -43,18 +44,23 @@ class StallGuard(Generic[T]):
         """Return what `work` finds at `path`. Raises Refusal if that hangs and has never answered."""
         self._stalled = {other: future for other, future in self._stalled.copy().items() if not future.done()}
         if path not in self._stalled:
-            hurried = self._stalled and path in self._answers
-            future = _submit(work)
-            if not futures.wait([future], PATIENCE_WHILE_STALLED if hurried else PATIENCE).done:
-                self._stalled[path] = future
-            elif getattr(future.exception(), "errno", None) not in BROKEN_MOUNT:
-                self._answers[path] = future.result()
+            self._refresh(path, work)
         if path not in self._answers:
             raise Refusal(f"{path} does not answer; its file system may be stalled")
         return self._answers[path]
 
+    def _refresh(self, path: str, work: Callable[[], T]) -> None:
+        """Replace the answer for `path`, unless the work hangs or meets a broken mount."""
+        is_hurried = self._stalled and path in self._answers
+        future = _submit(work)
+        if not futures.wait([future], PATIENCE_WHILE_STALLED if is_hurried else PATIENCE).done:
+            self._stalled[path] = future
+        elif getattr(future.exception(), "errno", None) not in BROKEN_MOUNT:
+            self._answers[path] = future.result()
+
 
 def _submit(work: Callable[[], T]) -> futures.Future[T]:
+    """Give the work to an idle thread, or to a new one."""
     try:
         inbox = _idle.pop()
     except IndexError:

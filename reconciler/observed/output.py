@@ -10,10 +10,9 @@ from reconciler import wording
 from reconciler.drivers import handles
 from reconciler.home import Home
 from reconciler.keeper import layout, segments
-from reconciler.linux import files, processes
+from reconciler.linux import files, logfiles, processes
 from reconciler.model.record import Launch, Record
 from reconciler.model.target import Target
-from reconciler.observed import logfiles
 
 TAIL_BYTES = 4096
 TAIL_LINES = 25

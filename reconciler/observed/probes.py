@@ -5,24 +5,29 @@ import threading
 from collections.abc import Callable
 
 from reconciler.desired.settings import Settings
+from reconciler.drivers import Drivers
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import clock, threads
 from reconciler.model import actions
 from reconciler.model.facts import Comparison, Proof, Result
 from reconciler.model.record import Started
-from reconciler.observed import odin, preflight, prover, state
+from reconciler.observed import odin, preflight, proofs, state
 from reconciler.observed.releases import comparing
 from reconciler.wording import short
+
+SETTLE_SECONDS = 0.25
+"""Before a drain. It covers a request that nginx has matched to the old backend but not yet connected for."""
 
 
 class Prober:
     def __init__(self, home: Home, settings: Settings, time: Callable[[], float]) -> None:
         self._home, self._settings = home, settings
         self._time = time
+        self._drivers = Drivers(home)
         self._topology = odin.Topology(settings.odin)
         self._reading_topology = threading.Lock()
-        self._challenger = prover.Prover(home, time)
+        self._challenger = proofs.Prover(home, self._drivers, time)
 
     async def probe(self, action: actions.Probe) -> Result:
         match action:
@@ -36,7 +41,8 @@ class Prober:
             case actions.Compare():
                 return Result(value=await threads.run(lambda: compare(self._home, action)))
             case actions.AwaitIdle():
-                await prover.await_idle(action.launch.backend)
+                await asyncio.sleep(SETTLE_SECONDS)
+                await self._drivers.of(action.launch).drain(action.launch)
             case actions.Preflight():
                 await threads.run(lambda: self._preflight(action))
             case _:

@@ -24,6 +24,7 @@ from reconciler.model.facts import StateDirectory, Writer
 from reconciler.model.target import Target
 
 FLOCK = struct.Struct("hhqqi4x")
+"""The kernel's `struct flock`: type, whence, start, length and pid."""
 LOCKED_BYTES = range(1 << 60, 1 << 61)
 
 
@@ -36,14 +37,13 @@ class WriterFile(Writer):
     inode: int = 0
     """Tells the directory from a copy of it."""
     process: ProcessId | None = None
-
-
-_writer_in = files.Parsed(lambda data: codec.loads(WriterFile, data))
+    """Its main process on this host, which any other home can look for."""
 
 
 def observe(home: Home, target: Target) -> StateDirectory:
+    """Find who wrote to the target's state directory last, whether it is empty, and whether another is using it."""
     directory = os.path.realpath(home.state(target))
-    writer = _writer_in(writer_file(home, target.name, directory))
+    writer = last_writer(home, target.name, directory)
     try:
         with opened(directory) as descriptor, os.scandir(descriptor) as entries:
             empty = all(entry.name == "lost+found" for entry in entries)
@@ -56,7 +56,15 @@ def observe(home: Home, target: Target) -> StateDirectory:
 
 
 def last_writer(home: Home, name: str, directory: str) -> WriterFile | None:
-    return _writer_in(writer_file(home, name, directory))
+    """Read the directory's writer file. One that is missing, out of reach or garbled names nobody."""
+    try:
+        return codec.loads(WriterFile, files.read(writer_file(home, name, directory)))
+    except OSError as error:
+        if error.errno in processes.SHORTAGES:
+            raise
+        return None
+    except ValueError:
+        return None
 
 
 def writer_file(home: Home, name: str, directory: str) -> str:
@@ -69,10 +77,12 @@ def writer_file(home: Home, name: str, directory: str) -> str:
 
 
 def file_beside(directory: str) -> str:
+    """The writer file's usual place: beside the real directory, wherever a symlink leads."""
     return name_beside(os.path.realpath(directory))
 
 
 def name_beside(directory: str) -> str:
+    """Like `file_beside`, but it does not look at the disk, so it also serves for a path in an archive."""
     parent, name = os.path.split(os.path.normpath(directory))
     return os.path.join(parent, f".{name}.writer")
 
@@ -91,17 +101,22 @@ def is_used_by_another(home: Home, name: str, directory: str) -> bool:
 def is_in_use(descriptor: int, writer: WriterFile | None, own: int) -> bool:
     """Whether another target, of this home or any other, holds the lock or still runs the last writer."""
     for start, end in ((LOCKED_BYTES.start, own), (own + 1, LOCKED_BYTES.stop + 1)):
-        found = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, FLOCK.pack(fcntl.F_WRLCK, 0, start, end - start, 0))
-        if FLOCK.unpack(found)[0] != fcntl.F_UNLCK:
+        obstacle = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, FLOCK.pack(fcntl.F_WRLCK, 0, start, end - start, 0))
+        lock_type, *_ = FLOCK.unpack(obstacle)
+        if lock_type != fcntl.F_UNLCK:
             return True
     # A systemd unit cannot inherit the lock, and an app may close it.
     if writer is None or writer.process is None or writer.owner == own:
         return False
-    return writer.inode == os.fstat(descriptor).st_ino and processes.alive(writer.process)
+    try:
+        return writer.inode == os.fstat(descriptor).st_ino and processes.alive(writer.process)
+    except processes.Hidden:
+        return True  # What cannot be verified counts as a writer.
 
 
 @contextlib.contextmanager
 def opened(directory: str) -> Iterator[int]:
+    """Hold a descriptor of the directory for the length of the block."""
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
         yield descriptor
@@ -110,10 +125,10 @@ def opened(directory: str) -> Iterator[int]:
 
 
 def own_byte(home: Home, name: str) -> int:
-    """A number for this target of this home. It survives a rename of the home, and differs in a copy."""
+    """The byte that this target of this home locks. It survives a rename of the home, and differs in a copy."""
     try:
-        found = os.stat(home.path)
-        place = f"{found.st_dev} {found.st_ino}"
+        status = os.stat(home.path)
+        place = f"{status.st_dev} {status.st_ino}"
     except FileNotFoundError:  # A dry run, before the home is made.
         place = home.path
     digest = hashlib.sha256(os.fsencode(f"{place} {name}")).digest()

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from reconciler.keeper import segments
-from reconciler.linux import files
+from reconciler.linux import files, logfiles
 from reconciler.model.target import ANY_HOST
-from reconciler.observed import logfiles, output
+from reconciler.observed import output
 
 REQUEST_TIME = re.compile(r' \[(\d\d/\w{3}/\d{4}(?::\d\d){3} [+-]\d{4})\] "')
 

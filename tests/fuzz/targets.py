@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from reconciler.desired import apply_recipe, document, settings, to_target
-from reconciler.observed import exchange
+from reconciler.observed.proofs import exchange
 from reconciler.wire import brakes, challenge, codec, container, identity, keys, presence, rudp, topology
 from tests.wire import launches
 

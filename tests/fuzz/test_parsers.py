@@ -7,7 +7,7 @@ import pytest
 
 from reconciler.desired import document
 from reconciler.linux import files
-from reconciler.observed import exchange
+from reconciler.observed.proofs import exchange
 from reconciler.wire import codec, rudp
 from tests.fuzz.targets import LAUNCH, OK, SEPARATOR, TARGETS, conversation
 

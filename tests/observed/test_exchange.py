@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from reconciler.model.target import Address
-from reconciler.observed import exchange
+from reconciler.observed.proofs import exchange
 from reconciler.wire import codec
 
 MIB = 1024 * 1024

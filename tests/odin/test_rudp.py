@@ -13,7 +13,7 @@ import pytest
 
 from reconciler import runtime
 from reconciler.model.target import Address
-from reconciler.observed import exchange
+from reconciler.observed.proofs import exchange
 from reconciler.runtime import holder, publisher, responder
 from reconciler.wire import challenge, codec, presence, rudp, topology
 from tests.runtime.launcher import Launcher, now_ms

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.observed import systemd
+from reconciler.drivers.systemd import abilities
 from reconciler.wire import contract
 from tests.privileged.machine import UNIT, sh, show, unit_of
 from tests.support.host import alive, eventually
@@ -49,7 +49,7 @@ def test_a_unit_has_no_privilege_and_sees_nothing_of_its_neighbours(host):
         f"os.listdir('{theirs['STATE_DIRECTORY']}')": "ENOENT",
         f"os.path.exists('{theirs[contract.ACTIVATION_KEY_FILE]}')": False,
         f"os.path.exists('/proc/{other}')": False,
-        f"os.kill({other}, 0)": "ESRCH" if systemd.version() >= systemd.PRIVATE_PIDS else "EPERM",
+        f"os.kill({other}, 0)": "ESRCH" if abilities.version() >= abilities.PRIVATE_PIDS else "EPERM",
     }
     assert {expression: host.inside(expression) for expression in expected} == expected
     assert not Path("/tmp/own").exists()
@@ -115,15 +115,15 @@ def test_a_unit_with_no_network_has_a_namespace_of_its_own(host):
     ("key", "file", "value"), [("memory_mebibytes", "memory.max", 200 << 20), ("cpu_quota_percent", "cpu.max", 200_000)]
 )
 def test_a_limit_is_enforced_or_refused_by_name(host, key, file, value):
-    if file.partition(".")[0] in (systemd.CGROUPS / "cgroup.controllers").read_text().split():
+    if file.partition(".")[0] in (abilities.CGROUPS / "cgroup.controllers").read_text().split():
         unit = unit_of(host.probe(workload=UNIT | {key: 200})["pid"])
-        assert (systemd.CGROUPS / "system.slice" / unit / file).read_text().split()[0] == str(value)
+        assert (abilities.CGROUPS / "system.slice" / unit / file).read_text().split()[0] == str(value)
     else:
         assert f"`{key}` would not be enforced" in refusal(host, workload=UNIT | {key: 200})
 
 
 def test_a_named_user_needs_a_pid_namespace(host):
-    if systemd.version() >= systemd.PRIVATE_PIDS:
+    if abilities.version() >= abilities.PRIVATE_PIDS:
         host.probe(run={"stateful": True}, workload=UNIT | {"user": "www-data"})
         assert host.inside("os.getuid(), os.getppid(), os.access(os.environ['STATE_DIRECTORY'], 2)") == [33, 1, True]
     else:

@@ -1,8 +1,8 @@
-"""Starts and stops launches. What is common to all drivers happens here."""
+"""Performs `Start` and `Stop`. What is the same under every driver happens here, and the rest in `drivers`."""
 
 import asyncio
+import functools
 import os
-import signal
 import weakref
 from dataclasses import replace
 
@@ -11,135 +11,168 @@ from reconciler.actuate.keys import Keys
 from reconciler.actuate.logs import Logs
 from reconciler.actuate.users import Users
 from reconciler.actuate.workloads import bundle, connections
-from reconciler.actuate.workloads.driver import Driver, Job
+from reconciler.actuate.workloads.bundle import Bundle
 from reconciler.actuate.workloads.ports import Ports
-from reconciler.actuate.workloads.process import ProcessDriver
-from reconciler.actuate.workloads.stopping import Stopper
-from reconciler.actuate.workloads.systemd import SystemdDriver
-from reconciler.drivers import handles
+from reconciler.drivers import Drivers
+from reconciler.drivers.driver import Job, StartFailed
+from reconciler.drivers.liveness import Alive, Unknown
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.linux import disk, processes, programs, sockets, threads
+from reconciler.linux import disk, programs, threads
 from reconciler.linux.access import User
-from reconciler.linux.exits import Exits
-from reconciler.linux.processes import ProcessId
 from reconciler.model import actions
 from reconciler.model.facts import StopReport
-from reconciler.model.record import Launch, Release, Started
-from reconciler.model.target import HOST, PORT, STATE, Address
+from reconciler.model.record import Handle, Launch, Release, Started
+from reconciler.model.target import HOST, PORT, STATE, Address, Target
 from reconciler.observed import output, receipts
 
 
 class Workloads:
-    def __init__(self, home: Home, keys: Keys, users: Users, ports: Ports, logs: Logs, exits: Exits) -> None:
+    """Starts and stops the launches of all targets. Either action can be repeated after a crash."""
+
+    def __init__(self, home: Home, keys: Keys, users: Users, ports: Ports, logs: Logs, drivers: Drivers) -> None:
+        self._home = home
+        self._keys = keys
+        self._users = users
+        self._ports = ports
         self._logs = logs
-        self._home, self._keys, self._users, self._ports, self._exits = home, keys, users, ports, exits
-        self._drivers: dict[str, Driver] = {"process": ProcessDriver(home), "systemd-transient": SystemdDriver(home)}
+        self._drivers = drivers
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def start(self, action: actions.Start) -> Started:
+        """Start the launch, unless an earlier try has."""
         target, launch = action.release.target, action.launch
         async with self._lock(launch):
-            if os.path.exists(self._home.launch(target.name, launch)):
-                # A crash cut an earlier try short, perhaps after its receipt but before its program could run.
-                earlier = self._as_started(target.name, launch)
-                if earlier.started and processes.alive(handles.process_of(earlier.started.handle)):
-                    return earlier.started
-                await self._end(target.name, earlier, 0)
-            backend = self._ports.claim(target.name, target.route, action.prefer) if target.route else None
-            return await self._start(action, backend)
+            if started := await self._settle_earlier_try(target.name, launch):
+                return started
+            backend = None
+            if target.route:
+                claim_port = functools.partial(self._ports.claim, target.name, target.route, action.prefer)
+                backend = await self._drivers.of(launch).place(target, launch, claim_port)
+            user = self._users.app(target)
+            job, issued = await threads.run(lambda: self._prepare(action, backend, user))
+            try:
+                started = await self._run(job, issued)
+                if action.writes_at_once:
+                    await threads.run(lambda: self.record_writer(action.release, replace(launch, started=started)))
+            finally:
+                if job.lock is not None:
+                    os.close(job.lock)
+            return started
 
     async def stop(self, name: str, action: actions.Stop) -> StopReport:
+        """End the launch, and say what could not be done gently."""
         async with self._lock(action.launch):
-            launch, listener = self._as_started(name, action.launch), action.listener
-            backend, closing, still_open = launch.backend, None, 0
-            if listener and backend and listener.protocol == "tcp":
-                still_open = sockets.connections(backend)
+            launch, listener = self._with_receipt(name, action.launch), action.listener
+            open_connections, closing = 0, None
+            if listener and launch.backend and listener.protocol == "tcp":
+                open_connections = self._drivers.of(launch).open_connections(launch)
                 if listener.driver == "tcp":
-                    closing = asyncio.create_task(connections.keep_closing(self._home, listener, backend))
+                    closing = asyncio.create_task(connections.keep_closing(self._home, listener, launch.backend))
             try:
-                return StopReport(still_open, await self._end(name, launch, self._grace(name, action)))
+                killed = await self._end(name, launch, self._grace(name, action))
             finally:
                 if closing:
                     closing.cancel()
+            return StopReport(open_connections=open_connections, killed=killed)
 
-    def _grace(self, name: str, action: actions.Stop) -> float:
-        """The time that is left. It runs only from the signal, which a loop that was stopped just then never sent."""
-        started = action.launch.started
-        unasked = (
-            started
-            and processes.alive(handles.process_of(started.handle))
-            and not os.path.exists(self._asked_file(name, action.launch))
-        )
-        return action.launch.workload.stop_seconds if unasked and not action.hurried else action.grace
-
-    def _asked_file(self, name: str, launch: Launch) -> str:
-        return f"{self._home.launch(name, launch)}/asked"
+    def record_writer(self, release: Release, launch: Launch) -> None:
+        """Name the launch as the last writer of its state. It blocks."""
+        writers.record(self._home, self._drivers, release, launch)
 
     def _lock(self, launch: Launch) -> asyncio.Lock:
-        """A start that stalled may still be under way when its launch is stopped."""
+        """The lock that keeps a launch's stop behind its start, which may have stalled."""
         return self._locks.setdefault(launch.id, asyncio.Lock())
 
-    async def _start(self, action: actions.Start, backend: Address | None) -> Started:
-        release, launch, name = action.release, action.launch, action.release.target.name
-        user = self._users.app(release.target)
-        job, issued = await threads.run(lambda: self._prepare(action, backend, user))
+    async def _settle_earlier_try(self, name: str, launch: Launch) -> Started | None:
+        """Return the start that a crash kept out of the record, if it still runs. Otherwise clear away what it left.
 
-        def record(process: ProcessId) -> None:
-            receipt = receipts.encode(replace(launch, started=issued.started(process)))
-            disk.write(f"{self._home.launch(name, launch)}/{receipts.FILE}", receipt, 0o600)
+        The crash may have come after the receipt was written, but before the program could run.
+        """
+        if not os.path.exists(self._home.launch(name, launch)):
+            return None
+        earlier = self._with_receipt(name, launch)
+        if earlier.started:
+            match self._drivers.of(earlier).observe(earlier):
+                case Alive():
+                    return earlier.started
+                case Unknown(why):
+                    raise Refusal(f"an earlier start of it may still be running ({why})")
+        await self._end(name, earlier, grace=0)
+        return None
 
-        try:
-            with self._logs.keeper.pipe(job.log):
-                started = issued.started(await self._drivers[launch.workload.driver].start(job, record))
-            if action.writes_at_once:
-                await threads.run(lambda: writers.record(self._home, release, replace(launch, started=started)))
-        finally:
-            if job.lock is not None:
-                os.close(job.lock)
-        return started
-
-    def _prepare(self, action: actions.Start, backend: Address | None, user: User | None) -> tuple[Job, bundle.Bundle]:
+    def _prepare(self, action: actions.Start, backend: Address | None, user: User | None) -> tuple[Job, Bundle]:
         """Put on disk all that the launch needs. It runs in a thread, as a binding's paths may be on any mount."""
-        release, launch, target = action.release, action.launch, action.release.target
-        release_path = self._home.release(target.name, launch.workload, launch.directory_id)
-        if not os.path.isdir(release_path):
-            raise Refusal(f"its sealed release {release_path} is gone; `reconcile up {target.name}` seals a new one")
-        issued = bundle.issue(self._home, self._keys, release, launch, backend)
-        words = self._command(release, backend)
-        argv = [programs.find(words[0], release_path, issued.environment["PATH"], user), *words[1:]]
-        log = self._home.log(target.name, launch)
-        self._logs.begin(log, issued.secrets | output.secrets_of(target))
-        job = Job(target, launch, argv, release_path, issued.environment, issued.private, issued.descriptors, log, user)
+        launch, target = action.launch, action.release.target
+        directory = self._home.release(target.name, launch.workload, launch.directory_id)
+        if not os.path.isdir(directory):
+            raise Refusal(f"its sealed release {directory} is gone; `reconcile up {target.name}` seals a new one")
+        issued = bundle.issue(self._home, self._keys, action.release, launch, backend)
+        program, *arguments = self._command(target, backend)
+        job = Job(
+            target=target,
+            launch=launch,
+            argv=[programs.find(program, directory, issued.environment["PATH"], user), *arguments],
+            directory=directory,
+            environment=issued.environment,
+            private_files=issued.private_files,
+            descriptors=issued.descriptors,
+            log=self._home.log(target.name, launch),
+            user=user,
+        )
+        self._logs.begin(job.log, issued.secrets | output.secrets_of(target))
         if target.stateful:
             leases.prepare(self._home, target.name, launch)
-        self._drivers[launch.workload.driver].prepare(job)
+        self._drivers.of(launch).prepare(job)
         if action.writes_at_once:
-            writers.record(self._home, release, launch)
-        return replace(job, lock=writers.lock(self._home, target) if target.stateful else None), issued
+            self.record_writer(action.release, launch)
+        if target.stateful:
+            job = replace(job, lock=writers.lock(self._home, target))
+        return job, issued
 
-    def _command(self, release: Release, backend: Address | None) -> list[str]:
-        words = [word.replace(STATE, self._home.state(release.target)) for word in release.target.command]
+    def _command(self, target: Target, backend: Address | None) -> list[str]:
+        """The target's command, with its placeholders filled in."""
+        words = [word.replace(STATE, self._home.state(target)) for word in target.command]
         if backend:
             words = [word.replace(HOST, backend.host).replace(PORT, str(backend.port)) for word in words]
         return words
 
+    async def _run(self, job: Job, issued: Bundle) -> Started:
+        """Have the driver start the job, and write the launch's receipt as soon as it has a handle."""
+
+        def write_receipt(handle: Handle) -> None:
+            receipt = receipts.encode(replace(job.launch, started=issued.started(handle)))
+            disk.write(f"{self._home.launch(job.target.name, job.launch)}/{receipts.FILE}", receipt, 0o600)
+
+        with self._logs.keeper.pipe(job.log):
+            try:
+                return issued.started(await self._drivers.of(job.launch).start(job, write_receipt))
+            except StartFailed as failure:
+                raise Refusal(_with_last_words(failure, job.log)) from None
+
+    def _grace(self, name: str, action: actions.Stop) -> float:
+        """The time that is left. It runs only from the signal, which a loop that was stopped just then never sent."""
+        launch = action.launch
+        if action.hurried or self._drivers.of(launch).was_asked_to_stop(name, launch):
+            return action.grace
+        return launch.workload.stop_seconds if self._drivers.may_be_running(launch) else action.grace
+
     async def _end(self, name: str, launch: Launch, grace: float) -> tuple[str, ...]:
-        own, stopper = self._home.launch(name, launch), None
-        if launch.started:
-            stopper = Stopper(
-                leader=handles.process_of(launch.started.handle),
-                marker=launch.id,
-                directory=self._home.release(name, launch.workload, launch.directory_id),
-                signal=signal.Signals[f"SIG{launch.workload.stop_signal}"],
-                asked_file=self._asked_file(name, launch),
-                exits=self._exits,
-            )
-        killed = await self._drivers[launch.workload.driver].stop(launch, stopper, grace)
+        """Stop the launch and remove its files. Returns what had to be killed."""
+        killed = await self._drivers.of(launch).stop(name, launch, grace)
         await threads.run(lambda: disk.remove(self._home.bundle(name, launch)))
-        disk.remove(own)
+        disk.remove(self._home.launch(name, launch))
         return killed
 
-    def _as_started(self, name: str, launch: Launch) -> Launch:
-        """The launch with its process, also if a crash came between the start and its record."""
-        return launch if launch.started else receipts.read(self._home.launch(name, launch)) or launch
+    def _with_receipt(self, name: str, launch: Launch) -> Launch:
+        """The launch with its handle, also if a crash came between its start and its record."""
+        if launch.started:
+            return launch
+        return receipts.read(self._home.launch(name, launch)) or launch
+
+
+def _with_last_words(failure: StartFailed, log: str) -> str:
+    """The failure's message, followed by the end of the launch's output and the driver's diagnosis, both masked."""
+    diagnosis = output.clean(failure.diagnosis, output.stored_secrets(log) or ())
+    lines = [*output.tail(log).splitlines(), *diagnosis.splitlines()]
+    return "\n  ".join([f"{failure}; its output ends with:", *lines]) if lines else str(failure)

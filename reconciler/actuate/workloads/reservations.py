@@ -19,7 +19,7 @@ PREFIX = "reconcile-ports-"
 
 
 class Reservations:
-    """Where nothing can be written, it reserves nothing, and that stops no launch."""
+    """One home's reservations. Where nothing can be written it reserves nothing, and that stops no launch."""
 
     def __init__(self, home: Home) -> None:
         self._home = os.path.realpath(home.path)
@@ -38,8 +38,12 @@ class Reservations:
                     shutil.rmtree(directory)
 
     def of_others(self) -> set[int]:
-        others = [each for each, owner in directories().items() if owner != self._home and not _is_gone(owner)]
-        return {port for directory in others for port in _ports(directory)}
+        """The ports that other homes have reserved, if those still exist."""
+        ports: set[int] = set()
+        for directory, owner in directories().items():
+            if owner != self._home and not _is_gone(owner):
+                ports.update(_ports(directory))
+        return ports
 
     def add(self, port: int, target: str) -> None:
         self.targets[port] = target
@@ -56,11 +60,13 @@ class Reservations:
                 os.unlink(f"{self._directory}/{port}")
 
     def close(self) -> None:
+        """Let go of the directory, and remove it if it reserves nothing."""
         if self._directory and not self.targets:
             shutil.rmtree(self._directory, ignore_errors=True)
         self._guard.close()
 
     def _write_all(self) -> None:
+        """Make a new directory, with every reservation in it."""
         directory = tempfile.mkdtemp(prefix=PREFIX, dir=PLACE)
         self._use(directory)
         os.symlink(self._home, f"{directory}/home")
@@ -77,11 +83,11 @@ class Reservations:
 
 def directories() -> dict[str, str]:
     """Each directory of reservations, with the path of its home."""
-    found = {}
+    homes = {}
     for directory in glob.glob(f"{PLACE}/{PREFIX}*"):
         with contextlib.suppress(OSError):
-            found[directory] = os.readlink(f"{directory}/home")
-    return found
+            homes[directory] = os.readlink(f"{directory}/home")
+    return homes
 
 
 def _ports(directory: str) -> list[int]:
@@ -92,7 +98,7 @@ def _ports(directory: str) -> list[int]:
 
 
 def _is_gone(home: str) -> bool:
-    """A home that this user cannot see may well exist."""
+    """Whether the home has surely been deleted. One that this user cannot see may well exist."""
     try:
         os.stat(home)
     except OSError as error:

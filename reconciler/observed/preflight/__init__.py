@@ -7,13 +7,13 @@ import os
 import shutil
 
 from reconciler.desired.settings import Settings
+from reconciler.drivers.systemd import abilities
 from reconciler.errors import Refusal, describe
 from reconciler.home import Home
 from reconciler.linux import access
 from reconciler.model.actions import Preflight
 from reconciler.model.build import Repository
 from reconciler.model.target import Target
-from reconciler.observed import systemd
 from reconciler.observed.preflight import command, directories, identity, routes, users
 from reconciler.observed.releases import live_code
 
@@ -41,7 +41,7 @@ def _check(asked: Preflight, home: Home, settings: Settings) -> None:
             f"Odin vouches for it, so {home.settings} needs [odin] with `topology`, `anchor` and `projection`"
         )
     if target.workload.driver == "systemd-transient":
-        systemd.require_able(target, home.path)
+        abilities.require_able(target, home.path)
     user = users.of_app(home, target.name, target.workload)
     identity.check(target, home)
     directories.check(target, user, home, thorough=release is not None)

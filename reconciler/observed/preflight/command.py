@@ -3,12 +3,12 @@
 import os
 import re
 
+from reconciler.drivers.systemd import abilities
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import programs
 from reconciler.linux.access import User
 from reconciler.model.target import STATE, Target
-from reconciler.observed import systemd
 from reconciler.observed.preflight import users
 
 MAX_WORD = 128 * 1024 - 1
@@ -59,7 +59,7 @@ def _check_visible(chain: list[str], target: Target, directory: str, home: Home)
     mounted = (directory, home.state(target), *sandbox.read_only_paths, *sandbox.read_write_paths)
     given = tuple(f"{path}/" for each in mounted for path in (os.path.normpath(each), os.path.realpath(each)))
     for path in (path for program in chain for path in (os.path.normpath(program), os.path.realpath(program))):
-        for hidden in (*systemd.HIDDEN, home.path):
+        for hidden in (*abilities.HIDDEN, home.path):
             if path.startswith(f"{hidden}/") and not f"{path}/".startswith(given):
                 raise Refusal(
                     f"a unit cannot see {path}, as its {hidden} is empty; "

@@ -10,12 +10,13 @@ import stat
 from dataclasses import dataclass
 from functools import cached_property
 
+from reconciler.drivers.systemd import abilities
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import access
 from reconciler.linux.access import User
 from reconciler.model.target import Target
-from reconciler.observed import receipts, state, systemd
+from reconciler.observed import receipts, state
 from reconciler.observed.preflight import users
 
 
@@ -67,7 +68,7 @@ class Ownership:
         if owner == 0 and behind_link:
             return True
         lives_with_it = bool(self._earlier_users) and not self._changes_user
-        return lives_with_it and (owner == 0 or behind_link or owner in systemd.DYNAMIC_UIDS)
+        return lives_with_it and (owner == 0 or behind_link or owner in abilities.DYNAMIC_UIDS)
 
     @cached_property
     def _earlier_users(self) -> list[User | None]:
@@ -91,7 +92,7 @@ class Ownership:
         name, user, paths = self.target.name, self.user, shlex.join(entry.root for entry in blocked)
         if user.uid == access.STRANGER.uid:
             return f"it gets its uid at its first deploy, so `reconcile up {name}` will name the `chown` to run"
-        if user.uid == systemd.DYNAMIC_UIDS[0]:
+        if user.uid == abilities.ANY_DYNAMIC_UID:
             fix = f"chgrp -R {user.gid} {paths} && chmod -R g=u {paths}"
         else:
             fix = f"chown -R {user.uid}:{user.gid} {paths}"

@@ -3,12 +3,13 @@
 import os
 import re
 
+from reconciler.drivers.systemd import abilities
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import access, processes
 from reconciler.model.target import ANY_HOST, Address, HostNginx, Listener
 from reconciler.nginx import fragments
-from reconciler.observed import gateways, host_nginx, nginx_dump, nginx_program, systemd
+from reconciler.observed import gateways, host_nginx, nginx_dump, nginx_program
 from reconciler.observed.gateways import Gateway
 
 ANY_BACKEND = Address("127.0.0.1", 9)
@@ -18,7 +19,7 @@ ANY_BACKEND = Address("127.0.0.1", 9)
 def check(listener: Listener, place: HostNginx, held: tuple[Listener, ...], home: Home, *, makes_way: bool) -> None:
     path, unit = place.config_path, place.reload_unit
     _check_path(path, held, home)
-    if os.geteuid() or not systemd.running():
+    if os.geteuid() or not abilities.running():
         raise Refusal(f"reloading {unit} needs root and a running systemd; drop `config_path` and `reload_unit`")
     master = host_nginx.require_master(unit, host_nginx.master(unit))
     if listener.driver == "http":

@@ -3,12 +3,12 @@
 import os
 from dataclasses import replace
 
+from reconciler.drivers.systemd import abilities
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import access
 from reconciler.linux.access import User
 from reconciler.model.target import Target, Workload
-from reconciler.observed import systemd
 
 SETPRIV_PLACES = ("/usr/bin", "/bin", "/usr/sbin", "/sbin")
 
@@ -36,7 +36,7 @@ def of_app(home: Home, name: str, workload: Workload) -> User | None:
 def of_launch(home: Home, target: Target, workload: Workload) -> User | None:
     """The same as `of_app`, but for a unit, which may get a new user or another group."""
     user = of_app(home, target.name, workload)
-    return systemd.unit_user(target, workload, user) if user and workload.driver == "systemd-transient" else user
+    return abilities.unit_user(target, workload, user) if user and workload.driver == "systemd-transient" else user
 
 
 def require_setpriv() -> None:

@@ -33,17 +33,17 @@ def end_of(log: str, size: int, *, has_ended: bool) -> str:
 
 
 def with_unwritten(log: str, read: Callable[[], T]) -> tuple[T, bytes]:
-    """What `read` finds in the log's files, and the output that was waiting in its pipe at that moment."""
+    """Return what `read` finds in the log's files, and the output that was waiting in its pipe at that moment."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
         waiting = _peek(layout.pipe_of(log))
         layout.await_idle(log, deadline - time.monotonic())
-        found = read()
+        written = read()
         # If the pipe is as it was, the keeper has moved nothing meanwhile.
         if not waiting or waiting == _peek(layout.pipe_of(log)):
-            return found, waiting
+            return written, waiting
         if time.monotonic() > deadline:
-            return found, b""
+            return written, b""
 
 
 @dataclass
@@ -54,21 +54,24 @@ class _File:
 
 
 class Reader:
-    """Holds the log's files open, so that renaming or deleting them changes nothing for it."""
+    """Reads one log. It holds the log's files open, so that renaming or deleting them changes nothing for it."""
 
     def __init__(self, log: str) -> None:
         self._log = log
         self._files: dict[int, _File] = {}
+        """By inode, the oldest first."""
         self._unfinished = b""
         self._open_new()
         for file in self._files.values():
             file.offset = os.fstat(file.descriptor).st_size
 
     def close(self) -> None:
-        while self._files:
-            os.close(self._files.popitem()[1].descriptor)
+        for file in self._files.values():
+            os.close(file.descriptor)
+        self._files.clear()
 
     def last_bytes(self, size: int) -> bytes:
+        """The end of what the log held when it was opened."""
         data = b""
         for block in self._blocks_backwards(size):
             data = block + data
@@ -131,16 +134,20 @@ class Reader:
             os.close(opened[inode])
         if newest is not None and newest == next(reversed(opened), None):
             # The newest file is still the same, so new segments hold what was its beginning.
-            current = fresh[newest] = self._files.pop(newest)
-            for segment in list(fresh.values())[:-1]:
+            current = self._files.pop(newest)
+            for segment in fresh.values():
                 segment.offset = min(current.offset, os.fstat(segment.descriptor).st_size)
                 current.offset -= segment.offset
+            fresh[newest] = current
         self._files |= fresh
         return set(opened)
 
 
 def _open_all(log: str) -> dict[int, int]:
-    """Descriptors by inode, the oldest file first. If the log is rotated meanwhile, it begins again."""
+    """Open the log's files, and return their descriptors by inode, the oldest first.
+
+    If the log is rotated meanwhile, it begins again.
+    """
     paths = segments.files_of(log)
     while True:
         opened: dict[int, int] = {}
@@ -157,7 +164,7 @@ def _open_all(log: str) -> dict[int, int]:
 
 
 def _peek(pipe: str) -> bytes:
-    """What waits in a pipe, which stays there."""
+    """Copy what waits in a pipe, and leave it there."""
     with contextlib.ExitStack() as stack:
         try:
             source = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)

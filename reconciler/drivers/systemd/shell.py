@@ -7,15 +7,14 @@ namespace it also collects orphans, and spares the app from being a pid 1, which
 """
 
 import asyncio
-import re
 import signal
 
-from reconciler.actuate.workloads.driver import Job
+from reconciler.drivers.driver import Job
 from reconciler.linux import async_commands, members, processes, spawn
 from reconciler.linux.processes import ProcessId
 
 COMMAND = ("/bin/sh", "-c", '"$@"; exit', "reconcile-unit")
-# Only the app gets the launch's marker and brand, so that a stop leaves the first shell alone.
+# Only the app gets the launch's marker, so that a stop leaves the first shell alone.
 TRAMPOLINE = """cd -- "$1" || exit
 export {marker}="$2"; shift 2; unset OLDPWD LISTEN_PIDFDID
 ulimit -S -m {rlimit_tag} 2>/dev/null
@@ -28,7 +27,7 @@ MOVE_KEYS = "3<&0 4<&1 </dev/null >&2"
 
 
 def command(job: Job, *, has_piped_keys: bool) -> list[str]:
-    """A second shell, in a session of its own, sets the process up and replaces itself with the app."""
+    """The unit's command line. A second shell, in a session of its own, sets the process up and becomes the app."""
     script = TRAMPOLINE.format(
         marker=members.MARKER,
         rlimit_tag=members.rlimit_tag(job.launch.id),
@@ -58,9 +57,12 @@ async def app_under(pid: int) -> ProcessId | None:
 
 
 def pause(app: ProcessId) -> bool:
-    """Keep the unit from ending with its app. It cannot be done once that has happened, or for a unit with no shell."""
-    parent = re.search(rb"^PPid:\s+(\d+)", processes.proc(app.pid, "status"), re.MULTILINE)
-    shell = processes.identify(int(parent[1])) if parent and processes.exists(app) else None
+    """Keep the unit from ending with its app, and say whether that worked.
+
+    It cannot be done once the unit has ended, or for a unit with no shell.
+    """
+    status = processes.stat(app.pid)
+    shell = processes.identify(status.parent) if status and processes.exists(app) else None
     if shell is None or not processes.proc(shell.pid, "cmdline").startswith("\0".join(COMMAND).encode()):
         return False
     spawn.send(shell, signal.SIGSTOP)

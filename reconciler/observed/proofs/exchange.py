@@ -1,4 +1,4 @@
-"""One request and one bounded answer, on a connection of its own."""
+"""Sends one request and reads one bounded answer, on a connection of its own: by HTTP, framed TCP or RUDP."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ class Silent(Exception):
 
 
 class NotListening(Silent):
-    pass
+    """The connection was refused."""
 
 
 class Garbled(Exception):
@@ -32,12 +32,15 @@ class Garbled(Exception):
 
 
 class Connection:
+    """A TCP connection that counts what it has received, and so can tell silence from a broken answer."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self.send = writer.write
         self.received = 0
 
     async def more(self, most: int) -> bytes:
+        """Read at least one byte, and at most that many."""
         data = await self._reader.read(most)
         self.received += len(data)
         if not self.received:
@@ -55,7 +58,7 @@ class Connection:
 
 @contextlib.asynccontextmanager
 async def connect(address: Address, *, tls_name: str | None = None) -> AsyncIterator[Connection]:
-    """One deadline covers everything, so that a slow drip cannot hold it open."""
+    """Connect for the length of the block. One deadline covers all of it, so that a slow drip cannot hold it open."""
     connection = writer = None
     try:
         async with asyncio.timeout(SECONDS):
@@ -81,8 +84,12 @@ class _Answer:
     """What the parser has found so far. It calls the `on_` methods."""
 
     def __init__(self, *, only_status: bool) -> None:
-        self.status, self.content, self.complete = 0, bytearray(), False
-        self._only_status, self._framings = only_status, 0
+        self.status = 0
+        self.content = bytearray()
+        self.complete = False
+        self._only_status = only_status
+        self._framings = 0
+        """How many headers have said where the body ends."""
         self._parser = httptools.HttpResponseParser(self)
         if only_status:  # An unmodified app may be as sloppy as nginx lets it be.
             self._parser.set_dangerous_leniencies(
@@ -102,12 +109,14 @@ class _Answer:
     def on_header(self, name: bytes, value: bytes) -> None:
         if name.lower() == b"transfer-encoding" and value.strip().lower() != b"chunked":
             raise ValueError("its Transfer-Encoding is not chunked")
-        self._framings += name.lower() in (b"content-length", b"transfer-encoding")
+        if name.lower() in (b"content-length", b"transfer-encoding"):
+            self._framings += 1
 
     def on_headers_complete(self) -> None:
         if self.complete or (status := self._parser.get_status_code()) < 200:
             return
-        self.status, self.complete = status, self._only_status or status // 100 != 2
+        self.status = status
+        self.complete = self._only_status or not is_success(status)
         if self._framings != 1 and not self.complete:
             raise ValueError("it needs exactly one of Content-Length and Transfer-Encoding")
 
@@ -119,14 +128,21 @@ class _Answer:
         self.complete = bool(self.status)
 
 
+def is_success(status: int) -> bool:
+    return 200 <= status < 300
+
+
 async def http(
     connection: Connection, path: str, headers: dict[str, str], body: bytes | None = None
 ) -> tuple[int, bytes]:
-    """A GET, of which only the status is read, or a POST with its answer. Redirects are not followed.
+    """Send a GET, of which only the status is read, or with a `body` a POST. Return the status and the content.
 
-    The path and the headers have passed the binding's validation, so they hold no space or line break.
+    Redirects are not followed. The path and the headers have passed the binding's validation, so they hold no
+    space or line break.
     """
-    fields = headers | {"Connection": "close"} | ({"Content-Length": str(len(body))} if body else {})
+    fields = headers | {"Connection": "close"}
+    if body:
+        fields["Content-Length"] = str(len(body))
     head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
     connection.send(f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\n{head}\r\n".encode() + (body or b""))
     answer = _Answer(only_status=not body)
@@ -141,12 +157,16 @@ async def http(
 
 
 async def framed(connection: Connection, message: bytes) -> bytes:
+    """Send a message behind its length, and read an answer of the same form."""
     connection.send(challenge.frame(message))
     return await connection.exactly(challenge.frame_length(await connection.exactly(challenge.FRAME_HEADER)))
 
 
 async def rudp(address: Address, message: bytes) -> bytes:
-    """Short of a whole answer or a disconnect, loss cannot be told from absence, so all else is silence."""
+    """Send a message over RUDP, and return the answer.
+
+    Short of a whole answer or a disconnect, loss cannot be told from absence, so all else is silence.
+    """
     loop, link = asyncio.get_running_loop(), Link(secrets.randbits(31) + 1, secrets.randbits(30) + 1)
     link.connect()
     link.send(message)
@@ -183,7 +203,7 @@ async def rudp(address: Address, message: bytes) -> bytes:
 
 @functools.cache
 def _unverified() -> ssl.SSLContext:
-    """The proof is in the signature. A certificate's troubles are reported apart from it."""
+    """A TLS context that accepts any certificate. The proof is in the signature, and `status` judges certificates."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context

@@ -17,23 +17,27 @@ from dataclasses import dataclass
 
 from reconciler.linux import members, processes, spawn
 from reconciler.linux.exits import Exits
+from reconciler.linux.members import Census
 from reconciler.linux.processes import ProcessId
 
 SHELLS = (b"sh", b"dash", b"bash", b"ash", b"ksh", b"zsh")
 RECHECK_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stopper:
+    """Stops one launch. `members.of_launch` explains `leader`, `marker` and `directory`."""
+
     leader: ProcessId
     marker: str
     directory: str
     signal: signal.Signals
     asked_file: str
     """Lists who has had the signal. A restarted loop sends no second one, which often means "quit now"."""
-    exits: Exits
-    asks_orphans: bool = True
+    asks_orphans: bool
     """False where systemd signals whatever outlives the main process."""
+    exits: Exits
+    census: Census
 
     async def stop(self, grace: float) -> tuple[str, ...]:
         """Return once no process is left, with the name and pid of each that had to be killed."""
@@ -43,13 +47,13 @@ class Stopper:
             if left <= 0:
                 return await self._kill()
             if self.asks_orphans or roots == [self.leader]:
-                roots = [program for root in roots for program in self._ask(root)]
+                roots = self._ask_all(roots)
             await self._await_one(roots, min(left, RECHECK_SECONDS))
         self.exits.forget(self.leader)
         return ()
 
     async def _members(self) -> list[ProcessId]:
-        return await asyncio.to_thread(members.of_launch, self.leader, self.marker, self.directory)
+        return await asyncio.to_thread(members.of_launch, self.leader, self.marker, self.directory, self.census)
 
     async def _roots(self) -> list[ProcessId]:
         """The main process or, once it has gone, every process whose parent has gone too."""
@@ -60,13 +64,19 @@ class Stopper:
         not_roots = {None, *(process.pid for process in left)}
         return [process for process in left if processes.parent(process.pid) not in not_roots] or left
 
+    def _ask_all(self, asked: list[ProcessId]) -> list[ProcessId]:
+        awaited = []
+        for process in asked:
+            awaited += self._ask(process)
+        return awaited
+
     def _ask(self, process: ProcessId) -> list[ProcessId]:
         """Signal the process, or the programs behind it if it is a wrapper. Returns those to wait for."""
         is_deaf_init = _is_deaf_init(process.pid, self.signal)
         if is_deaf_init or _is_wrapper(process, self.signal):
             spawn.send(process, signal.SIGSTOP)  # Or a shell would go on to its next command.
             if children := processes.live_children(process.pid):
-                return [program for child in children for program in self._ask(child)]
+                return self._ask_all(children)
         self._signal_once(process, signal.SIGKILL if is_deaf_init else self.signal)
         spawn.send(process, signal.SIGCONT)
         return [process]
@@ -81,6 +91,7 @@ class Stopper:
             asked.write(line)
 
     async def _await_one(self, awaited: list[ProcessId], seconds: float) -> None:
+        """Wait until any of these processes has ended, for at most that long."""
         waits = [asyncio.create_task(self.exits.wait(process, seconds)) for process in awaited]
         try:
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
@@ -92,7 +103,7 @@ class Stopper:
 
     async def _kill(self) -> tuple[str, ...]:
         killed = tuple(f"{processes.name(process.pid)} (pid {process.pid})" for process in await self._members())
-        await spawn.kill(self.leader, self.marker, self.directory, self.exits)
+        await spawn.kill(self.leader, self.marker, self.directory, self.exits, self.census)
         return killed
 
 
@@ -104,11 +115,11 @@ def _is_deaf_init(pid: int, number: int) -> bool:
 def _is_wrapper(process: ProcessId, number: signal.Signals) -> bool:
     """Whether it is npm, or a shell that has set no trap and so only waits for its commands."""
     command = processes.proc(process.pid, "cmdline")
-    program = command.partition(b"\0")[0]
+    program, _, _ = command.partition(b"\0")
     if program.startswith(b"npm "):
         return True
     if os.path.basename(program) not in SHELLS or b"trap " in command:
         return False
     # Shells handle INT and QUIT by themselves, so those two say nothing about traps.
     telling = {signal.SIGTERM, number} - {signal.SIGINT, signal.SIGQUIT}
-    return not any(processes.catches(process.pid, each) for each in telling)
+    return not any(processes.catches(process.pid, trapped) for trapped in telling)

@@ -1,0 +1,111 @@
+"""What a workload driver does for a launch: start it, observe it, drain it, stop it, and give its output."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from reconciler.drivers.liveness import Liveness
+from reconciler.errors import Refusal
+from reconciler.linux.access import User
+from reconciler.linux.processes import ProcessId
+from reconciler.model.record import Handle, Launch
+from reconciler.model.target import Address, Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """All that a driver needs to start one launch."""
+
+    target: Target
+    launch: Launch
+    argv: list[str]
+    directory: str
+    environment: dict[str, str]
+    private_files: dict[str, str]
+    """By variable, files that only the reconciler can read. Each variable is to name a copy that only the app can."""
+    descriptors: tuple[str, ...]
+    """The variables whose files are also opened as descriptors, from 3 on."""
+    log: str
+    """It has a pipe to the keeper while the driver starts the launch."""
+    user: User | None
+    lock: int | None = None
+    """The lock on its state directory, for its processes to inherit."""
+
+
+class PortHolder(enum.Enum):
+    """Who would get the traffic that is sent to a launch's backend."""
+
+    NOBODY = enum.auto()
+    LAUNCH = enum.auto()
+    STRANGER = enum.auto()
+
+
+class StartFailed(Refusal):
+    """A launch did not come up, and its output may say why."""
+
+    def __init__(self, message: str, *, diagnosis: str) -> None:
+        super().__init__(message)
+        self.diagnosis = diagnosis
+        """What the driver's own tools said. It is not masked."""
+
+
+class Driver(Protocol):
+    """`name` is always that of the launch's target. But for `stop`, all that follows `start` needs a started launch."""
+
+    # Starting, in the order of the calls.
+
+    async def place(self, target: Target, launch: Launch, claim_port: Callable[[], Address]) -> Address:
+        """Choose the backend of a launch that has a route. `claim_port` reserves one on this host."""
+
+    def prepare(self, job: Job) -> None:
+        """Make the state directory, and refuse what the app could not reach. It runs in a thread."""
+
+    async def start(self, job: Job, record: Callable[[Handle], None]) -> Handle:
+        """Start the launch, and call `record` as soon as it has a handle.
+
+        Whatever a crash leaves running before `record` has returned, `stop` must be able to find.
+        """
+
+    # Observing. None of it depends on this driver, or this loop, having started the launch.
+
+    def observe(self, launch: Launch, wake: Callable[[], None] | None = None) -> Liveness:
+        """Say at once whether the launch runs, without its output. Only sure evidence makes it `Dead`.
+
+        With `wake`, which needs the event loop, go on watching it, and call that when it ends.
+        """
+
+    async def port_holder(self, name: str, launch: Launch, protocol: str) -> PortHolder:
+        """Find who listens on the launch's backend. For an app that signs nothing, that is the proof."""
+
+    def listens_on(self, launch: Launch, protocol: str) -> list[Address]:
+        """Where the launch really listens, as far as the driver can see."""
+
+    def output(self, name: str, launch: Launch, size: int, *, has_ended: bool) -> str:
+        """About the last `size` bytes that the launch printed, not masked. Once it has ended, none is missing."""
+
+    # Draining and stopping.
+
+    def open_connections(self, launch: Launch) -> int:
+        """How many TCP connections the launch's backend has."""
+
+    async def drain(self, launch: Launch) -> None:
+        """Return once the backend has no connection left. The caller has seen to it that no new ones come."""
+
+    def was_asked_to_stop(self, name: str, launch: Launch) -> bool:
+        """Whether the launch has had its stop signal, from this loop or an earlier one."""
+
+    async def stop(self, name: str, launch: Launch, grace: float) -> tuple[str, ...]:
+        """Ask the launch to exit, and kill what is left after `grace` seconds. Return what had to be killed.
+
+        It returns only once nothing of the launch runs, and raises if it cannot be sure of that. It can be
+        repeated, signals no process twice, and also takes a launch whose start was never recorded.
+        """
+
+    # For what only this host can do to a process, such as pausing it for a backup.
+
+    def main_process(self, launch: Launch) -> ProcessId | None:
+        """The launch's main process, alive or not. None if the launch was not started on this host."""
+
+    def local_processes(self, name: str, launch: Launch) -> list[ProcessId]:
+        """Every live process that the launch has on this host. It is slow."""

@@ -1,0 +1,105 @@
+"""What the drivers share whose launches are processes on this host: all but how they start and stop."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Callable
+
+from reconciler.drivers import handles
+from reconciler.drivers.driver import PortHolder
+from reconciler.drivers.liveness import Alive, Dead, Liveness, Unknown
+from reconciler.drivers.stopping import Stopper
+from reconciler.errors import describe
+from reconciler.home import Home
+from reconciler.linux import clock, exits, logfiles, members, processes, sockets
+from reconciler.linux.exits import Exits
+from reconciler.linux.members import Census
+from reconciler.linux.processes import ProcessId
+from reconciler.model.record import Launch
+from reconciler.model.target import Address, Target
+
+DRAIN_POLL_SECONDS = 0.1
+
+
+class LocalDriver:
+    """Observes a launch through /proc, a pidfd and the kernel's list of sockets. `Driver` describes the methods."""
+
+    def __init__(self, home: Home, exits: Exits, census: Census) -> None:
+        self._home = home
+        self._exits = exits
+        self._census = census
+
+    async def place(self, target: Target, launch: Launch, claim_port: Callable[[], Address]) -> Address:
+        return claim_port()
+
+    def observe(self, launch: Launch, wake: Callable[[], None] | None = None) -> Liveness:
+        process = _leader(launch)
+        try:
+            ending = self._exits.ending(process, wake) if wake else exits.look_up(process)
+        except OSError as error:
+            return Unknown(describe(error))
+        if ending is None:
+            return Alive()
+        return Dead(ending=ending, host_restarted=process.boot != clock.boot_id())
+
+    async def port_holder(self, name: str, launch: Launch, protocol: str) -> PortHolder:
+        backend = launch.backend
+        if backend is None or not (listening := sockets.reaching(protocol, backend)):
+            return PortHolder.NOBODY
+        foreign = sockets.without_those_of(listening, processes.descendants(_leader(launch).pid))
+        if foreign:  # Only now is it worth the search for processes that have left the tree.
+            strays = await asyncio.to_thread(self.local_processes, name, launch)
+            foreign = sockets.without_those_of(foreign, (stray.pid for stray in strays))
+            # A worker that has just been replaced may have taken its own socket with it.
+            foreign &= sockets.reaching(protocol, backend)
+        return PortHolder.STRANGER if foreign else PortHolder.LAUNCH
+
+    def listens_on(self, launch: Launch, protocol: str) -> list[Address]:
+        own: set[int] = set()
+        for pid in processes.descendants(_leader(launch).pid):
+            own |= sockets.held_by(pid)
+        return [bound.address for bound in sockets.listeners(protocol) if bound.inode in own]
+
+    def output(self, name: str, launch: Launch, size: int, *, has_ended: bool) -> str:
+        return logfiles.end_of(self._home.log(name, launch), size, has_ended=has_ended)
+
+    def open_connections(self, launch: Launch) -> int:
+        return sockets.connections(launch.backend) if launch.backend else 0
+
+    async def drain(self, launch: Launch) -> None:
+        while self.open_connections(launch):
+            await asyncio.sleep(DRAIN_POLL_SECONDS)
+
+    def was_asked_to_stop(self, name: str, launch: Launch) -> bool:
+        return os.path.exists(self._asked_file(name, launch))
+
+    def main_process(self, launch: Launch) -> ProcessId | None:
+        return _leader(launch) if launch.started else None
+
+    def local_processes(self, name: str, launch: Launch) -> list[ProcessId]:
+        return members.of_launch(_leader(launch), launch.id, self._release(name, launch), self._census)
+
+    def _stopper(self, name: str, launch: Launch, *, asks_orphans: bool) -> Stopper:
+        return Stopper(
+            leader=_leader(launch),
+            marker=launch.id,
+            directory=self._release(name, launch),
+            signal=signal.Signals[f"SIG{launch.workload.stop_signal}"],
+            asked_file=self._asked_file(name, launch),
+            asks_orphans=asks_orphans,
+            exits=self._exits,
+            census=self._census,
+        )
+
+    def _release(self, name: str, launch: Launch) -> str:
+        return self._home.release(name, launch.workload, launch.directory_id)
+
+    def _asked_file(self, name: str, launch: Launch) -> str:
+        return f"{self._home.launch(name, launch)}/asked"
+
+
+def _leader(launch: Launch) -> ProcessId:
+    """The main process of a launch that has been started."""
+    if launch.started is None:
+        raise ValueError(f"launch {launch.serial} has not been started")
+    return handles.process_of(launch.started.handle)

@@ -1,0 +1,64 @@
+"""The default driver: a process in a session of its own. It needs neither root nor systemd."""
+
+import os
+from collections.abc import Callable
+
+from reconciler.drivers import handles
+from reconciler.drivers.driver import Job
+from reconciler.drivers.local import LocalDriver
+from reconciler.linux import access, disk, files, spawn
+from reconciler.model.record import Handle, Launch
+from reconciler.wire import contract
+
+
+class ProcessDriver(LocalDriver):
+    """Its launches are the loop's children, and outlive it."""
+
+    def prepare(self, job: Job) -> None:
+        if job.target.state:
+            disk.owned_directory(self._home.state(job.target), job.user)
+        for path in self._home.needed_by(job.target, job.launch):
+            access.require_reach(path, job.user)
+
+    async def start(self, job: Job, record: Callable[[Handle], None]) -> Handle:
+        environment = self._set_up_account(job) | job.environment | _hand_over_private_files(job)
+        if job.descriptors:
+            environment |= {"LISTEN_FDS": str(len(job.descriptors)), "LISTEN_FDNAMES": contract.DESCRIPTOR_NAMES}
+        process = spawn.spawn(
+            job.argv,
+            directory=job.directory,
+            environment=environment,
+            marker=job.launch.id,
+            log=job.log,
+            user=job.user,
+            record=lambda waiting: record(handles.handle_of(waiting)),
+            descriptors=[job.private_files[variable] for variable in job.descriptors],
+            lock=job.lock,
+        )
+        return handles.handle_of(process)
+
+    async def stop(self, name: str, launch: Launch, grace: float) -> tuple[str, ...]:
+        if launch.started is None:
+            return ()  # A process that was never recorded ends by itself, before it runs the program.
+        return await self._stopper(name, launch, asks_orphans=True).stop(grace)
+
+    def _set_up_account(self, job: Job) -> dict[str, str]:
+        """Give a uid of the target's own a home directory, and return the app's HOME and USER."""
+        if job.user is None:
+            return {"HOME": os.path.expanduser("~"), "USER": os.environ.get("USER", str(os.geteuid()))}
+        directory = job.user.directory
+        if directory is None:
+            directory = f"{self._home.target(job.target.name)}/home"
+            disk.owned_directory(directory, job.user)
+        return {"HOME": directory, "USER": job.user.name}
+
+
+def _hand_over_private_files(job: Job) -> dict[str, str]:
+    """Copy each private file for the app's user, and return the variables that name the copies."""
+    if job.user is None:
+        return job.private_files  # The app is the reconciler's own user.
+    copies = {}
+    for variable, path in job.private_files.items():
+        copies[variable] = f"{path}.app"
+        disk.create(copies[variable], files.read(path), 0o400, uid=job.user.uid)
+    return copies

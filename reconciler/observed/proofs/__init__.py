@@ -1,0 +1,48 @@
+"""Asks a launch to prove itself, and reports what came back. `diff` judges whether that is enough.
+
+There is one strategy for each kind of proof:
+
+- `signed`: the app signs an answer to a fresh challenge, with the key that only this launch has.
+- `plain`: an unmodified app answers, on a socket that its driver finds to be the launch's own.
+
+Both talk to the launch through `question`, in the protocols of `exchange`.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Protocol
+
+from reconciler.drivers import Drivers
+from reconciler.home import Home
+from reconciler.model.actions import Challenge
+from reconciler.model.facts import Proof
+from reconciler.model.target import SIGNING
+from reconciler.observed.proofs.plain import PlainStrategy
+from reconciler.observed.proofs.signed import SignedStrategy
+
+MAX_AT_ONCE = 256
+"""Of challenges through a gateway, which every serving launch gets. A candidate's private ones never queue."""
+
+
+class Strategy(Protocol):
+    async def prove(self, challenge: Challenge) -> Proof:
+        """Get one proof. A launch that fails to give one is a verdict, not an exception."""
+
+
+class Prover:
+    """Hands each challenge to its strategy."""
+
+    def __init__(self, home: Home, drivers: Drivers, time: Callable[[], float]) -> None:
+        self._signed = SignedStrategy(home, drivers, time)
+        self._plain = PlainStrategy(home, drivers, time)
+        self._slots = asyncio.Semaphore(MAX_AT_ONCE)
+
+    async def prove(self, challenge: Challenge) -> Proof:
+        strategy = self._strategy(challenge)
+        if challenge.via != "stable":
+            return await strategy.prove(challenge)
+        async with self._slots:
+            return await strategy.prove(challenge)
+
+    def _strategy(self, challenge: Challenge) -> Strategy:
+        return self._signed if challenge.readiness in SIGNING else self._plain

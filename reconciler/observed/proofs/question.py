@@ -1,0 +1,137 @@
+"""How a launch is reached for a challenge, and what the strategies share that ask the launch itself."""
+
+import abc
+import asyncio
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from reconciler.drivers import Drivers
+from reconciler.home import Home
+from reconciler.linux import clock
+from reconciler.model import authority
+from reconciler.model.actions import Challenge
+from reconciler.model.facts import Proof, Verdict
+from reconciler.model.record import Started
+from reconciler.model.target import ANY_HOST, Address, Route
+from reconciler.nginx import fragments
+from reconciler.observed import guards
+from reconciler.observed.gateways import Gateway
+from reconciler.observed.proofs import exchange
+from reconciler.wire import codec
+
+PATIENCE_SECONDS = 1.0
+"""How long a patient challenge goes on knocking while nothing listens."""
+MAX_PAUSE_SECONDS = PATIENCE_SECONDS / 4
+PAUSE_SHARE = 1 / 20
+"""The pause between knocks, as a share of the launch's age. So knocking adds at most that to a start."""
+LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """A challenge to a launch that has a backend: at that backend, or through its gateway."""
+
+    home: Home
+    challenge: Challenge
+    started: Started
+    route: Route
+    backend: Address
+
+    @property
+    def is_through_gateway(self) -> bool:
+        return self.challenge.via == "stable"
+
+    @property
+    def address(self) -> Address:
+        return self._gateway_address if self.is_through_gateway else self.backend
+
+    def connect(self) -> contextlib.AbstractAsyncContextManager[exchange.Connection]:
+        if self.is_through_gateway and self.route.listener.certificate:
+            return exchange.connect(self.address, tls_name=self._host_name or "")
+        return exchange.connect(self.address)
+
+    def headers(self) -> dict[str, str]:
+        """The HTTP headers to send. They are what the app would see from the gateway, so it treats both ways alike."""
+        listener = self.route.listener
+        headers = {"Host": self._host_name or str(self._gateway_address)}
+        if self.is_through_gateway and listener.driver == "http":
+            headers[fragments.CHALLENGE_HEADER] = guards.secret_for(self.home, listener)
+        elif listener.certificate:
+            headers["X-Forwarded-Proto"] = "https"
+        return headers
+
+    def describe_status(self, status: int) -> str:
+        """Complete a sentence about a request with the HTTP status that it got.
+
+        nginx answers 502 in place of an answer that it finds malformed, and says why only in its log.
+        """
+        listener = self.route.listener
+        if status == 502 and self.is_through_gateway and listener.shareable:
+            return f"was answered with HTTP {status} (see {Gateway.of(self.home, listener).error_log})"
+        return f"was answered with HTTP {status}"
+
+    @property
+    def _host_name(self) -> str | None:
+        names = self.route.listener.names
+        return None if names == (ANY_HOST,) else names[0]
+
+    @property
+    def _gateway_address(self) -> Address:
+        address = self.route.listener.address
+        return Address(LOOPBACK_FOR.get(address.host, address.host), address.port)
+
+
+class DirectStrategy(abc.ABC):
+    """Asks the launch itself, and knocks for a while if the challenge is patient and nothing listens yet."""
+
+    garbled_verdict: ClassVar[Verdict]
+    """What an answer that cannot be understood says of the launch."""
+
+    def __init__(self, home: Home, drivers: Drivers, time: Callable[[], float]) -> None:
+        self._home = home
+        self._drivers = drivers
+        self._time = time
+
+    @abc.abstractmethod
+    async def ask(self, question: Question, asked_at: float) -> Proof:
+        """Ask once. It may raise what `exchange` raises, and `WireError`."""
+
+    async def prove(self, challenge: Challenge) -> Proof:
+        began, started, route = self._time(), challenge.launch.started, challenge.target.route
+        if not (started and started.backend and route):
+            return Proof(challenge.via, began, began, "refused", "it has no port to be challenged on")
+        question = Question(home=self._home, challenge=challenge, started=started, route=route, backend=started.backend)
+        issued_ms = None
+        while True:
+            asked_at = self._time()
+            try:
+                return await self.ask(question, asked_at)
+            except (exchange.Garbled, codec.WireError) as error:
+                return self._proof(question, asked_at, self.garbled_verdict, str(error))
+            except exchange.Silent as silence:
+                proof = self._proof(question, asked_at, "silent", str(silence))
+                if not (challenge.patient and isinstance(silence, exchange.NotListening)):
+                    return proof
+            waited = self._time() - began
+            if waited > PATIENCE_SECONDS:
+                return replace(proof, detail=proof.detail + self._hint_at_wrong_port(question))
+            # Nothing signals that another process has bound a port, so knock, ever more slowly.
+            issued_ms = issued_ms or authority.decode(started).activation.issued_at_unix_millis
+            age = max(waited, (clock.wall_ms() - issued_ms) / 1000)
+            await asyncio.sleep(min(age * PAUSE_SHARE, MAX_PAUSE_SECONDS))
+
+    def _proof(self, question: Question, asked_at: float, verdict: Verdict, detail: str) -> Proof:
+        """A proof that has arrived just now."""
+        return Proof(question.challenge.via, asked_at, self._time(), verdict, detail)
+
+    def _hint_at_wrong_port(self, question: Question) -> str:
+        """Say where the app listens instead, if it does. The commonest first mistake is to ignore the given port."""
+        launch = question.challenge.launch
+        addresses = self._drivers.of(launch).listens_on(launch, question.route.listener.protocol)
+        if not addresses or question.backend in addresses:
+            return ""
+        return (
+            f"; the app listens on {addresses[0]} instead: have it use $HOST and $PORT, or put {{port}} in its command"
+        )
