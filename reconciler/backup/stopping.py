@@ -86,8 +86,8 @@ def _resume(context: Context, name: str) -> None:
     refuse_to_wait_for_an_operator()
 
 
-def _ask(context: Context, name: str, verb: Verb, tick: session.Tick | None = None) -> None:
-    reply = session.ask(context, [name], Request(verb, wait=True), lambda target, note: None, tick)[name]
+def _ask(context: Context, name: str, verb: Verb, tick: session.OnStatus | None = None) -> None:
+    reply = session.ask(context, [name], Request(verb, wait=True), session.Progress(on_status=tick))[name]
     if not reply.ok:
         raise Refusal(reply.message)
 

@@ -3,88 +3,100 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from typing import Any
+from typing import TypedDict
 
 from reconciler.check import changes, files
-from reconciler.check.files import Survey
-from reconciler.desired import apply_recipe, claims, ordering, to_target
-from reconciler.desired.findings import Finding
-from reconciler.desired.recipe_schema import Artifact, Recipe
+from reconciler.check.files import BindingFile, CheckedFiles, FileNote
+from reconciler.desired import apply_recipe, ordering, to_target
+from reconciler.desired.problems import Finding, ProblemReport
+from reconciler.desired.recipe_schema import ArtifactTable, Recipe
+from reconciler.desired.roster import Roster
 from reconciler.desired.rules import binding_vs_recipe
 from reconciler.model.build import Tree
 from reconciler.observed.releases import sources
 
 
-def check(paths: Sequence[str], base: str | None = None) -> dict[str, Any]:
-    survey = files.survey(paths)
-    if not survey.seen:
-        survey.note(os.path.abspath(paths[0]), "no recipe or binding was found")
-    for binding in survey.bindings:
-        survey.problems += binding.document.place(_pair(binding))
-        if feature := to_target.unbuilt(binding.model):
-            survey.note(binding.document.file, f"it needs {feature}, which is not built, so a deploy is refused")
-    for recipe in survey.recipes.values():
-        if feature := apply_recipe.unbuilt(recipe.model):
-            survey.note(recipe.document.file, f"it has {feature}, which is not built, so a deploy is refused")
-    directories = defaultdict(list)
-    for binding in survey.bindings:
-        directories[os.path.dirname(binding.document.file)].append(binding)
-    for neighbours in directories.values():
-        _across(survey, neighbours)
-    found = changes.since(base, survey, paths) if base else []
-    problems = sorted(
-        set(survey.problems), key=lambda problem: (problem.file, problem.line, problem.key, problem.cause)
-    )
+class CheckReport(TypedDict):
+    ok: bool
+    checked: int
+    """How many files were read."""
+    rejected: list[ProblemReport]
+    notes: list[FileNote]
+    changes: list[changes.Change]
+
+
+def check(paths: Sequence[str], base: str | None = None) -> CheckReport:
+    """Check the files under the paths. With `base`, also say what the recipes' changes since that commit will do."""
+    checked = files.read_all(paths)
+    if not checked.paths:
+        checked.note(os.path.abspath(paths[0]), "no recipe or binding was found")
+    by_directory = defaultdict(list)
+    for binding in checked.bindings:
+        if binding.recipe:
+            _join_with_recipe(checked, binding, binding.recipe.parsed)
+        by_directory[os.path.dirname(binding.document.file)].append(binding)
+    _note_unbuilt_features(checked)
+    for neighbours in by_directory.values():
+        _check_side_by_side(checked, neighbours)
+    recipe_changes = changes.since(base, checked, paths) if base else []
     return {
-        "ok": not problems and not any(change.breaking for change in found),
-        "checked": len(survey.seen),
-        "rejected": [problem.as_json() for problem in problems],
-        "notes": survey.notes,
-        "changes": [asdict(change) for change in found],
+        "ok": not checked.problems and not any(change["breaking"] for change in recipe_changes),
+        "checked": len(checked.paths),
+        "rejected": [problem.as_json() for problem in sorted(set(checked.problems))],
+        "notes": checked.notes,
+        "changes": recipe_changes,
     }
 
 
-def _pair(binding: files.BindingFile) -> Iterator[Finding]:
-    recipe = binding.recipe
-    if recipe is None:
-        return
-    findings = list(binding_vs_recipe.check(binding.target.name, binding.model, recipe.model))
-    yield from findings
+def _join_with_recipe(checked: CheckedFiles, binding: BindingFile, recipe: Recipe) -> None:
+    """Check a binding against its recipe and, if they fit, complete its target from it."""
+    findings = list(binding_vs_recipe.check(binding.target.name, binding.parsed, recipe))
     if not findings:
-        binding.target = apply_recipe.join(binding.target, binding.model, recipe.model, sources.UNKNOWN, "")
-    if isinstance(source := binding.target.source, Tree):
-        for artifact in recipe.model.artifacts:
-            if not artifact.runner and (fault := _artifact_fault(source, recipe.model, artifact)):
-                yield ("source", "directory"), f"the artifact {artifact.id} {fault}", "correct the recipe"
+        binding.target = apply_recipe.join(
+            binding.target, binding.parsed, recipe, revision=sources.UNKNOWN, recipe_digest=""
+        )
+    if isinstance(binding.target.source, Tree):
+        findings += _check_source_artifacts(binding.target.source, recipe)
+    checked.problems += binding.document.place(findings)
 
 
-def _artifact_fault(source: Tree, recipe: Recipe, artifact: Artifact) -> str | None:
-    """What is taken from the untouched source can be judged before any build."""
+def _check_source_artifacts(source: Tree, recipe: Recipe) -> Iterator[Finding]:
+    """Check the artifacts that are taken from the untouched source, as that needs no build."""
+    for artifact in recipe.artifacts:
+        if not artifact.runner and (fault := _artifact_fault(source, recipe, artifact)):
+            yield Finding(("source", "directory"), f"the artifact {artifact.id} {fault}", "correct the recipe")
+
+
+def _artifact_fault(source: Tree, recipe: Recipe, artifact: ArtifactTable) -> str | None:
     path = f"{source.directory}/{artifact.source}"
     if not os.path.exists(path):
         return f"is not at {path}"
-    if not os.path.isdir(path):
-        return "is a file, so it has no `executable_members`" if artifact.executable_members else None
-    is_program = recipe.service and recipe.service.executable_artifact == artifact.id
-    return "is a directory, so it cannot be executable" if artifact.executable or is_program else None
+    is_program = recipe.service is not None and recipe.service.executable_artifact == artifact.id
+    if os.path.isdir(path) and (artifact.executable or is_program):
+        return "is a directory, so it cannot be executable"
+    if not os.path.isdir(path) and artifact.executable_members:
+        return "is a file, so it has no `executable_members`"
+    return None
 
 
-def _across(survey: Survey, neighbours: list[files.BindingFile]) -> None:
-    taken, named = claims.Claims(), dict[str, files.BindingFile]()
+def _note_unbuilt_features(checked: CheckedFiles) -> None:
+    for binding in checked.bindings:
+        if feature := to_target.unbuilt(binding.parsed):
+            checked.note(binding.document.file, f"it needs {feature}, which is not built, so a deploy is refused")
+    for recipe in checked.recipes.values():
+        if feature := apply_recipe.unbuilt(recipe.parsed):
+            checked.note(recipe.document.file, f"it has {feature}, which is not built, so a deploy is refused")
+
+
+def _check_side_by_side(checked: CheckedFiles, neighbours: list[BindingFile]) -> None:
+    """Check the bindings of one directory against each other."""
+    roster = Roster()
     for binding in neighbours:
-        first = named.setdefault(binding.target.name, binding)
-        findings = (
-            list(taken.conflicts(binding.target))
-            if first is binding
-            else [claims.namesake(first.target, binding.target)]
-        )
-        survey.problems += binding.document.place(findings)
-        taken.add(binding.target)
-    graph = ordering.needs(binding.target for binding in named.values())
-    for cycle in ordering.cycles(graph):
-        for name in cycle[1:]:
-            survey.problems += named[name].document.place([ordering.finding(named[name].target, cycle)])
-    for name, others in graph.items():
-        for other in sorted(set(others) - named.keys()):
-            survey.note(named[name].document.file, f"it needs {other}, which no checked binding beside it names")
+        checked.problems += binding.document.place(roster.objections(binding.target))
+        roster.add(binding.target)  # Even if it is rejected, so that one run reports every clash.
+    documents = {binding.document.file: binding.document for binding in neighbours}
+    for target, finding in roster.cycles():
+        checked.problems += documents[target.file].place([finding])
+    for name, providers in ordering.needs(roster.targets.values()).items():
+        for provider in sorted(set(providers) - roster.targets.keys()):
+            checked.note(roster.targets[name].file, f"it needs {provider}, which no checked binding beside it names")

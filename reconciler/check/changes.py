@@ -1,186 +1,181 @@
-"""What a recipe change will do on the host, said before it is merged."""
+"""Says what a recipe's change will do on the host, before it is merged."""
 
-import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal, TypedDict
 
-from reconciler.check import files
+from reconciler.check import base_commit
+from reconciler.check.files import BindingFile, CheckedFiles
 from reconciler.desired import apply_recipe
-from reconciler.desired.recipe_schema import Recipe
-from reconciler.desired.rules import binding_vs_recipe
-from reconciler.desired.rules import recipes as rules
-from reconciler.errors import Refusal
-from reconciler.linux import access, gitdirs
-from reconciler.linux.git import Git
-from reconciler.observed.releases import sources
+from reconciler.desired.recipe_schema import ProvidedTable, Recipe
+from reconciler.desired.rules import binding_vs_recipe, within_recipe
 from reconciler.wire import contract, expected
 
 BUILD_KEYS = ("steps", "external_inputs", "artifacts", "required_gitlinks", "source_stamp_environment")
-CLASSES = {"signed": "route proof", "odin": "Odin-correlated", "worker": "worker"}
-AUTOMATIC = {*rules.SUPPLIED_BY_RECONCILER, "HOST", "PORT", contract.STATE_DIRECTORY}
+READINESS_CLASSES = {"signed": "route proof", "odin": "Odin-correlated", "worker": "worker"}
+AUTOMATIC_VARIABLES = {*within_recipe.SUPPLIED_BY_RECONCILER, "HOST", "PORT", contract.STATE_DIRECTORY}
 
-Effect = tuple[bool, str, str]
-"""Whether it breaks something, its kind, and what it is."""
+ChangeKind = Literal[
+    "new", "removed", "rebuild", "restart", "downtime", "target", "readiness", "state", "binding", "capability"
+]
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(TypedDict):
+    """An `Effect` as `--json` prints it."""
+
     file: str
     target: str
     breaking: bool
-    kind: str
+    kind: ChangeKind
     message: str
 
 
-def since(base: str, survey: files.Survey, paths: Sequence[str]) -> list[Change]:
-    earlier = _earlier(base, survey, paths)
-    _follow_moves(earlier, survey)
-    now = [recipe.model for recipe in survey.recipes.values()]
-    bound = defaultdict(list)
-    for binding in survey.bindings:
-        bound[binding.recipe.document.file if binding.recipe else None].append(binding)
-    found = []
-    for file, old in sorted(earlier.items()):
-        new = survey.recipes[file].model if file in survey.recipes else None
+@dataclass(frozen=True)
+class Effect:
+    """One consequence of a recipe's change."""
+
+    kind: ChangeKind
+    message: str
+    breaking: bool = field(default=False, kw_only=True)
+
+
+def since(base: str, checked: CheckedFiles, paths: Sequence[str]) -> list[Change]:
+    """Return the effects of every recipe that differs from the commit `base`."""
+    all_recipes = [recipe.parsed for recipe in checked.recipes.values()]
+    bindings_by_recipe = defaultdict(list)
+    for binding in checked.bindings:
+        if binding.recipe:
+            bindings_by_recipe[binding.recipe.document.file].append(binding)
+    changes = []
+    for file, old in sorted(base_commit.changed_recipes(base, checked, paths).items()):
+        new = checked.recipes[file].parsed if file in checked.recipes else None
         if recipe := new or old:
-            found += [Change(file, recipe.target, *effect) for effect in _effects(old, new, bound[file], now)]
-    return found
+            changes += [
+                Change(
+                    file=file, target=recipe.target, breaking=effect.breaking, kind=effect.kind, message=effect.message
+                )
+                for effect in _effects(old, new, bindings_by_recipe[file], all_recipes)
+            ]
+    return changes
 
 
 def _effects(
-    old: Recipe | None, new: Recipe | None, bound: list[files.BindingFile], now: list[Recipe]
+    old: Recipe | None, new: Recipe | None, bindings: list[BindingFile], all_recipes: list[Recipe]
 ) -> Iterator[Effect]:
     if old is None:
-        yield False, "new", "it is new, or was not valid before"
+        yield Effect("new", "it is new, or was not valid before")
         return
     if new is None:
-        yield False, "removed", "it is gone; a binding that still names it cannot deploy"
+        yield Effect("removed", "it is gone; a binding that still names it cannot deploy")
     elif old != new:
-        yield from (*_rollout(old, new, bound), *_state(old, new), *_demands(old, new, bound))
-    yield from _capabilities(old, new, now)
+        yield from _on_rollout(old, new)
+        yield from _on_readiness(old, new, bindings)
+        yield from _on_state(old, new)
+        yield from _on_known_bindings(new, bindings) if bindings else _on_unknown_binding(old, new)
+    for offer in old.provides:
+        if new is None or _capacity(offer, [new]) < offer.capacity:
+            yield _on_dependents(offer, all_recipes)
 
 
-def _follow_moves(earlier: dict[str, Recipe | None], survey: files.Survey) -> None:
-    """A new file continues a vanished one of the same target, so that moving a recipe hides no change."""
-    gone = {old.target: file for file, old in earlier.items() if old and file not in survey.recipes}
-    for file in [file for file, old in earlier.items() if old is None]:
-        if former := gone.pop(survey.recipes[file].model.target, None):
-            earlier[file] = earlier.pop(former)
-
-
-def _earlier(base: str, survey: files.Survey, paths: Sequence[str]) -> dict[str, Recipe | None]:
-    """The recipes that differ from `base`, as they were there."""
-    git = _git_around(paths[0])
-    if not git.succeeds("rev-parse", "--verify", "--end-of-options", f"{base}^{{commit}}"):
-        raise Refusal(f"--base {base} is no commit of the repository at {git.directory}; fetch it first")
-    listed = git.run("diff", "--name-only", "--no-renames", "-z", base, "--", "*.toml")
-    listed += git.run("ls-files", "--others", "-z", "--exclude-standard", "--", "*.toml")
-    known = {os.path.realpath(file): file for file in survey.recipes}
-    tops = tuple(f"{os.path.realpath(path)}/" for path in paths)
-    found: dict[str, Recipe | None] = {}
-    for relative in map(os.fsdecode, listed.split(b"\0")[:-1]):
-        path = f"{git.directory}/{relative}"
-        if path in known:
-            found[known[path]] = None
-        if path in known or (path.startswith(tops) and not os.path.exists(path)):
-            with contextlib.suppress(Refusal):
-                found[known.get(path, path)] = apply_recipe.read(sources.committed(git, base, relative, path))
-    return found
-
-
-def _git_around(path: str) -> Git:
-    """A git in the working tree that holds the path, as that repository's owner."""
-    top = gitdirs.working_tree(path if os.path.isdir(path) else os.path.dirname(os.path.abspath(path)))
-    directory = gitdirs.find(top) if top else None
-    if top is None or directory is None:
-        raise Refusal(f"--base needs a git repository, and {os.path.abspath(path)} is in none")
-    owner = gitdirs.owner(directory)
-    if owner and (closed := access.barrier(top, owner)):
-        raise Refusal(
-            f"git runs as the owner of {top}, {owner.name}, to whom {closed} is closed; "
-            "open that with `chmod o+x`, or move the repository"
-        )
-    git = Git(top, owner, git_directory=".git")
-    git.run("rev-parse", "--git-dir")  # If git cannot open it, its own message says why.
-    return git
-
-
-def _rollout(old: Recipe, new: Recipe, bound: list[files.BindingFile]) -> Iterator[Effect]:
+def _on_rollout(old: Recipe, new: Recipe) -> Iterator[Effect]:
     if changed := [key for key in BUILD_KEYS if getattr(old, key) != getattr(new, key)]:
-        yield False, "rebuild", f"it is rebuilt in another way ({', '.join(changed)}), then restarted"
+        yield Effect("rebuild", f"it is rebuilt in another way ({', '.join(changed)}), then restarted")
     else:
-        yield False, "restart", "it is built as before, and restarted with its new settings"
+        yield Effect("restart", "it is built as before, and restarted with its new settings")
     if old.stateful or new.stateful:
-        yield False, "downtime", "it is stateful, so it is down from the old writer's stop until the new one is ready"
+        yield Effect("downtime", "it is stateful, so it is down from the old writer's stop until the new one is ready")
     if old.target != new.target:
-        yield True, "target", f"its target was {old.target}, so it needs another binding and starts with no state"
-    before, after = (CLASSES[apply_recipe.readiness_of(each)] for each in (old, new))
-    plain = bound and all(binding.model.health_path or binding.model.health for binding in bound)
-    if before != after and not plain:
-        yield True, "readiness", f"its readiness class changes from {before} to {after}"
+        message = f"its target was {old.target}, so it needs another binding and starts with no state"
+        yield Effect("target", message, breaking=True)
 
 
-def _state(old: Recipe, new: Recipe) -> Iterator[Effect]:
+def _on_readiness(old: Recipe, new: Recipe, bindings: list[BindingFile]) -> Iterator[Effect]:
+    before = READINESS_CLASSES[apply_recipe.readiness_of(old)]
+    after = READINESS_CLASSES[apply_recipe.readiness_of(new)]
+    is_overridden = bindings and all(binding.parsed.health_path or binding.parsed.health for binding in bindings)
+    if before != after and not is_overridden:
+        yield Effect("readiness", f"its readiness class changes from {before} to {after}", breaking=True)
+
+
+def _on_state(old: Recipe, new: Recipe) -> Iterator[Effect]:
     if old.state is None:
         return
     generation = old.state.schema_generation
     if new.state is None:
-        yield True, "state", f"it no longer gets its state directory, of the schema {generation}"
+        yield Effect("state", f"it no longer gets its state directory, of the schema {generation}", breaking=True)
     elif new.state.schema_generation != generation:
-        change = f"its state schema changes from {generation} to {new.state.schema_generation}"
-        yield True, "state", f"{change}: nothing migrates it, and a rollback will need --accept-state"
-    elif lost := [slot.id for slot in old.state.slots if slot not in new.state.slots]:
-        yield True, "state", f"the state slot {', '.join(lost)} changes, though `schema_generation` does not"
+        message = (
+            f"its state schema changes from {generation} to {new.state.schema_generation}: "
+            "nothing migrates it, and a rollback will need --accept-state"
+        )
+        yield Effect("state", message, breaking=True)
+    elif changed := [slot.id for slot in old.state.slots if slot not in new.state.slots]:
+        message = f"the state slot {', '.join(changed)} changes, though `schema_generation` does not"
+        yield Effect("state", message, breaking=True)
 
 
-def _demands(old: Recipe, new: Recipe, bound: list[files.BindingFile]) -> Iterator[Effect]:
-    """With its bindings at hand the answer is certain. Without, whatever is new is taken to be missing."""
-    for binding in bound:
-        for _, cause, _ in binding_vs_recipe.check(binding.target.name, binding.model, new):
-            yield True, "binding", f"{os.path.basename(binding.document.file)} no longer fits: {cause}"
-    if bound:
-        return
+def _on_known_bindings(new: Recipe, bindings: list[BindingFile]) -> Iterator[Effect]:
+    for binding in bindings:
+        for finding in binding_vs_recipe.check(binding.target.name, binding.parsed, new):
+            message = f"{os.path.basename(binding.document.file)} no longer fits: {finding.cause}"
+            yield Effect("binding", message, breaking=True)
+
+
+def _on_unknown_binding(old: Recipe, new: Recipe) -> Iterator[Effect]:
+    """Judge a binding that is not at hand: it is taken to supply just what the old recipe asked for."""
     advice = "name the binding too, to check it"
-    for demand in sorted((_grants(new) | _needs(new)) - (_grants(old) | _needs(old))):
-        yield True, "binding", f"its binding must now supply {demand}; {advice}"
-    optional = {f"the variable {name}" for name in new.service.optional_environment} if new.service else set()
-    for spare in sorted(_grants(old) - _grants(new) - optional):
-        yield True, "binding", f"its binding may no longer supply {spare}; {advice}"
+    old_demands = _exact_demands(old) | _minimum_demands(old)
+    new_demands = _exact_demands(new) | _minimum_demands(new)
+    for demand in sorted(new_demands - old_demands):
+        yield Effect("binding", f"its binding must now supply {demand}; {advice}", breaking=True)
+    surplus = _exact_demands(old) - _exact_demands(new)
+    if new.service:
+        surplus -= {f"the variable {name}" for name in new.service.optional_environment}
+    for demand in sorted(surplus):
+        yield Effect("binding", f"its binding may no longer supply {demand}; {advice}", breaking=True)
 
 
-def _grants(recipe: Recipe) -> set[str]:
-    """What a binding must supply, and may not supply unasked."""
-    asked = {f"the runner {name}" for name in recipe.runners}
-    asked |= {f"the submodule {path}" for path in recipe.required_gitlinks}
+def _exact_demands(recipe: Recipe) -> set[str]:
+    """Return what a binding must supply, and may not supply unasked."""
+    demands = {f"the runner {name}" for name in recipe.runners}
+    demands |= {f"the submodule {path}" for path in recipe.required_gitlinks}
     if service := recipe.service:
-        asked |= {f"the variable {name}" for name in set(service.required_environment) - AUTOMATIC}
-        asked |= {f"the argument {name}" for name in service.bound_arguments - {rules.STATE_ARGUMENT}}
-        asked |= {f"a route for {service.transport}"} if service.route_required else set()
-    return asked
+        demands |= {f"the variable {name}" for name in set(service.required_environment) - AUTOMATIC_VARIABLES}
+        demands |= {f"the argument {name}" for name in service.bound_arguments - {within_recipe.STATE_ARGUMENT}}
+        if service.route_required:
+            demands.add(f"a route for {service.transport}")
+    return demands
 
 
-def _needs(recipe: Recipe) -> set[str]:
-    """What a binding must supply, and may go on supplying."""
-    external = (each for each in recipe.dependencies if each.kind == expected.EXTERNAL)
-    asked = {f"an external provider of {'/'.join(each.identity)}" for each in external}
-    return asked | {f"the build variable {name}" for step in recipe.steps for name in step.required_environment}
+def _minimum_demands(recipe: Recipe) -> set[str]:
+    """Return what a binding must supply, and may go on supplying."""
+    demands = {
+        f"an external provider of {need.label}" for need in recipe.dependencies if need.kind == expected.EXTERNAL
+    }
+    for step in recipe.steps:
+        demands |= {f"the build variable {name}" for name in step.required_environment}
+    return demands
 
 
-def _capabilities(old: Recipe, new: Recipe | None, now: list[Recipe]) -> Iterator[Effect]:
-    for was in old.provides:
-        if new and any(each.identity == was.identity and each.capacity >= was.capacity for each in new.provides):
-            continue
-        left = max(
-            (each.capacity for other in now for each in other.provides if each.identity == was.identity), default=0
-        )
-        stranded = sorted(
-            other.target
-            for other in now
-            for need in other.dependencies
-            if need.identity == was.identity and need.kind not in ("optional", expected.EXTERNAL)
-            if left < need.minimum_capacity
-        )
-        lost = f"it no longer provides {'/'.join(was.identity)} with capacity {was.capacity}"
-        yield bool(stranded), "capability", f"{lost}, which {', '.join(stranded) or 'no checked recipe'} needs"
+def _on_dependents(lost: ProvidedTable, all_recipes: list[Recipe]) -> Effect:
+    """Say whom it strands that a capability is withdrawn, or has less capacity."""
+    capacity_left = _capacity(lost, all_recipes)
+    stranded = []
+    for recipe in all_recipes:
+        for need in recipe.dependencies:
+            needs_a_target = need.kind not in ("optional", expected.EXTERNAL)
+            if needs_a_target and need.identity == lost.identity and need.minimum_capacity > capacity_left:
+                stranded.append(recipe.target)
+    who = ", ".join(sorted(stranded)) or "no checked recipe"
+    message = f"it no longer provides {lost.label} with capacity {lost.capacity}, which {who} needs"
+    return Effect("capability", message, breaking=bool(stranded))
+
+
+def _capacity(capability: ProvidedTable, recipes: list[Recipe]) -> int:
+    """Return the most of this capability that any one of the recipes offers."""
+    capacities = [0]
+    for recipe in recipes:
+        capacities += [offer.capacity for offer in recipe.provides if offer.identity == capability.identity]
+    return max(capacities)

@@ -1,12 +1,11 @@
 """The `reconcile` command: options in, text or JSON out.
 
-Each command imports what it needs when it runs, so that asking a running loop stays quick.
+`root` is `reconcile` itself, and `commands/` has a file for each command. The other modules are what they share.
 """
 
 import sys
 
-from reconciler.cli import asking, backup, checking, logs, looking, setup  # noqa: F401  They add their commands to the group.
-from reconciler.cli.base import reconcile
+from reconciler.cli.root import reconcile
 
 
 def main() -> None:

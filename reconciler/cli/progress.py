@@ -1,28 +1,27 @@
-"""What the loop does, as it does it: log lines, and on a terminal a live line for each wait."""
+"""Shows what the loop does, as it does it: log lines, and on a terminal a live line for each wait."""
 
 import contextlib
 import json
 import logging
+import math
 import os
 import queue
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from reconciler import wording
-from reconciler.cli import text
+from reconciler.cli import options, output, text
 from reconciler.model.actions import Note
+from reconciler.operate import session
+from reconciler.store.context import Context
 
 MAX_LIVE_LINES = 10
-
-
-@dataclass(frozen=True)
-class Progress:
-    tell: Callable[[str, Note], None]
-    tick: Callable[[dict[str, Any]], None] | None = None
+MAX_QUEUED_EVENTS = 10_000
+FLUSH_SECONDS = 2.0
+LONG_WAIT_SECONDS = 2.0
 
 
 class _PrintableFormatter(logging.Formatter):
@@ -35,25 +34,49 @@ if logging.lastResort:
     logging.lastResort.setFormatter(_PrintableFormatter())
 
 
-def log(target: str, note: Note, *, as_json: bool = False) -> None:
-    line = {"time": time.time(), "target": target or None, "kind": note.kind, "message": note.message}
-    # The loop outlives whoever was reading its output.
-    with contextlib.suppress(OSError):
-        text.echo(json.dumps(line) if as_json else _line(target, note))
+def converge(context: Context) -> dict[str, Any]:
+    """Be the loop until nothing more happens, showing its progress, and return its last status."""
+    with showing() as progress:
+        return session.run(context, progress, once=True)
 
 
 @contextlib.contextmanager
-def unblocking(tell: Callable[[str, Note], None]) -> Iterator[Callable[[str, Note], None]]:
-    """A reader that stalls must not stall the loop. Lines that do not fit are still in `events`."""
-    lines: queue.Queue[tuple[str, Note] | None] = queue.Queue(10_000)
+def showing(only: Collection[str] | None = None) -> Iterator[session.Progress]:
+    """Show progress in the way that suits the output, which for JSON is not at all. `only` limits whose waits show."""
+    if options.wants_json():
+        yield session.Progress()
+    elif sys.stdout.isatty():
+        with _live(only) as progress:
+            yield progress
+    else:
+        yield session.Progress(lambda target, note: log(target, _first_line(note)), _LongWaits(only).log_new)
 
-    def put(line: tuple[str, Note] | None) -> None:
+
+def log(target: str, note: Note, *, as_json: bool = False) -> None:
+    """Print an event. A failure to do so is ignored, as the loop outlives whoever was reading its output."""
+    if as_json:
+        line = json.dumps({"time": time.time(), "target": target or None, "kind": note.kind, "message": note.message})
+    else:
+        line = _event_line(target, note)
+    with contextlib.suppress(OSError):
+        output.echo(line)
+
+
+@contextlib.contextmanager
+def in_background(on_event: session.OnEvent) -> Iterator[session.OnEvent]:
+    """Pass events to `on_event` in a thread, so that a reader that stalls does not stall the loop.
+
+    Events that do not fit in the queue are dropped here, and are still in `reconcile events`.
+    """
+    events: queue.Queue[tuple[str, Note] | None] = queue.Queue(MAX_QUEUED_EVENTS)
+
+    def put(event: tuple[str, Note] | None) -> None:
         with contextlib.suppress(queue.Full):
-            lines.put_nowait(line)
+            events.put_nowait(event)
 
     def drain() -> None:
-        while line := lines.get():
-            tell(*line)
+        while event := events.get():
+            on_event(*event)
 
     writer = threading.Thread(target=drain, daemon=True)
     writer.start()
@@ -61,70 +84,67 @@ def unblocking(tell: Callable[[str, Note], None]) -> Iterator[Callable[[str, Not
         yield lambda target, note: put((target, note))
     finally:
         put(None)
-        writer.join(2)
+        writer.join(FLUSH_SECONDS)
     if writer.is_alive():
         os._exit(0)  # An orderly exit would wait for the stalled stream.
 
 
 @contextlib.contextmanager
-def showing(*, quiet: bool, only: set[str] | None = None) -> Iterator[Progress]:
-    if quiet:
-        yield Progress(lambda target, note: None)
-    elif not sys.stdout.isatty():
-        yield Progress(lambda target, note: log(target, _brief(note)), _Waits(only).tick)
-    else:
-        from rich.console import Group
-        from rich.live import Live
-        from rich.spinner import Spinner
-        from rich.text import Text
+def _live(only: Collection[str] | None) -> Iterator[session.Progress]:
+    """Print events on a terminal, above a spinner for each target that waits."""
+    from rich.console import Group
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
 
-        with Live(Group(), transient=True, refresh_per_second=10) as live:
-            spinners: dict[str, Spinner] = {}
+    with Live(Group(), transient=True, refresh_per_second=10) as live:
+        spinners: dict[str, Spinner] = {}
 
-            def tick(status: dict[str, Any]) -> None:
-                waits = _waits(status, only)
-                for name, line in waits.items():
-                    spinners.setdefault(name, Spinner("dots")).update(
-                        text=Text(line, overflow="ellipsis", no_wrap=True)
-                    )
-                live.update(Group(*(spinners[name] for name in list(waits)[:MAX_LIVE_LINES])))
+        def on_event(target: str, note: Note) -> None:
+            live.console.print(Text.from_ansi(_event_line(target, _first_line(note))), soft_wrap=True)
 
-            def tell(target: str, note: Note) -> None:
-                live.console.print(Text.from_ansi(_line(target, _brief(note))), soft_wrap=True)
+        def on_status(status: dict[str, Any]) -> None:
+            shown = []
+            for name, target in _waiting(status, only).items():
+                line = wording.printable(f"{name}: {text.wait(target)}")
+                spinner = spinners.setdefault(name, Spinner("dots"))
+                spinner.update(text=Text(line, overflow="ellipsis", no_wrap=True))
+                shown.append(spinner)
+            live.update(Group(*shown[:MAX_LIVE_LINES]))
 
-            yield Progress(tell, tick)
+        yield session.Progress(on_event, on_status)
 
 
-class _Waits:
-    """Off a terminal, a wait gets one line once it has lasted a while, so that none is silent."""
+class _LongWaits:
+    """Logs a wait once it has lasted a while, so that none is silent where there is no terminal."""
 
-    PATIENCE = 2.0
-
-    def __init__(self, only: set[str] | None) -> None:
+    def __init__(self, only: Collection[str] | None) -> None:
         self._only = only
-        self._since: dict[tuple[str, str | None], float] = {}
+        self._due: dict[tuple[str, str | None], float] = {}
+        """When to log the wait, by target and phase."""
 
-    def tick(self, status: dict[str, Any]) -> None:
-        for name, line in _waits(status, self._only).items():
-            key = name, status["targets"][name]["phase"]
-            if time.monotonic() - self._since.setdefault(key, time.monotonic()) > self.PATIENCE:
-                self._since[key] = float("inf")
-                log(name, Note("waiting", line.removeprefix(f"{name}: ")))
+    def log_new(self, status: dict[str, Any]) -> None:
+        now = time.monotonic()
+        for name, target in _waiting(status, self._only).items():
+            wait = name, target["phase"]
+            if now > self._due.setdefault(wait, now + LONG_WAIT_SECONDS):
+                self._due[wait] = math.inf
+                log(name, Note("waiting", text.wait(target)))
 
 
-def _line(target: str, note: Note) -> str:
+def _event_line(target: str, note: Note) -> str:
     return text.event(time.time(), wording.printable(target), note.kind, wording.printable(note.message))
 
 
-def _brief(note: Note) -> Note:
-    """The outcome that follows has the rest."""
+def _first_line(note: Note) -> Note:
+    """Keep only the first line of the message. The command's outcome, which follows, has the rest."""
     return Note(note.kind, note.message.partition("\n")[0])
 
 
-def _waits(status: dict[str, Any], only: set[str] | None) -> dict[str, str]:
-    targets = status["targets"].items()
+def _waiting(status: dict[str, Any], only: Collection[str] | None) -> dict[str, Any]:
+    """Return the targets that wait for something."""
     return {
-        name: wording.printable(f"{name}: {text.wait(each)}")
-        for name, each in targets
-        if each["waiting_for"] and (only is None or name in only)
+        name: target
+        for name, target in status["targets"].items()
+        if target["waiting_for"] and (only is None or name in only)
     }

@@ -1,82 +1,64 @@
-"""Small pieces of wording that several commands share."""
+"""The colours, and the small pieces of text, that several commands share."""
 
-import contextlib
 import datetime
-import functools
 import os
-import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from reconciler import wording
 
+if TYPE_CHECKING:
+    from reconciler.desired.problems import ProblemReport
+
 GOOD, BAD, BUSY = "green", "red", "yellow"
-KINDS = {
+EVENT_COLOURS = {
     **dict.fromkeys(("admitted", "recovered", "incident-closed"), GOOD),
     **dict.fromkeys(("failed", "died", "rejected", "damaged", "incident-opened"), BAD),
     **dict.fromkeys(("degraded", "overdue", "aborted", "reload"), BUSY),
 }
 
 
-def inert(data: Any) -> Any:
-    """A copy of plain data in which every string is printable.
-
-    Data passes through here on its way to a renderer, and not after, as only then can the
-    renderer's own colours be told from an escape in a file name, a key or an app's output.
-    """
-    if isinstance(data, str):
-        return wording.printable(data)
-    if isinstance(data, dict):
-        return {inert(key): inert(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [inert(item) for item in data]
-    return data
-
-
-def echo(line: str, *, error: bool = False) -> None:
-    click.echo(line, err=error, color=False if os.environ.get("NO_COLOR") else None)
-
-
 def event(when: float, target: str, kind: str, message: str) -> str:
-    stamp = click.style(f"{datetime.datetime.fromtimestamp(when):%Y-%m-%d %H:%M:%S}", dim=True)
-    who = f" {click.style(target, bold=True)}" if target else ""
-    return f"{stamp}{who} {click.style(kind, fg=KINDS.get(kind, 'cyan'))}: {indent(message)}"
+    """Return an event as a line of the log. One that concerns no target has an empty `target`."""
+    words = [click.style(f"{datetime.datetime.fromtimestamp(when):%Y-%m-%d %H:%M:%S}", dim=True)]
+    if target:
+        words.append(click.style(target, bold=True))
+    words.append(click.style(kind, fg=event_colour(kind)))
+    return f"{' '.join(words)}: {indent(message)}"
+
+
+def event_colour(kind: str) -> str:
+    return EVENT_COLOURS.get(kind, "cyan")
 
 
 def indent(message: str) -> str:
+    """Indent every line but the first."""
     return message.replace("\n", "\n    ")
 
 
-def stored_event(found: dict[str, Any]) -> str:
-    return event(found["time"], found["target"], found["kind"], found["message"])
-
-
-@contextlib.contextmanager
-def screen(*, plain: bool) -> Iterator[Callable[[str], None]]:
-    """Draws over the last picture on a terminal. Elsewhere it prints each picture that differs from the last."""
-    if plain or not sys.stdout.isatty():
-        yield functools.lru_cache(maxsize=1)(echo)
-        return
-    from rich.live import Live
-    from rich.text import Text
-
-    with Live(auto_refresh=False) as live:
-        yield lambda picture: live.update(Text.from_ansi(picture), refresh=True)
-
-
 def wait(target: dict[str, Any]) -> str:
-    phase, left = target["phase"], target["waiting_seconds_left"]
-    limit = "" if left is None else f", {wording.duration(left)} left"
-    return f"{phase + ', ' if phase else ''}waiting for {target['waiting_for']}{limit}"
+    """Say what a target waits for, as in `Warming, waiting for the app to listen, 58 s left`."""
+    parts = [f"waiting for {target['waiting_for']}"]
+    if target["phase"]:
+        parts.insert(0, target["phase"])
+    if target["waiting_seconds_left"] is not None:
+        parts.append(f"{wording.duration(target['waiting_seconds_left'])} left")
+    return ", ".join(parts)
 
 
-def problem(found: dict[str, Any]) -> str:
-    place = f"{relative(found['file'])}:{found['line']}:"
-    return f"{click.style(place, fg=BAD, bold=True)} {found['message']}"
+def problem(report: "ProblemReport") -> str:
+    """Return a file's problem as a compiler would print it: `file:line: message`."""
+    place = f"{relative(report['file'])}:{report['line']}:"
+    return f"{click.style(place, fg=BAD, bold=True)} {report['message']}"
 
 
 def relative(path: str) -> str:
+    """Return the path on one line, and relative to the working directory if it lies inside that."""
     inside = os.path.relpath(path)
     return wording.one_line(path if inside.startswith("..") else inside)
+
+
+def day(timestamp: str) -> str:
+    """Return the date of an ISO 8601 timestamp."""
+    return timestamp.partition("T")[0]

@@ -1,34 +1,32 @@
 """Completes a target from its recipe."""
 
-import json
 from dataclasses import replace
 
-from reconciler.desired import to_target
-from reconciler.desired.binding import Binding, Runner
-from reconciler.desired.document import Document, Rejected
-from reconciler.desired.recipe_schema import Argument, Recipe, Service, State
-from reconciler.desired.rules import binding_vs_recipe
-from reconciler.desired.rules import recipes as rules
+from reconciler.desired import to_build, to_target
+from reconciler.desired.binding_schema import Binding
+from reconciler.desired.document import Document
+from reconciler.desired.recipe_schema import ArgumentTable, DependencyTable, Recipe
+from reconciler.desired.rules import binding_vs_recipe, within_recipe
 from reconciler.errors import Refusal
-from reconciler.model import build, phases
+from reconciler.model import phases
 from reconciler.model import target as model
-from reconciler.model.target import UNMODIFIED
 from reconciler.wire import codec, expected
 
 
 def read(document: Document) -> Recipe:
+    """Parse a recipe, and apply the rules that need no binding. Raises RejectedFile."""
     recipe = document.parse(Recipe)
-    document.require(rules.check(recipe))
+    document.reject_if_any(within_recipe.check(recipe))
     return recipe
 
 
 def complete(target: model.Target, document: Document, revision: str) -> model.Target:
-    """The binding comes from the target, not from its file, which may have changed since."""
-    recipe = read(document)
-    binding = Document(target.file, "").parse(Binding, json.loads(target.binding))
+    """Complete the target from its recipe at a revision. Raises RejectedFile if that is invalid or does not fit."""
+    recipe, binding = read(document), to_target.binding_of(target)
     if findings := list(binding_vs_recipe.check(target.name, binding, recipe)):
-        raise Rejected(Document.for_lines(target.file).place(findings))
-    return replace(join(target, binding, recipe, revision, document.digest), recipe=document.text)
+        Document.read_or_empty(target.file).reject_if_any(findings)
+    completed = join(target, binding, recipe, revision=revision, recipe_digest=document.digest)
+    return replace(completed, recipe=document.text)
 
 
 def complete_as(target: model.Target, earlier: model.Target, file: str) -> model.Target:
@@ -37,9 +35,8 @@ def complete_as(target: model.Target, earlier: model.Target, file: str) -> model
     Raises Refusal if the binding would build that revision in another way.
     """
     if earlier.build and earlier.recipe:
-        completed = complete(
-            target, Document(file, earlier.recipe, earlier.build.recipe_digest), earlier.build.revision
-        )
+        document = Document(file, earlier.recipe, earlier.build.recipe_digest)
+        completed = complete(target, document, earlier.build.revision)
         if completed.build == earlier.build:
             return completed
     raise Refusal(
@@ -48,25 +45,26 @@ def complete_as(target: model.Target, earlier: model.Target, file: str) -> model
     )
 
 
-def join(target: model.Target, binding: Binding, recipe: Recipe, revision: str, digest: str) -> model.Target:
-    """For a pair that has passed its checks."""
+def join(target: model.Target, binding: Binding, recipe: Recipe, *, revision: str, recipe_digest: str) -> model.Target:
+    """Add the recipe's half to the target, for a binding and a recipe that have passed their checks."""
     service = recipe.service
     if service is None:
         return target
-    plain = target.readiness in UNMODIFIED
-    build = _build(binding, recipe, service, revision, digest)
-    words = (_argument(argument, binding) for argument in service.arguments)
-    command = (f"./{build.program}", *(map(to_target.with_placeholders, words) if plain else words))
-    readiness = target.readiness if plain else readiness_of(recipe)
+    build = to_build.from_recipe(binding, recipe, service, revision=revision, recipe_digest=recipe_digest)
+    arguments = [_argument(argument, binding) for argument in service.arguments]
+    is_unmodified = target.readiness in model.UNMODIFIED
+    if is_unmodified:
+        arguments = [to_target.with_placeholders(argument) for argument in arguments]
+    descriptors = to_target.passes_descriptors(binding, default=not is_unmodified)
     return replace(
         target,
-        command=command,
-        readiness=readiness,
+        command=(f"./{build.program}", *arguments),
+        readiness=target.readiness if is_unmodified else readiness_of(recipe),
         identity=replace(target.identity, health_contract=service.health.contract),
-        workload=replace(target.workload, descriptors=to_target.passes_descriptors(binding, not plain)),
-        state=_state(recipe, recipe.state, binding) if recipe.state else None,
-        provides=tuple(model.Capability(*each.identity, each.capacity) for each in recipe.provides),
-        dependencies=_dependencies(binding, recipe),
+        workload=replace(target.workload, descriptors=descriptors),
+        state=_state(recipe, binding),
+        provides=tuple(model.Capability(*offer.identity, offer.capacity) for offer in recipe.provides),
+        dependencies=tuple(_dependency(need, binding) for need in recipe.dependencies),
         conflicts={conflict.capability: conflict.reason for conflict in recipe.conflicts},
         deadlines={phases.Phase.WARMING: phases.RECIPE_WARMING_SECONDS, **target.deadlines},
         build=build,
@@ -75,93 +73,47 @@ def join(target: model.Target, binding: Binding, recipe: Recipe, revision: str, 
 
 
 def readiness_of(recipe: Recipe) -> model.Readiness:
-    """Unless the binding asks for the plain class. Odin cannot vouch for itself."""
-    is_odin = any(each.capability == expected.ODIN_RENDEZVOUS for each in recipe.provides)
-    declared = {(each.kind, each.capability) for each in recipe.dependencies}
-    if not is_odin and ("shared-infrastructure", expected.ODIN_RENDEZVOUS) in declared:
+    """Return how the recipe's app proves itself, unless its binding sets `health` or `health_path`."""
+    is_odin = any(offer.capability == expected.ODIN_RENDEZVOUS for offer in recipe.provides)
+    uses_odin = any(
+        need.kind == "shared-infrastructure" and need.capability == expected.ODIN_RENDEZVOUS
+        for need in recipe.dependencies
+    )
+    if uses_odin and not is_odin:  # Odin cannot vouch for itself.
         return "odin"
     return "signed" if recipe.service and recipe.service.route_required else "worker"
 
 
 def unbuilt(recipe: Recipe) -> str | None:
+    """Name a feature of Idunn's that the recipe needs and that is not built, if there is one."""
     if recipe.static_release:
         return "a static release (`static_release`)"
-    return "a state migration (`state.migration`)" if recipe.state and recipe.state.migration else None
+    if recipe.state and recipe.state.migration:
+        return "a state migration (`state.migration`)"
+    return None
 
 
-def _argument(argument: Argument, binding: Binding) -> str:
-    if argument.name == rules.STATE_ARGUMENT:
+def _argument(argument: ArgumentTable, binding: Binding) -> str:
+    if argument.name == within_recipe.STATE_ARGUMENT:
         return model.STATE
-    return binding.workload.argument_bindings[argument.name] if argument.name else argument.value or ""
+    if argument.name:
+        return binding.workload.argument_bindings[argument.name]
+    return argument.value or ""
 
 
-def _state(recipe: Recipe, state: State, binding: Binding) -> model.State:
-    slots = [list(slot.model_dump().values()) for slot in state.slots]
-    derived = codec.digest(codec.dumps([state.schema_generation, slots, None]))
-    contract = binding.workload.state_contract_sha256 or derived
-    return model.State(state.schema_generation, contract, recipe.stateful, declared=True)
+def _state(recipe: Recipe, binding: Binding) -> model.State | None:
+    if recipe.state is None:
+        return None
+    generation = recipe.state.schema_generation
+    # The contract covers the generation, each slot's keys in their order, and the migration, which is never deployed.
+    slots = [list(slot.model_dump().values()) for slot in recipe.state.slots]
+    contract = binding.workload.state_contract_sha256 or codec.digest(codec.dumps([generation, slots, None]))
+    return model.State(generation=generation, contract=contract, writer=recipe.stateful, declared=True)
 
 
-def _dependencies(binding: Binding, recipe: Recipe) -> tuple[model.Dependency, ...]:
-    found = []
-    for each in recipe.dependencies:
-        provider = binding_vs_recipe.external_provider(binding, each) if each.kind == expected.EXTERNAL else None
-        external = (provider.provider_id, provider.endpoint.strip()) if provider else None
-        wants = model.Capability(*each.identity, each.minimum_capacity)
-        found.append(model.Dependency(wants, each.kind, each.startup, external=external))
-    return tuple(found)
-
-
-def _build(binding: Binding, recipe: Recipe, service: Service, revision: str, digest: str) -> build.BuildPlan:
-    runners = {name: binding.runners.get(name) or Runner() for name in sorted(recipe.runners)}
-
-    def asked(table: dict[str, str], names: list[str]) -> dict[str, str]:
-        return {name: table[name] for name in names if name in table}
-
-    return build.BuildPlan(
-        revision=revision,
-        recipe_digest=digest,
-        stamp_variable=recipe.source_stamp_environment,
-        runners={name: _runner(runner) for name, runner in runners.items()},
-        inputs=tuple(
-            build.Input(each.url, each.sha256, each.runner, each.destination) for each in recipe.external_inputs
-        ),
-        steps=tuple(
-            build.Step(
-                step.id,
-                step.runner,
-                tuple(step.argv),
-                step.working_directory,
-                asked(runners[step.runner].environment, step.required_environment),
-                asked(runners[step.runner].secret_files, step.required_environment),
-            )
-            for step in recipe.steps
-        ),
-        artifacts=tuple(
-            build.Artifact(
-                each.runner,
-                each.source,
-                each.destination,
-                each.expected_sha256,
-                each.executable or each.id == service.executable_artifact,
-                tuple(each.executable_members),
-            )
-            for each in recipe.artifacts
-        ),
-        program=next(each.destination for each in recipe.artifacts if each.id == service.executable_artifact),
-    )
-
-
-def _runner(runner: Runner) -> build.Runner:
-    if runner.image is None:
-        return build.Runner(runner.cache_root)
-    container = build.Container(
-        runner.image,
-        runner.user,
-        runner.network_profile or "none",
-        runner.memory_mebibytes or 2048,
-        runner.cpu_quota_percent or 100,
-        runner.pids_limit or 512,
-        runner.tmpfs_mebibytes or 256,
-    )
-    return build.Runner(runner.cache_root, container)
+def _dependency(need: DependencyTable, binding: Binding) -> model.Dependency:
+    external = None
+    if need.kind == expected.EXTERNAL and (provider := binding_vs_recipe.external_provider(binding, need)):
+        external = provider.provider_id, provider.endpoint.strip()
+    wants = model.Capability(*need.identity, need.minimum_capacity)
+    return model.Dependency(wants, kind=need.kind, startup=need.startup, external=external)

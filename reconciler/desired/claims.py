@@ -1,181 +1,234 @@
-"""The rules across bindings: no two may claim one thing."""
+"""What targets claim on the host (names, listeners, ports and paths), and where two claim the same thing."""
 
 import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from reconciler.desired import values
-from reconciler.desired.findings import Finding, Key
-from reconciler.model.target import ANY_HOST, Listener, Sandbox, Target
+from reconciler.desired.problems import Finding, Key
+from reconciler.model.target import ANY_HOST, Address, Listener, Route, Sandbox, Target
 from reconciler.nginx import fragments
 
-BLOCK = 64
-"""Ports are indexed in blocks of this many."""
-
-
-@dataclass(frozen=True)
-class Span:
-    """A private range, or the one port of a listener."""
-
-    key: Key
-    protocol: str
-    host: str
-    start: int
-    end: int
-
-    @property
-    def private(self) -> bool:
-        return self.key[-1] == "private_port_start"
-
-    @property
-    def blocks(self) -> range:
-        return range(self.start // BLOCK, self.end // BLOCK + 1)
-
-    def meets(self, other: "Span") -> bool:
-        hosts = self.host == other.host or "0.0.0.0" in (self.host, other.host)
-        return self.start <= other.end and other.start <= self.end and self.protocol == other.protocol and hosts
+PORTS_PER_BLOCK = 64
+"""Ports are indexed in blocks, so that a range is compared only with those near it."""
 
 
 class Claims:
-    """What is taken, and by whom. Indexed, so that checking n bindings takes time in proportion to n."""
+    """What is taken, and by whom. It is indexed, so that checking n bindings takes time in proportion to n."""
 
     def __init__(self, targets: Iterable[Target] = ()) -> None:
-        self._owners: dict[tuple[str, str], Target] = {}
-        self._listeners: dict[int, dict[tuple[object, ...], dict[str, tuple[Listener, str]]]] = defaultdict(dict)
-        self._spans: dict[int, dict[Span, dict[str, Target]]] = defaultdict(dict)
+        self._names: dict[_Name, Target] = {}
+        self._listeners: dict[int, dict[_SharingKey, dict[str, _Sharer]]] = defaultdict(dict)
+        """By port, then by what its sharers agree on, then by target."""
+        self._port_ranges: dict[int, dict[_PortRange, dict[str, Target]]] = defaultdict(dict)
+        """By block, then by range, then by target."""
         self._paths: dict[str, Target] = {}
-        self._parents: dict[str, dict[str, Target]] = defaultdict(dict)
+        self._paths_below: dict[str, dict[str, Target]] = defaultdict(dict)
+        """For each path, the targets that claim it or something inside it."""
         for target in targets:
             self.add(target)
 
     def add(self, target: Target, listeners: Iterable[Listener] | None = None) -> None:
+        """Take what the target claims, with other `listeners` than its own if they are given."""
         listeners = tuple(target.listeners if listeners is None else listeners)
-        for _, claim in _exclusive(target, listeners):
-            self._owners.setdefault(claim, target)
+        for _, name in _names(target, listeners):
+            self._names.setdefault(name, target)
         for listener in listeners:
-            sharers = self._listeners[listener.address.port].setdefault(_manner(listener), {})
-            sharers[target.name] = listener, target.file
-        for span in _spans(target, listeners):
-            for block in span.blocks:
-                self._spans[block].setdefault(span, {})[target.name] = target
+            sharers = self._listeners[listener.address.port].setdefault(_SharingKey.of(listener), {})
+            sharers[target.name] = _Sharer(listener, target)
+        for ports in _port_ranges(target, listeners):
+            for block in ports.blocks:
+                self._port_ranges[block].setdefault(ports, {})[target.name] = target
         for _, path in _paths(target):
             self._paths.setdefault(path, target)
-            for parent in _lineage(path):
-                self._parents[parent][target.name] = target
+            for ancestor in _path_and_ancestors(path):
+                self._paths_below[ancestor][target.name] = target
 
     def conflicts(self, target: Target) -> Iterator[Finding]:
-        for key, claim in _exclusive(target, target.listeners):
-            if (owner := self._owners.get(claim, target)).name != target.name:
-                yield key, f"{claim[0]} {claim[1]} is claimed by {_both(target, owner.file)}", "change one of them"
+        """Yield a finding for each of the target's claims that a target of another name has taken."""
+        for key, name in _names(target, target.listeners):
+            owner = self._names.get(name)
+            if owner and owner.name != target.name:
+                yield Finding(
+                    key, f"{name.kind} {name.value} is claimed by {_both(owner, target)}", "change one of them"
+                )
         for listener in target.listeners:
             yield from self._listener_conflicts(target, listener)
-        for span in _spans(target, target.listeners):
-            yield from self._span_conflicts(target, span)
+        for ports in _port_ranges(target, target.listeners):
+            if finding := self._port_conflict(target, ports):
+                yield finding
         for key, path in _paths(target):
-            above = (self._paths[parent] for parent in _lineage(path) if parent in self._paths)
-            if other := _another(target, above) or _another(target, self._parents.get(path, {}).values()):
-                yield key, f"the path {path} is claimed, whole or in part, by {_both(target, other.file)}", "move one"
+            if owner := self._path_rival(target, path):
+                cause = f"the path {path} is claimed, whole or in part, by {_both(owner, target)}"
+                yield Finding(key, cause, "move one")
 
     def _listener_conflicts(self, target: Target, listener: Listener) -> Iterator[Finding]:
         key = ("route", "stable_endpoint" if listener.redirect_port is None else "redirect_from")
-        for manner, sharers in self._listeners.get(listener.address.port, {}).items():
-            other, file = next((each for name, each in sharers.items() if name != target.name), (None, ""))
-            if other and other.collides(listener) and not (manner == _manner(listener) and _shares(listener)):
+        for sharing_key, sharers in self._listeners.get(listener.address.port, {}).items():
+            if sharing_key.by_host_name and sharing_key == _SharingKey.of(listener):
+                continue
+            # They all listen alike, so one stands for the rest.
+            other = next((sharer for name, sharer in sharers.items() if name != target.name), None)
+            if other and other.listener.collides(listener):
                 fix = "use another port; to share one, both need the same endpoint and their own `hosts`"
-                yield key, f"the listener {listener.address} is claimed by {_both(target, file)}", fix
+                yield Finding(key, f"the listener {listener.address} is claimed by {_both(other.target, target)}", fix)
 
-    def _span_conflicts(self, target: Target, span: Span) -> Iterator[Finding]:
-        for block in span.blocks:
-            for taken, owners in self._spans.get(block, {}).items():
-                # Two routes' listeners may share a port, so they are judged apart.
-                listeners = len(span.key) == len(taken.key) == 2 and not (span.private or taken.private)
-                if not listeners and span.meets(taken) and (other := _another(target, owners.values())):
-                    yield (
-                        span.key,
-                        SPAN_CAUSES[span.private, taken.private].format(_both(target, other.file)),
-                        "move one",
-                    )
-                    return
+    def _port_conflict(self, target: Target, ports: "_PortRange") -> Finding | None:
+        for block in ports.blocks:
+            for taken, owners in self._port_ranges.get(block, {}).items():
+                if ports.use == taken.use == "listener":
+                    continue  # These may share a port, which `_listener_conflicts` judges.
+                if ports.meets(taken) and (owner := _other_than(target, owners.values())):
+                    return Finding(ports.key, _port_cause(ports, taken, _both(owner, target)), "move one")
+        return None
 
-
-SPAN_CAUSES = {
-    (True, True): "the private ranges of {} meet",
-    (True, False): "a stable endpoint lies in this private range, so its port is claimed by {}",
-    (False, True): "it lies in a private range, so its port is claimed by {}",
-    (False, False): "the listener is claimed by {}",
-}
+    def _path_rival(self, target: Target, path: str) -> Target | None:
+        """Return another target that claims the path, a directory above it, or something inside it."""
+        above = [self._paths[ancestor] for ancestor in _path_and_ancestors(path) if ancestor in self._paths]
+        return _other_than(target, above) or _other_than(target, self._paths_below.get(path, {}).values())
 
 
 def namesake(first: Target, second: Target) -> Finding:
-    return ("target",), f"the name {first.name} is claimed by {_both(second, first.file)}", "rename one"
+    """Object to the second of two files whose targets have one name."""
+    return Finding(("target",), f"the name {first.name} is claimed by {_both(first, second)}", "rename one")
 
 
-def _exclusive(target: Target, listeners: Iterable[Listener]) -> Iterator[tuple[Key, tuple[str, str]]]:
-    if (prefix := target.workload.sandbox.unit_prefix) != Sandbox.unit_prefix:
-        yield ("workload", "unit_prefix"), ("the unit prefix", prefix)
-    for listener in listeners:
-        if _shares(listener):
-            for name in listener.names:
-                yield ("route", "hosts"), ("the host", f"{name} on {listener.address}")
-        if listener.host_nginx:
-            yield ("route", "config_path"), ("the fragment", listener.host_nginx.config_path)
-        if listener.driver != "http" or listener.host_nginx:
-            yield ("route", "route_id"), ("the nginx name", fragments.upstream_name(listener.route_id))
+def _both(first: Target, second: Target) -> str:
+    """Name the files of two targets that claim one thing."""
+    return f"both {os.path.basename(first.file)} and {os.path.basename(second.file)}"
 
 
-def _shares(listener: Listener) -> bool:
-    return listener.driver == "http" and listener.names != (ANY_HOST,)
-
-
-def _manner(listener: Listener) -> tuple[object, ...]:
-    """Targets can share a listener only if they agree on this."""
-    unit = listener.host_nginx.reload_unit if listener.host_nginx else None
-    return listener.protocol, listener.address, _shares(listener), listener.certificate is None, unit
-
-
-def _spans(target: Target, listeners: Iterable[Listener]) -> Iterator[Span]:
-    for listener in listeners:
-        yield Span(
-            ("route", "stable_endpoint"),
-            listener.protocol,
-            listener.address.host,
-            listener.address.port,
-            listener.address.port,
-        )
-    if (route := target.route) is None:
-        return
-    if ports := route.private_ports:
-        yield Span(("route", "private_port_start"), route.listener.protocol, route.private_host, *ports)
-    # A member listener is never deployed, so only the binding knows of it.
-    if target.unbuilt and (member := json.loads(target.binding)["route"].get("member")):
-        address, start = values.split_endpoint(member["stable_endpoint"])[1], member["private_port_start"]
-        yield Span(("route", "member", "stable_endpoint"), "tcp", address.host, address.port, address.port)
-        end = start + ports[1] - ports[0] if ports else start
-        yield Span(("route", "member", "private_port_start"), "tcp", route.private_host, start, end)
-
-
-def _paths(target: Target) -> Iterator[tuple[Key, str]]:
-    """A remote workload's roots are on another machine, and need not be absolute."""
-    workload = target.workload
-    found: list[tuple[Key, str | None]] = [
-        *((("workload", key), getattr(workload, key)) for key in ("state_root", "release_root", "runtime_root")),
-        (("process_write_lease", "record_path"), workload.lease_path),
-        *((("brakes", "steward" if each.owner else f"{each.brake}_store"), each.path) for each in target.brake_files),
-    ]
-    return ((key, os.path.normpath(path)) for key, path in found if path and path.startswith("/"))
-
-
-def _lineage(path: str) -> list[str]:
-    """The path, and each directory above it."""
-    parts = path.split("/")
-    return ["/".join(parts[:length]) or "/" for length in range(1, len(parts) + 1)]
-
-
-def _another(target: Target, owners: Iterable[Target]) -> Target | None:
+def _other_than(target: Target, owners: Iterable[Target]) -> Target | None:
     return next((owner for owner in owners if owner.name != target.name), None)
 
 
-def _both(target: Target, file: str) -> str:
-    return f"both {os.path.basename(file)} and {os.path.basename(target.file)}"
+class _Name(NamedTuple):
+    """Something that only one target can have."""
+
+    kind: str
+    value: str
+
+
+def _names(target: Target, listeners: Iterable[Listener]) -> Iterator[tuple[Key, _Name]]:
+    prefix = target.workload.sandbox.unit_prefix
+    if prefix != Sandbox.unit_prefix:
+        yield ("workload", "unit_prefix"), _Name("the unit prefix", prefix)
+    for listener in listeners:
+        if _goes_by_host_name(listener):
+            for host in listener.names:
+                yield ("route", "hosts"), _Name("the host", f"{host} on {listener.address}")
+        if listener.host_nginx:
+            yield ("route", "config_path"), _Name("the fragment", listener.host_nginx.config_path)
+        if listener.driver != "http" or listener.host_nginx:
+            yield ("route", "route_id"), _Name("the nginx name", fragments.upstream_name(listener.route_id))
+
+
+class _Sharer(NamedTuple):
+    listener: Listener
+    target: Target
+
+
+class _SharingKey(NamedTuple):
+    """What targets must agree on to share a socket. They can only if it goes by host name."""
+
+    protocol: str
+    address: Address
+    by_host_name: bool
+    has_tls: bool
+    host_nginx_unit: str | None
+
+    @classmethod
+    def of(cls, listener: Listener) -> "_SharingKey":
+        return cls(
+            protocol=listener.protocol,
+            address=listener.address,
+            by_host_name=_goes_by_host_name(listener),
+            has_tls=listener.certificate is not None,
+            host_nginx_unit=listener.host_nginx.reload_unit if listener.host_nginx else None,
+        )
+
+
+def _goes_by_host_name(listener: Listener) -> bool:
+    return listener.driver == "http" and listener.names != (ANY_HOST,)
+
+
+@dataclass(frozen=True)
+class _PortRange:
+    """A private range, or the one port of a listener."""
+
+    key: Key
+    use: Literal["listener", "member listener", "private"]
+    protocol: str
+    host: str
+    first: int
+    last: int
+
+    @property
+    def blocks(self) -> range:
+        return range(self.first // PORTS_PER_BLOCK, self.last // PORTS_PER_BLOCK + 1)
+
+    def meets(self, other: "_PortRange") -> bool:
+        hosts_meet = self.host == other.host or "0.0.0.0" in (self.host, other.host)
+        ports_meet = self.first <= other.last and other.first <= self.last
+        return self.protocol == other.protocol and hosts_meet and ports_meet
+
+
+def _port_ranges(target: Target, listeners: Iterable[Listener]) -> Iterator[_PortRange]:
+    for listener in listeners:
+        host, port = listener.address.host, listener.address.port
+        yield _PortRange(("route", "stable_endpoint"), "listener", listener.protocol, host, port, port)
+    route = target.route
+    if route is None:
+        return
+    if route.private_ports:
+        key = ("route", "private_port_start")
+        yield _PortRange(key, "private", route.listener.protocol, route.private_host, *route.private_ports)
+    # A member listener is never deployed, so only the binding knows of it.
+    if target.unbuilt and (member := json.loads(target.binding)["route"].get("member")):
+        yield from _member_port_ranges(route, member["stable_endpoint"], member["private_port_start"])
+
+
+def _member_port_ranges(route: Route, endpoint: str, first: int) -> Iterator[_PortRange]:
+    """Yield a member's listener, and its private range, which is as long as the route's."""
+    key, address = ("route", "member"), values.parse_endpoint(endpoint).address
+    yield _PortRange((*key, "stable_endpoint"), "member listener", "tcp", address.host, address.port, address.port)
+    last = first
+    if route.private_ports:
+        start, end = route.private_ports
+        last += end - start
+    yield _PortRange((*key, "private_port_start"), "private", "tcp", route.private_host, first, last)
+
+
+def _port_cause(ports: _PortRange, taken: _PortRange, files: str) -> str:
+    if ports.use == taken.use == "private":
+        return f"the private ranges of {files} meet"
+    if ports.use == "private":
+        return f"a stable endpoint lies in this private range, so its port is claimed by {files}"
+    if taken.use == "private":
+        return f"it lies in a private range, so its port is claimed by {files}"
+    return f"the listener is claimed by {files}"
+
+
+def _paths(target: Target) -> Iterator[tuple[Key, str]]:
+    """Yield the paths that the target claims. A remote workload's need not be absolute, and are not on this host."""
+    workload = target.workload
+    paths: list[tuple[Key, str | None]] = [
+        (("workload", "state_root"), workload.state_root),
+        (("workload", "release_root"), workload.release_root),
+        (("workload", "runtime_root"), workload.runtime_root),
+        (("process_write_lease", "record_path"), workload.lease_path),
+    ]
+    for file in target.brake_files:
+        paths.append((("brakes", "steward" if file.owner else f"{file.brake}_store"), file.path))
+    for key, path in paths:
+        if path and path.startswith("/"):
+            yield key, os.path.normpath(path)
+
+
+def _path_and_ancestors(path: str) -> list[str]:
+    """Return each directory from the root down, and then the path itself."""
+    parts = path.split("/")
+    return ["/".join(parts[:length]) or "/" for length in range(1, len(parts) + 1)]

@@ -7,8 +7,8 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from reconciler.desired import claims, ordering, to_target
-from reconciler.desired.document import Document, Problem, Rejected
-from reconciler.desired.findings import Finding
+from reconciler.desired.document import Document
+from reconciler.desired.problems import WHOLE_FILE, Finding, Problem, RejectedFile
 from reconciler.model.facts import Desired
 from reconciler.model.record import Record
 from reconciler.model.target import Target
@@ -160,7 +160,7 @@ class Directory:
             if _is_renamed(orphan, target):
                 cause = f"this is the stateful {orphan.name} under a new name, so it would start with no state"
                 fix = f'set target = "{orphan.name}" to keep the state, or take {orphan.name} down first'
-                return [(("target",), cause, fix)]
+                return [Finding(("target",), cause, fix)]
         return list(taken.conflicts(target))
 
     def _still_claims(self, target: Target) -> bool:
@@ -176,7 +176,7 @@ class Directory:
 
     def _intended(self, file: str) -> str:
         target = self.entries[file].target
-        return target.name if target else to_target.stem(file)
+        return target.name if target else to_target.default_name(file)
 
     def _refresh(self, file: str) -> None:
         try:
@@ -195,9 +195,11 @@ class Directory:
             if _being_written(file):
                 stamp = None
                 self.unfinished.add(os.path.basename(file))
-                document.require([((), "it is still being written", "it is read once it is closed")])
+                document.reject_if_any(
+                    [Finding(WHOLE_FILE, "it is still being written", "it is read once it is closed")]
+                )
             self.entries[file] = Entry(stamp, document, to_target.load(document, self.run_as))
-        except Rejected as rejection:
+        except RejectedFile as rejection:
             self.entries[file] = Entry(stamp, document, problems=rejection.problems)
 
 

@@ -2,37 +2,61 @@
 
 import json
 import re
-from typing import Any
 
-import pydantic
 import tomli_w
+from pydantic.json_schema import JsonSchemaValue
 
-from reconciler.desired.binding import Binding
-from reconciler.desired.document import Document
+from reconciler.desired import table, to_target
+from reconciler.desired.binding_schema import Binding
+from reconciler.desired.document import Toml
 from reconciler.desired.recipe_schema import Recipe
-from reconciler.desired.rules import routes
 from reconciler.desired.settings import Settings
 from reconciler.model.phases import Phase
 from reconciler.model.target import Target
 
 MASK = "***"
+FORMATS = {"binding": Binding, "recipe": Recipe, "settings": Settings}
+
+
+def schema(kind: str | None) -> JsonSchemaValue:
+    """Return the JSON Schema of one of the `FORMATS` or, for None, one that takes a binding or a recipe."""
+    root = FORMATS[kind] if kind else Binding | Recipe
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **table.json_schema(root)}
 
 
 def compare(before: Target | None, after: Target) -> tuple[str, str]:
-    """Both as written. A changed variable shows as changed, though neither value does."""
+    """Return two targets' bindings as TOML, to be diffed. A changed variable shows as changed, but no value shows."""
     old = json.loads(before.binding) if before else {}
     new = json.loads(after.binding)
-    return tomli_w.dumps(masked(old)), tomli_w.dumps(masked(new, old))
+    return tomli_w.dumps(_masked(old, earlier={})), tomli_w.dumps(_masked(new, earlier=old))
 
 
-def masked(table: dict[str, Any], earlier: dict[str, Any] | None = None, *, secret: bool = False) -> dict[str, Any]:
-    shown: dict[str, Any] = {}
-    for key, value in table.items():
-        was = earlier.get(key) if earlier else None
-        if secret:
-            shown[key] = MASK if was in (None, value) else f"{MASK} (changed)"
+def with_defaults(target: Target) -> Toml:
+    """Return the target's binding with its defaults written out. Keys that do not apply to it are left out."""
+    binding = to_target.binding_of(target)
+    shown = binding.model_dump(by_alias=True, exclude_none=True, exclude={"placement"})
+    shown["deadlines"] = {phase.key: target.deadline(phase) for phase in Phase}
+    shown["runtime_identity"]["runtime_id"] = target.identity.runtime_id
+    shown["workload"]["descriptors"] = target.workload.descriptors
+    if target.workload.user:
+        shown["workload"]["user"] = target.workload.user
+    if binding.run:
+        shown["run"]["health_contract"] = target.identity.health_contract
+    if binding.route and target.route:
+        shown["route"]["driver"] = binding.route.effective_driver
+        shown["route"]["route_id"] = target.route.listener.route_id
+        shown["route"]["firewall"] = "ufw" if target.route.listener.firewall else "none"
+    return _masked(_tidied({"target": target.name} | shown), earlier={})
+
+
+def _masked(values: Toml, *, earlier: Toml) -> Toml:
+    """Mask the variables and an origin's login. A variable whose value differs from the `earlier` one is marked."""
+    shown: Toml = {}
+    for key, value in values.items():
+        if isinstance(value, dict) and key == "environment":
+            shown[key] = _masked_variables(value, earlier=earlier.get(key, {}))
         elif isinstance(value, dict):
-            shown[key] = masked(value, was, secret=key == "environment")
+            shown[key] = _masked(value, earlier=earlier.get(key, {}))
         elif key == "origin":
             shown[key] = re.sub(r"//[^/]*@", f"//{MASK}@", value)
         else:
@@ -40,35 +64,20 @@ def masked(table: dict[str, Any], earlier: dict[str, Any] | None = None, *, secr
     return shown
 
 
-def schema(kind: str | None) -> dict[str, Any]:
-    formats: dict[str | None, Any] = {
-        "binding": Binding,
-        "recipe": Recipe,
-        "settings": Settings,
-        None: Binding | Recipe,
+def _masked_variables(variables: Toml, *, earlier: Toml) -> dict[str, str]:
+    return {
+        name: MASK if earlier.get(name, value) == value else f"{MASK} (changed)" for name, value in variables.items()
     }
-    found = pydantic.TypeAdapter[Any](formats[kind]).json_schema()
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **found}
 
 
-def with_defaults(target: Target) -> dict[str, Any]:
-    """What the binding comes to. Keys that do not apply to it are left out."""
-    binding = Document(target.file, "").parse(Binding, json.loads(target.binding))
-    shown = binding.model_dump(by_alias=True, exclude_none=True, exclude={"placement"})
-    shown["deadlines"] = {phase.key: target.deadline(phase) for phase in Phase}
-    shown["runtime_identity"]["runtime_id"] = target.identity.runtime_id
-    shown["workload"]["descriptors"] = target.workload.descriptors
-    shown["workload"] |= {"user": target.workload.user} if target.workload.user else {}
-    if binding.run:
-        shown["run"]["health_contract"] = target.identity.health_contract
-    if binding.route and target.route:
-        listener = target.route.listener
-        firewall = "ufw" if listener.firewall else "none"
-        shown["route"] |= {"driver": routes.driver(binding.route), "route_id": listener.route_id, "firewall": firewall}
-    return masked(_tidied({"target": target.name} | shown))
-
-
-def _tidied(table: dict[str, Any]) -> dict[str, Any]:
-    inner = {key: _tidied(value) if isinstance(value, dict) else value for key, value in table.items()}
-    whole = {key: int(value) for key, value in inner.items() if isinstance(value, float) and value.is_integer()}
-    return {key: value for key, value in (inner | whole).items() if value not in ({}, [])}
+def _tidied(values: Toml) -> Toml:
+    """Leave out empty tables and lists, and write whole numbers without a point."""
+    tidy: Toml = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            value = _tidied(value)
+        elif isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if value not in ({}, []):
+            tidy[key] = value
+    return tidy

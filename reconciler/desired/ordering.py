@@ -4,7 +4,7 @@ import graphlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from reconciler.desired.findings import Finding
+from reconciler.desired.problems import Finding
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 
@@ -46,7 +46,7 @@ def cycles(graph: Graph) -> Iterator[list[str]]:
 
 def finding(member: Target, cycle: list[str]) -> Finding:
     key = () if member.source else ("run", "needs")
-    return key, f"its dependencies form a cycle: {' -> '.join(cycle)}", "break it"
+    return Finding(key, f"its dependencies form a cycle: {' -> '.join(cycle)}", "break it")
 
 
 def stages(graph: Graph) -> list[list[str]]:

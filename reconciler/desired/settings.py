@@ -1,45 +1,57 @@
-"""The optional `settings.toml` in the home."""
+"""The keys of the optional `settings.toml` in the home."""
 
 import os
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from reconciler.desired import values as v
-from reconciler.desired.document import Document, Table
+from reconciler.desired.document import Document
+from reconciler.desired.table import Table
 from reconciler.model.target import Address
 
 
-def _range(value: Any) -> Any:
-    ends = value.split("-") if isinstance(value, str) else []
-    return [int(end) for end in ends] if ends and all(end.strip().isdecimal() for end in ends) else value
+def _split_range(value: object) -> object:
+    """Take "24000-26999" for [24000, 26999]. Anything else is left to be validated as a list."""
+    if isinstance(value, str):
+        ends = value.split("-")
+        if all(end.strip().isdecimal() for end in ends):
+            return [int(end) for end in ends]
+    return value
+
+
+def _is_range(ends: list[int]) -> bool:
+    match ends:
+        case [first, last]:
+            return first < last
+    return False
+
+
+def _listen_address(value: object) -> Address:
+    """Read `IP:PORT`, or a port alone, which is on loopback."""
+    text = str(value).removeprefix(":")
+    address = f"127.0.0.1:{text}" if text.isdecimal() else text.removeprefix("http://")
+    return v.parse_endpoint(f"http://{address}").address
 
 
 PortRange = Annotated[
-    list[v.Port],
-    BeforeValidator(_range),
-    v.rule(lambda ends: len(ends) == 2 and ends[0] < ends[1], "is not a range", "write it as [24000, 26999]"),
+    list[v.Port], BeforeValidator(_split_range), v.rule(_is_range, "is not a range", "write it as [24000, 26999]")
 ]
-
-
-def _listen(value: Any) -> Any:
-    bare = str(value).removeprefix(":")
-    return v.split_endpoint(
-        f"http://127.0.0.1:{bare}" if bare.isdecimal() else f"http://{bare.removeprefix('http://')}"
-    )[1]
-
-
-Listen = Annotated[Address, PlainValidator(_listen, json_schema_input_type=str | int)]
+Listen = Annotated[Address, PlainValidator(_listen_address, json_schema_input_type=str | int)]
 Webhook = Annotated[v.Text, v.matching(r"https?://[^\s/]+\S*", "is not a web address", "start it with https://")]
 
 
-class Odin(Table):
+class OdinTable(Table):
+    """`[odin]`: the files through which Odin, the discovery service, is reached."""
+
     topology: v.LocalPath | None = Field(None, description="`topology.cc` in Odin's state directory.")
     anchor: v.LocalPath | None = Field(None, description="Odin's public trust anchor.")
     projection: v.LocalPath | None = Field(None, description="The file to publish for Odin to read.")
 
 
 class Settings(Table):
+    """The whole of `settings.toml`."""
+
     nginx: v.LocalPath | None = Field(None, description="The nginx program. By default found on `PATH`.")
     private_ports: PortRange = Field([24000, 26999], description="First and last port for launches.")
     builds: v.Count = Field(2, description="How many recipes are built at once.")
@@ -47,12 +59,14 @@ class Settings(Table):
     container_engine: v.Text | None = Field(None, description="By default `docker` if it works, or else `podman`.")
     listen: Listen | None = Field(None, description="`PORT` or `IP:PORT` for the status page and metrics.")
     webhook: Webhook | None = Field(None, description="Gets a POST when an incident opens, and when it closes.")
-    odin: Odin = Odin()
+    odin: OdinTable = OdinTable()
 
     @property
     def ports(self) -> range:
-        return range(self.private_ports[0], self.private_ports[1] + 1)
+        first, last = self.private_ports
+        return range(first, last + 1)
 
 
 def read(file: str) -> Settings:
+    """Return the file's settings, or the defaults if there is no such file."""
     return Document.read(file).parse(Settings) if os.path.exists(file) else Settings()

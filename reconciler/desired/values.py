@@ -1,201 +1,256 @@
-"""The kinds of value that bindings and recipes are made of.
+"""The kinds of value that bindings, recipes and settings are made of: the validators first, and then the types.
 
 Whatever reaches an nginx configuration, a unit or a path has passed through one of these.
 """
 
+import contextlib
 import ipaddress
 import os
 import re
 import urllib.parse
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, GetCoreSchemaHandler, GetJsonSchemaHandler, ValidationInfo
+from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
 
-from reconciler.desired.findings import Invalid
+from reconciler.desired.problems import InvalidValue
 from reconciler.model.target import Address
 
 T = TypeVar("T")
+SCHEMES = ("http", "https", "tcp", "udp", "rudp")
 DEFAULT_PORTS = {"http": 80, "https": 443}
-ID = r"[a-z0-9_.:-]{1,96}"
-ABSOLUTE = r"(?!.*/\.\.(/|$))/.*"
-RELATIVE = r"(?!\.?(/|$))(?!(.*/)?\.\.(/|$)).+"
-PROGRAM = r"[^/\\\s]+"
+MAX_PORT = 65535
+MAX_TEXT_BYTES = 4096
+MAX_HOST_NAME_LENGTH = 250
+
+ID_PATTERN = r"[a-z0-9_.:-]{1,96}"
 ID_FIX = "use 1 to 96 of the ASCII characters a-z, 0-9 and - _ . :"
+ABSOLUTE_PATTERN = r"(?!.*/\.\.(/|$))/.*"
+RELATIVE_PATTERN = r"(?!\.?(/|$))(?!(.*/)?\.\.(/|$)).+"
+PROGRAM_PATTERN = r"[^/\\\s]+"
+ENDPOINT_PATTERN = r"(?P<scheme>\w+)://(?P<host>\[[0-9a-f:.]+\]|[^/:\[]+)(?::(?P<port>[0-9]{1,5}))?/?"
+
+
+def rule(holds: Callable[[T], object], cause: str, fix: str) -> AfterValidator:
+    """Make a validator that refuses a value, in these words, unless `holds` is true of it."""
+
+    def check(value: T) -> T:
+        if not holds(value):
+            raise InvalidValue(cause, fix)
+        return value
+
+    return AfterValidator(check)
+
+
+def matching(pattern: str, cause: str, fix: str) -> "_Pattern":
+    """Make a validator for a regular expression, which the JSON Schema also states."""
+    return _Pattern(pattern, rule(re.compile(pattern).fullmatch, cause, fix))
 
 
 @dataclass(frozen=True)
-class Pattern:
-    """Enforced with a message of its own, and stated in the JSON Schema."""
+class _Pattern:
+    """Stands in for pydantic's `pattern`, whose error has no words of ours."""
 
     pattern: str
-    check: AfterValidator
+    validator: AfterValidator
 
-    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
-        return self.check.__get_pydantic_core_schema__(source, handler)
+    def __get_pydantic_core_schema__(self, source: object, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return self.validator.__get_pydantic_core_schema__(source, handler)
 
-    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
         return handler(schema) | {"pattern": f"^(?:{self.pattern})$"}
 
 
-def matching(pattern: str, cause: str, fix: str) -> Pattern:
-    return Pattern(pattern, rule(re.compile(pattern).fullmatch, cause, fix))
+class ParsedEndpoint(NamedTuple):
+    scheme: str
+    address: Address
 
 
-def split_endpoint(endpoint: str) -> tuple[str, Address]:
-    found = re.fullmatch(r"(\w+)://(\[[0-9a-f:.]+\]|[^/:\[]+)(?::([0-9]{1,5}))?/?", endpoint.strip().lower())
-    if not found or found[1] not in ("http", "https", "tcp", "udp", "rudp"):
-        raise Invalid(
+def parse_endpoint(endpoint: str) -> ParsedEndpoint:
+    """Read an endpoint such as `https://0.0.0.0`. Raises InvalidValue, but not for a key of the type `Endpoint`."""
+    match = re.fullmatch(ENDPOINT_PATTERN, endpoint.strip().lower())
+    if not match or match["scheme"] not in SCHEMES:
+        raise InvalidValue(
             "is not an endpoint", 'write http, https, tcp, udp or rudp with no path, as in "http://127.0.0.1:8080"'
         )
-    port = int(found[3]) if found[3] else DEFAULT_PORTS.get(found[1], 0)
-    if not 0 < port < 65536:
-        raise Invalid("needs a port from 1 to 65535", f'write it as in "{found[1]}://{found[2]}:8080"')
-    return found[1], Address(_ip(found[2].strip("[]")), port)
+    scheme, host = match["scheme"], match["host"]
+    port = int(match["port"]) if match["port"] else DEFAULT_PORTS.get(scheme, 0)
+    if not 1 <= port <= MAX_PORT:
+        raise InvalidValue(f"needs a port from 1 to {MAX_PORT}", f'write it as in "{scheme}://{host}:8080"')
+    return ParsedEndpoint(scheme, Address(_ip_address(host.strip("[]")), port))
 
 
-def _ip(host: str) -> str:
-    try:
-        return str(ipaddress.ip_address("127.0.0.1" if host == "localhost" else host.replace("%", "?")))
-    except ValueError:
-        raise Invalid(
-            "must name the IP address to listen on", "use 0.0.0.0 for all, and put host names in `route.hosts`"
-        ) from None
+def is_id(name: str) -> bool:
+    return bool(re.fullmatch(ID_PATTERN, name))
+
+
+def is_absolute(path: str) -> bool:
+    """Whether the path starts at the root, and has no `..`."""
+    return bool(re.fullmatch(ABSOLUTE_PATTERN, path))
+
+
+def is_program(name: str) -> bool:
+    """Whether it is a bare name, with no directory and no arguments."""
+    return bool(re.fullmatch(PROGRAM_PATTERN, name))
+
+
+def overlap(one: str, other: str) -> bool:
+    """Whether the paths are equal, or one lies under the other."""
+    one = os.path.normpath(one).rstrip("/") + "/"
+    other = os.path.normpath(other).rstrip("/") + "/"
+    return one.startswith(other) or other.startswith(one)
+
+
+def _ip_address(host: str) -> str:
+    """Return the address in its usual form. An IPv6 zone is refused, as Python would let it hold any text."""
+    if "%" not in host:
+        with contextlib.suppress(ValueError):
+            return str(ipaddress.ip_address("127.0.0.1" if host == "localhost" else host))
+    raise InvalidValue(
+        "must name the IP address to listen on", "use 0.0.0.0 for all, and put host names in `route.hosts`"
+    )
 
 
 def _loopback(host: str) -> str:
-    if not ipaddress.ip_address(_ip(host)).is_loopback:
-        raise Invalid("must be a loopback address", "use 127.0.0.1")
-    return _ip(host)
+    address = _ip_address(host)
+    if not ipaddress.ip_address(address).is_loopback:
+        raise InvalidValue("must be a loopback address", "use 127.0.0.1")
+    return address
 
 
 def _endpoint(endpoint: str) -> str:
-    scheme, address = split_endpoint(endpoint)
+    scheme, address = parse_endpoint(endpoint)
     return f"{scheme}://{address}"
 
 
 def _text(value: str) -> str:
     if not value.strip():
-        raise Invalid("is blank", "give it a value")
+        raise InvalidValue("is blank", "give it a value")
     if re.search(r"[\x00-\x1f\x7f-\x9f]", value):
-        raise Invalid("holds a control character", "remove the tab or line break")
-    if len(value.encode()) > 4096:
-        raise Invalid("is longer than 4096 bytes", "shorten it")
+        raise InvalidValue("holds a control character", "remove the tab or line break")
+    if len(value.encode()) > MAX_TEXT_BYTES:
+        raise InvalidValue(f"is longer than {MAX_TEXT_BYTES} bytes", "shorten it")
     return value
 
 
 def _host_name(name: str) -> str:
     name = name.strip().lower().removesuffix(".")
     if "*" in name:
-        raise Invalid("wildcard host names are not supported", "list each name")
-    if len(name) > 250 or not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,62}(\.[a-z0-9][a-z0-9-]{0,62})*", name):
-        raise Invalid("is not a host name", "write it without scheme or port, and accented names in xn-- form")
+        raise InvalidValue("wildcard host names are not supported", "list each name")
+    has_valid_labels = all(re.fullmatch(r"[a-z0-9][a-z0-9-]{0,62}", label) for label in name.split("."))
+    if len(name) > MAX_HOST_NAME_LENGTH or not has_valid_labels:
+        raise InvalidValue("is not a host name", "write it without scheme or port, and accented names in xn-- form")
     return name
 
 
-def _beside_file(path: str, info: ValidationInfo) -> str:
-    return os.path.normpath(os.path.join((info.context or {})["directory"], os.path.expanduser(path)))
+def _from_file(path: str, info: ValidationInfo) -> str:
+    """Make a path absolute, starting at the directory of the file that names it."""
+    assert info.context is not None, "a table is validated through Document.parse"
+    return os.path.normpath(os.path.join(info.context["directory"], os.path.expanduser(path)))
 
 
-def is_absolute(path: str) -> bool:
-    return bool(re.fullmatch(ABSOLUTE, path))
-
-
-def is_program(name: str) -> bool:
-    return bool(re.fullmatch(PROGRAM, name))
-
-
-def _normal(path: str) -> str:
-    return os.path.normpath(path)
+def _normalised(path: str) -> str:
+    return os.path.normpath(path)  # Wrapped, as pydantic inspects a validator's signature.
 
 
 def _origin(origin: str, info: ValidationInfo) -> str:
+    """Return an https address as it is, and a local origin as an absolute path."""
     if origin.startswith("https://"):
         return origin
     if origin.startswith("file:///"):
         origin = _text(urllib.parse.unquote(origin.removeprefix("file://")))
-    if ":" in origin.partition("/")[0]:
-        raise Invalid("is not an origin that can be fetched", "use an https:// address, a file:// one or a path")
-    return _beside_file(origin, info)
+    first_segment, _, _ = origin.partition("/")
+    if ":" in first_segment:  # git would take it for SSH, or for another transport.
+        raise InvalidValue("is not an origin that can be fetched", "use an https:// address, a file:// one or a path")
+    return _from_file(origin, info)
 
 
-def overlap(one: str, other: str) -> bool:
-    """Whether the paths are equal, or one lies under the other."""
-    one, other = (os.path.normpath(path).rstrip("/") + "/" for path in (one, other))
-    return one.startswith(other) or other.startswith(one)
-
-
-def _signal_name(name: Any) -> Any:
+def _signal_name(name: object) -> object:
     return name.strip().upper().removeprefix("SIG") if isinstance(name, str) else name
 
 
-def _as_set(items: list[T]) -> list[T]:
+def _sorted_unique(items: list[T]) -> list[T]:
     return sorted(set(items), key=str)
 
 
-def _not_a_shell_line(value: Any) -> Any:
+def _not_a_shell_line(value: object) -> object:
     if isinstance(value, str):
-        raise Invalid("must be a list, as no shell is involved", 'write it as ["python3", "app.py"]')
+        raise InvalidValue("must be a list, as no shell is involved", 'write it as ["python3", "app.py"]')
     return value
 
 
-def rule(holds: Callable[[Any], object], cause: str, fix: str) -> AfterValidator:
-    def check(value: T) -> T:
-        if not holds(value):
-            raise Invalid(cause, fix)
-        return value
-
-    return AfterValidator(check)
+def _names_a_program(argv: list[str]) -> bool:
+    return bool(argv and argv[0].strip())
 
 
-Set = Annotated[list[T], AfterValidator(_as_set)]
-Id = Annotated[str, matching(ID, "is not a valid name", ID_FIX)]
+Set = Annotated[list[T], AfterValidator(_sorted_unique)]
+"""A list whose order and repeats mean nothing, and so change no digest."""
+
+# Names and text.
+Id = Annotated[str, matching(ID_PATTERN, "is not a valid name", ID_FIX)]
 TargetName = Annotated[Id, rule(lambda name: name not in (".", ".."), "is not a valid name", "use letters")]
 Text = Annotated[str, AfterValidator(_text)]
-Value = Annotated[str, matching(r"[^\0]*", "holds a NUL character", "remove it")]
+"""One line that is not blank."""
+AnyText = Annotated[str, matching(r"[^\0]*", "holds a NUL character", "remove it")]
+"""Whatever a program can be given, as an argument or in a variable."""
 EnvName = Annotated[str, matching(r"[A-Z0-9_]{1,128}", "is not a variable name", "use A-Z, 0-9 and _")]
 AnyEnvName = Annotated[str, matching(r"[A-Za-z0-9_]{1,128}", "is not a variable name", "use letters, digits and _")]
-Argv = Annotated[
-    list[Value],
-    BeforeValidator(_not_a_shell_line),
-    rule(lambda argv: argv and argv[0].strip(), "names no program", 'write it as ["python3", "app.py"]'),
-]
 UserName = Annotated[str, matching(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}[$]?", "is not a user name", "name a login")]
-AbsolutePath = Annotated[Text, matching(ABSOLUTE, "must be an absolute path without `..`", "write it from /")]
-LocalPath = Annotated[Text, AfterValidator(_beside_file)]
+
+# Numbers.
+Port = Annotated[int, Field(ge=1, le=MAX_PORT)]
+Count = Annotated[int, Field(ge=1, lt=2**32)]
+UInt = Annotated[int, Field(ge=0, lt=2**32)]
+Seconds = Annotated[float, Field(gt=0, le=86400)]
+CpuPercent = Annotated[int, Field(ge=1, le=100_000)]
+
+# Programs.
+Argv = Annotated[
+    list[AnyText],
+    BeforeValidator(_not_a_shell_line),
+    rule(_names_a_program, "names no program", 'write it as ["python3", "app.py"]'),
+]
+Program = Annotated[Text, matching(PROGRAM_PATTERN, "is not a program's name", "write it without a directory")]
+StopSignal = Annotated[Literal["TERM", "INT", "QUIT", "HUP", "USR1", "USR2", "WINCH"], BeforeValidator(_signal_name)]
+
+# Paths.
+AbsolutePath = Annotated[Text, matching(ABSOLUTE_PATTERN, "must be an absolute path without `..`", "write it from /")]
+LocalPath = Annotated[Text, AfterValidator(_from_file)]
+"""Any path on this host. It may be written relative to the file, and is made absolute."""
+RelativePath = Annotated[
+    Text,
+    matching(
+        RELATIVE_PATTERN,
+        "must be a relative path that stays inside",
+        "write it without a leading / or ./, and without ..",
+    ),
+    AfterValidator(_normalised),
+]
+Leaf = Annotated[RelativePath, rule(lambda path: "/" not in path, "must be a single name", "remove the directory")]
+WorkingDirectory = Annotated[
+    Text,
+    matching(r"(?!/)(?!(.*/)?\.\.(/|$)).+", "must stay inside the workspace", "write it without a leading / or .."),
+    AfterValidator(_normalised),
+]
+
+# Addresses.
 Endpoint = Annotated[str, AfterValidator(_endpoint)]
 Loopback = Annotated[str, AfterValidator(_loopback)]
 HostName = Annotated[str, AfterValidator(_host_name)]
 UrlPath = Annotated[
     str, matching(r"/[!-~]{0,1023}", "is not a URL path", "start it with /, and percent-encode spaces and accents")
 ]
+Origin = Annotated[Text, AfterValidator(_origin)]
+
+# Digests.
 Digest = Annotated[str, matching(r"sha256-[0-9a-f]{64}", "is not a digest", "write sha256- and 64 hex digits")]
-Port = Annotated[int, Field(ge=1, le=65535)]
-Count = Annotated[int, Field(ge=1, lt=2**32)]
-Seconds = Annotated[float, Field(gt=0, le=86400)]
-StopSignal = Annotated[Literal["TERM", "INT", "QUIT", "HUP", "USR1", "USR2", "WINCH"], BeforeValidator(_signal_name)]
-UInt = Annotated[int, Field(ge=0, lt=2**32)]
-Program = Annotated[Text, matching(PROGRAM, "is not a program's name", "write it without a directory")]
-RelativePath = Annotated[
-    Text,
-    matching(
-        RELATIVE, "must be a relative path that stays inside", "write it without a leading / or ./, and without .."
-    ),
-    AfterValidator(_normal),
-]
-Leaf = Annotated[RelativePath, rule(lambda path: "/" not in path, "must be a single name", "remove the directory")]
+Sha256 = Annotated[str, matching(r"[0-9a-f]{64}", "is not a SHA-256", "write 64 lowercase hex digits")]
 CommitId = Annotated[
     str,
     matching(
         r"[0-9a-f]{40}|[0-9a-f]{64}", "is not a commit id", "write all 40 lowercase hex digits, or 64 for SHA-256"
     ),
-]
-Sha256 = Annotated[str, matching(r"[0-9a-f]{64}", "is not a SHA-256", "write 64 lowercase hex digits")]
-Origin = Annotated[Text, AfterValidator(_origin)]
-WorkingDirectory = Annotated[
-    Text,
-    matching(r"(?!/)(?!(.*/)?\.\.(/|$)).+", "must stay inside the workspace", "write it without a leading / or .."),
-    AfterValidator(_normal),
 ]

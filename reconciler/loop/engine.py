@@ -14,7 +14,7 @@ from reconciler import control
 from reconciler.actuate.performer import Performer
 from reconciler.desired import settings as host_settings
 from reconciler.desired.directory import Directory
-from reconciler.desired.document import Problem
+from reconciler.desired.problems import Problem
 from reconciler.errors import Refusal
 from reconciler.linux import threads
 from reconciler.linux.exits import Exits

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from reconciler.desired.settings import Odin
+from reconciler.desired.settings import OdinTable
 from reconciler.errors import describe
 from reconciler.linux import files
 from reconciler.model import authority
@@ -17,7 +17,7 @@ from reconciler.wire import codec, container, identity, keys, topology
 class Topology:
     """Parses the store once for each change, however many targets ask."""
 
-    def __init__(self, settings: Odin) -> None:
+    def __init__(self, settings: OdinTable) -> None:
         self._settings = settings
         self._stamp: files.Stamp | None = None
         self._envelopes: dict[str, container.Envelope] | str = {}

@@ -1,4 +1,4 @@
-"""`reconcile events`."""
+"""Reads the stored events for `reconcile events`."""
 
 import contextlib
 import time
@@ -9,21 +9,24 @@ from reconciler.store.context import Context
 from reconciler.store.database import Event
 
 POLL_SECONDS = 0.1
+NO_LIMIT = -1
 
 
-def events(context: Context, target: str | None, last: int, *, follow: bool) -> Iterator[Event]:
+def read_events(context: Context, target: str | None, *, last: int, follow: bool) -> Iterator[Event]:
+    """Yield the last events of a target, or of all, oldest first. With `follow`, go on with each new one."""
     if target:
         _require_known(context, target)
-    seen = 0
+    seen_id, limit = 0, last
     while True:
         # Opened anew each time, as a store that no loop has open is read as a snapshot.
         with contextlib.closing(context.open(writable=False)) as store:
-            newest = store.last_event()
-            found = store.events(target=target, after=seen, last=last)
-        seen, last = max([newest, *(event.id for event in found)]), -1
-        yield from found
+            newest_id = store.last_event()
+            events = store.events(target=target, after=seen_id, last=limit)
+        yield from events
         if not follow:
             return
+        seen_id = max([newest_id, *(event.id for event in events)])
+        limit = NO_LIMIT
         time.sleep(POLL_SECONDS)
 
 

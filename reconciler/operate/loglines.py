@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from reconciler.keeper import segments
 from reconciler.linux import files, logfiles
@@ -19,6 +20,8 @@ REQUEST_TIME = re.compile(r' \[(\d\d/\w{3}/\d{4}(?::\d\d){3} [+-]\d{4})\] "')
 
 @dataclass(frozen=True, slots=True)
 class Line:
+    """One line of a log, with its secrets masked."""
+
     time: float | None
     """None if the line did not come through the keeper."""
     source: str
@@ -28,26 +31,34 @@ class Line:
     """Its time or, if it has none, when its log was last written."""
 
 
-class Source:
+class _TimedText(NamedTuple):
+    """A line before it is masked."""
+
+    time: float | None
+    text: str
+
+
+class OutputLog:
     """The output of one launch or build."""
 
     disorder_seconds = 0.0
     """How much older than a line the ones after it can be."""
 
-    def __init__(self, name: str, log: str, secrets: set[str]) -> None:
+    def __init__(self, name: str, path: str, secrets: set[str]) -> None:
         """`secrets` are masked besides those that are stored with the log."""
-        self.name, self.log, self._secrets = name, log, secrets
+        self.name, self.path, self._secrets = name, path, secrets
         self._secrets_stamp: files.Stamp | None = None
         self._follower: logfiles.Reader | None = None
 
     def last_written(self) -> float:
+        """Return when the log last grew."""
         with contextlib.suppress(FileNotFoundError):
-            return os.stat(self.log).st_mtime
+            return os.stat(self.path).st_mtime
         return math.inf  # It is being rotated.
 
     def follow(self, *, from_start: bool = False) -> None:
-        """From now on, `backwards` ends and `added` begins at this point."""
-        self._follower = logfiles.Reader(self.log)
+        """Split the log at its end, or at its start: `backwards` gives what is before, and `added` what is after."""
+        self._follower = logfiles.Reader(self.path)
         if from_start:
             self._follower.rewind()
         else:
@@ -58,60 +69,67 @@ class Source:
             self._follower.close()
 
     def backwards(self) -> Iterator[Line]:
-        """The newest line first."""
+        """Yield the lines, the newest first."""
         with contextlib.ExitStack() as stack:
             if self._follower:
                 blocks = self._follower.backwards()
             else:
                 reader, unwritten = logfiles.with_unwritten(
-                    self.log, lambda: stack.enter_context(contextlib.closing(logfiles.Reader(self.log)))
+                    self.path, lambda: stack.enter_context(contextlib.closing(logfiles.Reader(self.path)))
                 )
                 blocks = reader.backwards(unwritten)
             for block in blocks:
                 yield from reversed(self._lines(block))
 
     def added(self) -> Iterator[Line]:
-        for block in self._follower.added() if self._follower else ():
-            yield from self._lines(block)
+        """Yield the lines that were written since the last call, if the log is being followed."""
+        if self._follower:
+            for block in self._follower.added():
+                yield from self._lines(block)
 
     def _lines(self, block: bytes) -> list[Line]:
-        timed = self._parse(block.decode(errors="replace")) if block else []
-        if not timed:
+        unmasked = self._parse(block.decode(errors="replace")) if block else []
+        if not unmasked:
             return []
-        texts = self._mask().clean("\n".join(text for _, text in timed)).split("\n")
+        # Masked as one text, as a secret may span lines.
+        texts = self._mask().clean("\n".join(line.text for line in unmasked)).split("\n")
         written = self.last_written()
-        return [Line(when, self.name, text, when or written) for (when, _), text in zip(timed, texts, strict=True)]
+        return [
+            Line(line.time, self.name, text, order=line.time or written)
+            for line, text in zip(unmasked, texts, strict=True)
+        ]
 
-    def _parse(self, block: str) -> list[tuple[float | None, str]]:
-        """A line with no time, such as the heading of a build's step, gets that of the line next to it."""
-        nearest = logfiles.STAMP.search(block)
-        timed: list[tuple[float | None, str]] = []
+    def _parse(self, block: str) -> list[_TimedText]:
+        """Split a block into lines. One with no time, such as the heading of a build's step, gets its neighbour's."""
+        nearest_stamp = logfiles.STAMP.search(block)
+        lines = []
         for line in block.removesuffix("\n").split("\n"):
             if stamp := logfiles.STAMP.match(line):
-                nearest, line = stamp, line[stamp.end() :]
-            when = _output_time(nearest[1]) if nearest else None
-            timed += [(when, text) for text in line.splitlines() or [""]]
-        return timed
+                nearest_stamp, line = stamp, line[stamp.end() :]
+            when = _output_time(nearest_stamp.group(1)) if nearest_stamp else None
+            # A carriage return, as in a progress bar, also ends a line.
+            lines += [_TimedText(when, text) for text in line.splitlines() or [""]]
+        return lines
 
     def _mask(self) -> output.Mask:
-        """Secrets are stored before the output that may hold them, so they are looked up after it has been read."""
-        stamp = files.stamp(segments.secrets_file(self.log))
+        """Return the mask for output that has been read. Secrets are stored before the output that may hold them."""
+        stamp = files.stamp(segments.secrets_file(self.path))
         if stamp != self._secrets_stamp:
-            self._secrets = self._secrets | (output.stored_secrets(self.log) or set())
+            self._secrets = self._secrets | (output.stored_secrets(self.path) or set())
             self._secrets_stamp = stamp
         return output.Mask(self._secrets)
 
 
-class Requests(Source):
+class AccessLog(OutputLog):
     """One target's part of a gateway's access log. Each line there ends with the name that the request matched."""
 
     disorder_seconds = 5.0  # Each worker of nginx gathers lines for up to 2 s, and their times are whole seconds.
 
     def __init__(
-        self, log: str, secrets: Callable[[], set[str]], claimed: Mapping[str, float], *, is_alone: bool
+        self, path: str, secrets: Callable[[], set[str]], claimed: Mapping[str, float], *, is_alone: bool
     ) -> None:
         """`claimed` says since when the target has had each of its names."""
-        super().__init__("access", log, set())
+        super().__init__("access", path, set())
         self._current_secrets = secrets
         self._since = {name: math.floor(since) for name, since in claimed.items()}
         # An earlier version logged no name. Those lines can be told to be the target's only if it has no neighbour.
@@ -120,15 +138,23 @@ class Requests(Source):
     def _mask(self) -> output.Mask:
         return output.Mask(self._current_secrets())
 
-    def _parse(self, block: str) -> list[tuple[float | None, str]]:
-        timed: list[tuple[float | None, str]] = []
+    def _parse(self, block: str) -> list[_TimedText]:
+        """Keep the requests for names that were the target's at the time."""
+        lines = []
         for line in block.splitlines():
-            since = self._unnamed_since if line.endswith('"') else self._since.get(line.rpartition(" ")[2])
+            since = self._claimed_since(line)
             if since is not None and (stamp := REQUEST_TIME.search(line)):
-                when = _request_time(stamp[1])
+                when = _request_time(stamp.group(1))
                 if when is not None and when >= since:
-                    timed.append((when, line.removesuffix(f" {ANY_HOST}")))
-        return timed
+                    lines.append(_TimedText(when, line.removesuffix(f" {ANY_HOST}")))
+        return lines
+
+    def _claimed_since(self, line: str) -> int | None:
+        """Return since when the target has had the name that the line ends with, or None if that is another's."""
+        if line.endswith('"'):
+            return self._unnamed_since
+        _, _, name = line.rpartition(" ")
+        return self._since.get(name)
 
 
 @functools.lru_cache(maxsize=64)

@@ -18,7 +18,7 @@ from reconciler.keeper.layout import Layout, entries, pipe_of
 from reconciler.model.record import Record
 from reconciler.observed import gateways, output
 from reconciler.observed.gateways import Gateway
-from reconciler.operate.loglines import Line, Requests, Source
+from reconciler.operate.loglines import AccessLog, Line, OutputLog
 from reconciler.store.context import Context
 
 DEFAULT_LINES = 100
@@ -83,7 +83,7 @@ class _TargetLogs:
         self.launches = [source for source in sources if source.name != "build"]
         self._unread = sources
 
-    def arrivals(self) -> list[Source]:
+    def arrivals(self) -> list[OutputLog]:
         """The logs that are new since the last call, in the order in which they were begun."""
         directory = self._home.logs(self._record.name)
         with contextlib.suppress(FileNotFoundError):
@@ -91,39 +91,39 @@ class _TargetLogs:
             logs = {name: f"{directory}/{name}.log" for name in names if name == "build" or name.isdecimal()}
             self._seen |= names
             return [
-                Source(name if name == "build" else f"launch {name}", logs[name], self._secrets)
+                OutputLog(name if name == "build" else f"launch {name}", logs[name], self._secrets)
                 for name in sorted(logs, key=lambda name: (_begun(logs[name]), len(name), name))
             ]
         return []
 
-    def current(self) -> list[Source]:
+    def current(self) -> list[OutputLog]:
         """The last build, the launches that run, and the newest two, of which the first may be one that crashed."""
         return self.build + [each for each in self.launches if each in self.launches[-2:] or self.may_grow(each)]
 
-    def may_grow(self, source: Source) -> bool:
+    def may_grow(self, source: OutputLog) -> bool:
         recorded = (self._home.log(self._record.name, launch) for launch in self._record.launches())
-        has_pipe = os.path.exists(pipe_of(source.log))
-        return has_pipe or source.name == "build" or source.log in recorded
+        has_pipe = os.path.exists(pipe_of(source.path))
+        return has_pipe or source.name == "build" or source.path in recorded
 
-    def previous(self) -> Source:
+    def previous(self) -> OutputLog:
         """The newest launch but the one that serves or, if none does, the one before the newest."""
         if running := self._record.running:
             serving = self._home.log(self._record.name, running.launch)
-            earlier = [source for source in self.launches if source.log != serving]
+            earlier = [source for source in self.launches if source.path != serving]
         else:
             earlier = self.launches[:-1] or [source for source in self.launches if not self.may_grow(source)]
         if not earlier:
             raise Refusal(f"{self._record.name} has no log of a previous launch; leave out --previous")
         return earlier[-1]
 
-    def requests(self) -> list[Source]:
-        name, sources = self._record.name, list[Source]()
+    def requests(self) -> list[OutputLog]:
+        name, sources = self._record.name, list[OutputLog]()
         for gateway in map(Gateway, direct.gateways(Layout(self._home.path))):
             owners = {claim: gateway.owner(claim) for claim in gateway.names()}
             claimed = {claim: os.stat(gateway.claim(claim)).st_mtime for claim in owners if owners[claim] == name}
             if claimed and "access_log" in (gateways.fragment_in(f"{gateway.path}/route.conf") or ""):
                 is_alone = len(claimed) == len(owners)
-                sources.append(Requests(gateway.access_log, self._all_secrets, claimed, is_alone=is_alone))
+                sources.append(AccessLog(gateway.access_log, self._all_secrets, claimed, is_alone=is_alone))
         if not sources:
             raise Refusal(f"{name} has no access log: {_why_no_access_log(self._record)}")
         return sources
@@ -132,17 +132,17 @@ class _TargetLogs:
         """Those of every launch so far, as one may begin while its requests are being followed."""
         self._unread += self.arrivals()
         for source in list(self._unread):
-            if (stored := output.stored_secrets(source.log)) is not None:
+            if (stored := output.stored_secrets(source.path)) is not None:
                 self._secrets = self._secrets | stored
                 self._unread.remove(source)
         return self._secrets
 
 
-def _last_lines(sources: list[Source], last: int | None, since: float | None) -> list[Line]:
+def _last_lines(sources: list[OutputLog], last: int | None, since: float | None) -> list[Line]:
     """The last lines of all these logs together. Logs that are too old to hold any are not opened."""
     found: list[list[Line]] = []
     count, floor = 0, -math.inf if since is None else since
-    for source in sorted(sources, key=Source.last_written, reverse=True):
+    for source in sorted(sources, key=OutputLog.last_written, reverse=True):
         if last == 0 or source.last_written() + FILE_TIME_ERROR < floor:
             break
         lines = list(itertools.islice(_back_to(source, floor), last))
@@ -154,7 +154,7 @@ def _last_lines(sources: list[Source], last: int | None, since: float | None) ->
     return list(_in_order(found))
 
 
-def _back_to(source: Source, floor: float) -> Iterator[Line]:
+def _back_to(source: OutputLog, floor: float) -> Iterator[Line]:
     for line in source.backwards():
         if line.order >= floor:
             yield line

@@ -1,11 +1,11 @@
-"""`reconcile init`: a first binding, and a sample app if there is no command to bind."""
+"""`reconcile init`: writes a first binding, and a sample app if there is no command to bind."""
 
 import importlib.resources
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TypedDict
 
 import tomli_w
 
@@ -13,17 +13,21 @@ import reconciler
 from reconciler.desired import to_target
 from reconciler.desired.claims import Claims
 from reconciler.desired.directory import Directory
-from reconciler.desired.document import Document, Rejected
+from reconciler.desired.document import Document, Toml
+from reconciler.desired.problems import RejectedFile
 from reconciler.errors import Refusal
 from reconciler.linux import access, sockets
 from reconciler.model.target import Address, Target
 
-FIRST_PORT = 8080
+PORTS = range(8080, 65536)
 SIGNING_MARK = "  # signs the reconciler's challenge"
+"""Ends each line of the sample that needs `reconciler.runtime`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class InitOptions:
+    """The command's options."""
+
     name: str
     command: Sequence[str] = ()
     directory: str | None = None
@@ -34,55 +38,96 @@ class InitOptions:
     stateful: bool = False
 
 
-def init(bindings: str, wish: InitOptions, run_as: str | None) -> dict[str, Any]:
-    """Nothing that exists is overwritten, and nothing is written unless all of it is valid."""
-    file, written = f"{bindings}/{wish.name}.toml", {}
-    directory = os.path.abspath(wish.directory or ("." if wish.command else f"{os.path.dirname(bindings)}/{wish.name}"))
-    command, signed = list(wish.command), wish.signed
-    if not command:
-        # Under root the app gets a user of its own, who may be unable to read this installation.
-        stranger = None if run_as or os.geteuid() else access.STRANGER
-        signed = not any(access.barrier(path, stranger) for path in (sys.executable, *reconciler.__path__))
-        command, written[f"{directory}/app.py"] = [sys.executable if signed else "python3", "app.py"], _sample(signed)
-    run: dict[str, Any] = {"command": command, "directory": os.path.relpath(directory, bindings)}
-    if wish.health_path or not (signed or wish.command):
-        run["health_path"] = wish.health_path or "/"
-    elif not (signed or wish.worker):
-        run["health"] = "connect"
-    others = _targets(bindings)
-    endpoint = None if wish.worker else f"http://127.0.0.1:{wish.port or _free_port(others)}"
-    binding = {"run": run | ({"stateful": True} if wish.stateful else {})}
-    written[file] = tomli_w.dumps(binding | ({"route": {"stable_endpoint": endpoint}} if endpoint else {}))
-    try:
-        document = Document(file, tomli_w.dumps({"target": wish.name}) + written[file])
-        document.require(Claims(others).conflicts(to_target.load(document)))
-    except Rejected as rejection:
-        first = rejection.problems[0]
-        raise Refusal(
-            f"{wish.name} cannot be a target's name; {first.fix}" if first.key == "target" else first.message
-        ) from None
-    if taken := [path for path in written if os.path.lexists(path)]:
-        raise Refusal(f"{taken[0]} already exists; choose another name, as in `reconcile init api`")
-    for path, text in written.items():
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        # A binding soon holds secrets.
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if path == file else 0o644), "w") as out:
-            out.write(text)
-    return {"target": wish.name, "written": list(written), "binding": written[file], "endpoint": endpoint}
+class InitReport(TypedDict):
+    target: str
+    written: list[str]
+    binding: str
+    """Its text."""
+    endpoint: str | None
 
 
-def _sample(signed: bool) -> str:
+def init(bindings: str, app: InitOptions, run_as: str | None) -> InitReport:
+    """Write the files. Nothing that exists is overwritten, and nothing is written unless all of it is valid."""
+    texts = {}
+    if app.command:
+        directory = os.path.abspath(app.directory or ".")
+    else:
+        directory = os.path.abspath(app.directory or f"{os.path.dirname(bindings)}/{app.name}")
+        app = _as_sample(app, run_as)
+        texts[f"{directory}/app.py"] = _sample_text(signed=app.signed)
+    neighbours = _valid_targets(bindings)
+    endpoint = None if app.worker else f"http://127.0.0.1:{app.port or _free_port(neighbours)}"
+    file = f"{bindings}/{app.name}.toml"
+    texts[file] = _binding_text(app, os.path.relpath(directory, bindings), endpoint)
+
+    _require_valid(app.name, file, texts[file], neighbours)
+    for path in texts:
+        if os.path.lexists(path):
+            raise Refusal(f"{path} already exists; choose another name, as in `reconcile init api`")
+    for path, text in texts.items():
+        _create(path, text, mode=0o600 if path == file else 0o644)  # A binding soon holds secrets.
+    return {"target": app.name, "written": list(texts), "binding": texts[file], "endpoint": endpoint}
+
+
+def _as_sample(app: InitOptions, run_as: str | None) -> InitOptions:
+    """Return the options for the sample app, which signs its proofs if it can import this installation."""
+    # Under root the app gets a user of its own, who may be unable to read this installation.
+    user = access.STRANGER if os.geteuid() == 0 and not run_as else None
+    if any(access.barrier(path, user) for path in (sys.executable, *reconciler.__path__)):
+        return replace(app, command=["python3", "app.py"], signed=False, health_path=app.health_path or "/")
+    return replace(app, command=[sys.executable, "app.py"], signed=True)
+
+
+def _sample_text(*, signed: bool) -> str:
     lines = importlib.resources.files(__package__).joinpath("sample.txt").read_text().splitlines(keepends=True)
     return "".join(line for line in lines if signed or SIGNING_MARK not in line)
 
 
-def _targets(bindings: str) -> list[Target]:
+def _binding_text(app: InitOptions, directory: str, endpoint: str | None) -> str:
+    run: Toml = {"command": list(app.command), "directory": directory}
+    if app.health_path:
+        run["health_path"] = app.health_path
+    elif not (app.signed or app.worker):
+        run["health"] = "connect"
+    if app.stateful:
+        run["stateful"] = True
+    binding = {"run": run}
+    if endpoint:
+        binding["route"] = {"stable_endpoint": endpoint}
+    return tomli_w.dumps(binding)
+
+
+def _require_valid(name: str, file: str, text: str, neighbours: list[Target]) -> None:
+    """Raise Refusal with the binding's first problem, if it has any alone or beside its neighbours."""
+    # The name is checked as it was given, as the file's name would lose all before a slash.
+    document = Document(file, tomli_w.dumps({"target": name}) + text)
+    try:
+        document.reject_if_any(Claims(neighbours).conflicts(to_target.load(document)))
+    except RejectedFile as rejection:
+        problem = rejection.problems[0]
+        if problem.key == "target":
+            raise Refusal(f"{name} cannot be a target's name; {problem.fix}") from None
+        raise Refusal(problem.message) from None
+
+
+def _create(path: str, text: str, *, mode: int) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w") as file:
+        file.write(text)
+
+
+def _valid_targets(bindings: str) -> list[Target]:
     directory = Directory(bindings)
     directory.scan()
     return [target for target in directory.targets().values() if target]
 
 
-def _free_port(others: list[Target]) -> int:
-    bound = {listener.address.port for target in others for listener in target.listeners}
-    ports = (port for port in range(FIRST_PORT, 65536) if port not in bound)
-    return next(port for port in ports if not sockets.bind_error("tcp", Address("127.0.0.1", port)))
+def _free_port(neighbours: list[Target]) -> int:
+    """Return the first port that no binding claims and nothing listens on."""
+    claimed = set()
+    for target in neighbours:
+        claimed |= {listener.address.port for listener in target.listeners}
+    for port in PORTS:
+        if port not in claimed and not sockets.bind_error("tcp", Address("127.0.0.1", port)):
+            return port
+    raise Refusal(f"no port from {PORTS.start} up is free; choose one with --port")

@@ -1,16 +1,13 @@
-"""The two ways in which a command meets the loop: by asking it, or by being it."""
+"""The two ways in which a command meets the loop: `run` is the loop, and `ask` files a request with it."""
 
-import asyncio
 import contextlib
-import signal
-import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from reconciler import control
 from reconciler.errors import Refusal, unknown_target
-from reconciler.loop import notify
 from reconciler.model.actions import Note, Reply
 from reconciler.model.facts import EVERYTHING, Request
 from reconciler.store.context import Context
@@ -18,120 +15,118 @@ from reconciler.store.database import REQUEST_LAPSE, Store
 
 POLL_SECONDS = 0.01
 WAKE_SECONDS = 0.5
+RENEW_SECONDS = REQUEST_LAPSE / 6
 
-Tell = Callable[[str, Note], None]
-Tick = Callable[[dict[str, Any]], None]
-"""Is shown the status every so often."""
+OnEvent = Callable[[str, Note], None]
+OnStatus = Callable[[dict[str, Any]], None]
 
 
-def run(context: Context, tell: Tell, *, once: bool, tick: Tick | None = None) -> dict[str, Any]:
-    """Be the loop, and give the status at its end."""
-    notifier = notify.Notifier()
+@dataclass(frozen=True)
+class Progress:
+    """Who is told what the loop does meanwhile. By default nobody is."""
+
+    on_event: OnEvent = lambda target, note: None
+    on_status: OnStatus | None = None
+    """Is shown the status every so often."""
+
+
+def run(context: Context, progress: Progress, *, once: bool) -> dict[str, Any]:
+    """Be the loop, and return the status at its end. If its store is replaced, it carries on with the new one."""
+    from reconciler.operate.foreground import ForegroundLoop
+
+    loop = ForegroundLoop(context, progress.on_event, progress.on_status, once=once)
     while True:
         with contextlib.closing(context.open(writable=True)) as store, control.lock(context.home):
-            if status := _be_the_loop(context, store, tell, notifier, once=once, only=None, tick=tick):
+            if status := loop.run(store):
                 return status
 
 
-def _be_the_loop(
-    context: Context,
-    store: Store,
-    tell: Tell,
-    notifier: notify.Notifier,
-    *,
-    once: bool,
-    only: Collection[str] | None,
-    tick: Tick | None,
-) -> dict[str, Any] | None:
-    """The status at its end, or None if it ended because its store was replaced. The caller holds the lock."""
-    from reconciler.loop.engine import Engine  # Slow to import, and asking a loop that runs can do without it.
-
-    async def main() -> dict[str, Any] | None:
-        engine, loop = Engine(context, store, tell, only=only), asyncio.get_running_loop()
-        terminated = asyncio.Event()
-        handlers: dict[int, Callable[[], None]] = {}
-        if threading.current_thread() is threading.main_thread():
-            on_term = engine.stop if once else terminated.set
-            handlers = {signal.SIGTERM: on_term, signal.SIGINT: engine.stop, signal.SIGHUP: engine.scan}
-        for number, handler in handlers.items():
-            loop.add_signal_handler(number, handler)
-
-        async def keep_ticking() -> None:
-            while tick:
-                await asyncio.sleep(0.1)
-                tick(engine.report())
-
-        async def end_when_told() -> None:
-            await terminated.wait()
-            if await asyncio.to_thread(notify.host_is_shutting_down):
-                notifier.stopping_everything()
-                await engine.inbox.halt_for_shutdown()
-            else:
-                engine.stop()
-
-        companions = [asyncio.create_task(keep_ticking()), asyncio.create_task(end_when_told())]
-        await engine.run(once=once, ready=notifier.ready)
-        for companion in companions:
-            companion.cancel()
-        for number in handlers:  # asyncio would first close the socket that they write to.
-            loop.remove_signal_handler(number)
-        return None if engine.lost_store else engine.report()
-
-    return asyncio.run(main())
-
-
-def ask(context: Context, names: Sequence[str], request: Request, tell: Tell, tick: Tick | None) -> dict[str, Reply]:
-    """File the request for each target, and wait for the outcomes. If no loop runs, be one until then."""
+def ask(context: Context, names: Sequence[str], request: Request, progress: Progress) -> dict[str, Reply]:
+    """File the request for each target, and wait for the replies. If no loop runs, be one until then."""
     with contextlib.closing(context.open(writable=True)) as store:
-        context.directory(store)
+        context.directory(store)  # Refuses a bindings directory that is missing, or is not the home's.
         if EVERYTHING in names and request.verb != "halt":
             raise Refusal(unknown_target(EVERYTHING, ()))
-        seen = store.last_event()
-        numbers = {name: store.file(name, request) for name in dict.fromkeys(names)}
-        woken, renewed, status = 0.0, time.monotonic(), None
-        try:
-            while len(replies := _replies(store, numbers)) < len(numbers) and status is None:
-                if time.monotonic() - renewed > REQUEST_LAPSE / 6:
-                    renewed = time.monotonic()
-                    with contextlib.suppress(Refusal):
-                        store.renew(numbers.values())
-                if time.monotonic() - woken > WAKE_SECONDS:
-                    woken, status = time.monotonic(), _rouse(context, numbers, tell, tick)
-                time.sleep(POLL_SECONDS)
-                if store.is_replaced():
-                    raise Refusal("the store was replaced meanwhile, so the outcome is unknown; see `reconcile status`")
-                for event in store.events(after=seen) if status is None else ():
-                    seen = event.id
-                    if event.target in names or EVERYTHING in names:
-                        tell(event.target, Note(event.kind, event.message))
-        finally:
-            # Withdraws whatever no loop has taken up. What has begun goes on.
-            with contextlib.suppress(Refusal):
-                store.answer(*(Reply(number, False, "withdrawn") for number in numbers.values()))
-    return {name: replies.get(name) or _still_waiting(name, status or {}) for name in numbers}
+        with contextlib.closing(_FiledRequests(context, store, names, request, progress)) as requests:
+            return requests.wait()
 
 
-def _rouse(context: Context, numbers: dict[str, int], tell: Tell, tick: Tick | None) -> dict[str, Any] | None:
-    """Wake the loop. If there is none, run one until nothing more happens, and give its last status."""
-    if control.call(context.home, control.WAKE) is None:
+class _FiledRequests:
+    """One command's requests, from when they are filed in the store until they are answered or withdrawn."""
+
+    def __init__(
+        self, context: Context, store: Store, names: Sequence[str], request: Request, progress: Progress
+    ) -> None:
+        self._context, self._store, self._progress = context, store, progress
+        self._last_event = store.last_event()
+        self._ids = {name: store.file(name, request) for name in dict.fromkeys(names)}
+
+    def wait(self) -> dict[str, Reply]:
+        """Return each target's reply. One that this command's own loop left unanswered says what it waits for."""
+        wake_at, renew_at = 0.0, time.monotonic() + RENEW_SECONDS
+        while len(replies := self._replies(self._store)) < len(self._ids):
+            if time.monotonic() > renew_at:
+                renew_at = time.monotonic() + RENEW_SECONDS
+                with contextlib.suppress(Refusal):
+                    self._store.renew(self._ids.values())
+            final_status = None
+            if time.monotonic() > wake_at:
+                wake_at = time.monotonic() + WAKE_SECONDS
+                final_status = self._wake_or_run_loop()
+            time.sleep(POLL_SECONDS)
+            if self._store.is_replaced():
+                raise Refusal("the store was replaced meanwhile, so the outcome is unknown; see `reconcile status`")
+            if final_status:
+                replies = self._replies(self._store)
+                return {name: replies.get(name) or _still_waiting(name, final_status) for name in self._ids}
+            self._pass_on_events()
+        return replies
+
+    def close(self) -> None:
+        """Withdraw whatever no loop has taken up. What has begun goes on."""
+        withdrawals = [Reply(request_id, ok=False, message="withdrawn") for request_id in self._ids.values()]
+        with contextlib.suppress(Refusal):
+            self._store.answer(*withdrawals)
+
+    def _wake_or_run_loop(self) -> dict[str, Any] | None:
+        """Wake the loop. If there is none, run one until nothing more happens, and return its last status."""
+        home, on_status = self._context.home, self._progress.on_status
+        if control.call(home, control.WAKE) is None:
+            return self._run_loop()
+        if on_status and (status := control.call(home, control.REPORT)):
+            on_status(status)
+        return None
+
+    def _run_loop(self) -> dict[str, Any] | None:
+        """Be the loop for these targets alone, unless another has just begun."""
+        from reconciler.operate.foreground import ForegroundLoop
+
+        context, progress = self._context, self._progress
         with (
             contextlib.suppress(control.Occupied),
             control.lock(context.home),
             contextlib.closing(context.open(writable=True)) as store,
         ):
             # A loop may have answered and left just now. After `down --all`, another would start everything again.
-            if len(_replies(store, numbers)) < len(numbers):
-                return _be_the_loop(context, store, tell, notify.Notifier(), once=True, only=numbers, tick=tick)
-    elif tick and (live := control.call(context.home, control.REPORT)):
-        tick(live)
-    return None
+            if len(self._replies(store)) < len(self._ids):
+                loop = ForegroundLoop(context, progress.on_event, progress.on_status, once=True, only=self._ids)
+                return loop.run(store)
+        return None
 
+    def _pass_on_events(self) -> None:
+        """Report what a loop in another process has stored about these targets since the last call."""
+        for event in self._store.events(after=self._last_event):
+            self._last_event = event.id
+            if event.target in self._ids or EVERYTHING in self._ids:
+                self._progress.on_event(event.target, Note(event.kind, event.message))
 
-def _replies(store: Store, numbers: dict[str, int]) -> dict[str, Reply]:
-    answered = {reply.request: reply for reply in store.replies(min(numbers.values()))}
-    return {name: answered[number] for name, number in numbers.items() if number in answered}
+    def _replies(self, store: Store) -> dict[str, Reply]:
+        """Return the replies so far, by target."""
+        by_id = {reply.request: reply for reply in store.replies(min(self._ids.values()))}
+        return {name: by_id[request_id] for name, request_id in self._ids.items() if request_id in by_id}
 
 
 def _still_waiting(name: str, status: dict[str, Any]) -> Reply:
-    waiting = status["targets"].get(name, {}).get("waiting_for") or "a loop"
-    return Reply(0, False, f"{name} is waiting for {waiting}; run `reconcile` to carry on")
+    target = status["targets"].get(name)
+    waiting_for = target["waiting_for"] if target else None
+    return Reply(0, ok=False, message=f"{name} is waiting for {waiting_for or 'a loop'}; run `reconcile` to carry on")

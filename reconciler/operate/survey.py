@@ -8,7 +8,7 @@ from typing import Any
 
 from reconciler.desired import display, ordering, to_target
 from reconciler.desired.directory import Directory
-from reconciler.desired.document import Rejected
+from reconciler.desired.problems import RejectedFile
 from reconciler.errors import Refusal, unknown_target
 from reconciler.model.record import Record
 from reconciler.observed.releases import sources
@@ -41,8 +41,8 @@ def binding(context: Context, name: str) -> dict[str, Any]:
     targets = directory.targets()
     if target := targets.get(name):
         return display.with_defaults(sources.completed(target, context.home))
-    problems = [each.problems for file, each in directory.entries.items() if to_target.stem(file) == name]
-    raise Rejected(problems[0]) if name in targets else Refusal(unknown_target(name, targets))
+    problems = [each.problems for file, each in directory.entries.items() if to_target.default_name(file) == name]
+    raise RejectedFile(problems[0]) if name in targets else Refusal(unknown_target(name, targets))
 
 
 def stages(context: Context, selectors: Sequence[str]) -> list[list[str]]:

@@ -18,7 +18,7 @@ from reconciler.status import notices
 from reconciler.wording import short
 
 if TYPE_CHECKING:
-    from reconciler.desired.document import Problem
+    from reconciler.desired.problems import Problem
 
 PROOFS = {"signed": "route proof", "odin": "Odin-correlated", "plain": "plain", "connect": "plain", "worker": "worker"}
 

@@ -1,7 +1,8 @@
 import pytest
 
 from reconciler.desired import settings, to_target
-from reconciler.desired.document import Document, Rejected
+from reconciler.desired.document import Document
+from reconciler.desired.problems import RejectedFile
 from reconciler.model.phases import Phase
 from reconciler.model.target import Address
 
@@ -14,7 +15,7 @@ def load(text, file="/srv/bindings/web.toml"):
 
 
 def problems(text, **keys):
-    with pytest.raises(Rejected) as rejection:
+    with pytest.raises(RejectedFile) as rejection:
         load(text, **keys)
     return rejection.value.problems
 

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reconciler.desired import to_target
-from reconciler.desired.document import Document, Rejected
+from reconciler.desired.document import Document
+from reconciler.desired.problems import RejectedFile
 from reconciler.home import Home
 from reconciler.model.target import Address
 from reconciler.nginx import fragments
@@ -61,7 +62,7 @@ def test_text_stays_text(place, text, appended):
     value = [text] if key == "hosts" else clean + text if appended else text
     try:
         target = load(route, value) if key == "target" else load(route | {key: value})
-    except Rejected:
+    except RejectedFile:
         return
     assert shape(target) == shape(load(route))
     home, listener = Home("/home"), target.route.listener

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from pathlib import Path
 
-from reconciler.desired import apply_recipe, document, settings, to_target
+from reconciler.desired import apply_recipe, document, problems, settings, to_target
 from reconciler.observed.proofs import exchange
 from reconciler.wire import brakes, challenge, codec, container, identity, keys, presence, rudp, topology
 from tests.wire import launches
@@ -124,7 +124,7 @@ def answer(data):
 
 def toml(data):
     readers = [to_target.load, apply_recipe.read, lambda found: found.parse(settings.Settings)]
-    any_of(readers, document.Document.decode("/nonexistent/web.toml", data), document.Rejected)
+    any_of(readers, document.Document.decode("/nonexistent/web.toml", data), problems.RejectedFile)
 
 
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -160,6 +160,6 @@ TARGETS = {
             b"[deadlines]\nwarming_seconds = 1.5\n"
             b'[route]\nstable_endpoint = "http://[::1]:80"\nhosts = ["a.test"]\n',
         ],
-        (document.Rejected,),
+        (problems.RejectedFile,),
     ),
 }

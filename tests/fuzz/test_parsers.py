@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from reconciler.desired import document
+from reconciler.desired import problems
 from reconciler.linux import files
 from reconciler.observed.proofs import exchange
 from reconciler.wire import codec, rudp
@@ -71,7 +71,7 @@ def test_input_past_a_limit_is_refused_in_little_memory(case):
     data = make()
     tracemalloc.start()
     try:
-        with pytest.raises((codec.WireError, document.Rejected, exchange.Garbled), match=words):
+        with pytest.raises((codec.WireError, problems.RejectedFile, exchange.Garbled), match=words):
             TARGETS[name].parse(data)
         assert tracemalloc.get_traced_memory()[1] < 32 * MIB
     finally:

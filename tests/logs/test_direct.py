@@ -16,7 +16,7 @@ import pytest
 from reconciler.actuate.keeper import KeeperClient
 from reconciler.home import Home
 from reconciler.keeper import direct, segments
-from reconciler.operate.loglines import Source
+from reconciler.operate.loglines import OutputLog
 from tests.logs.support import (
     MEBIBYTE,
     following,
@@ -134,7 +134,7 @@ def test_a_log_that_its_launch_writes_directly_is_bounded_and_can_be_followed(ho
     script = "import sys\nfor first in sys.stdin: print(*(f'{int(first) + n:099}' for n in range(6000)), sep='\\n')"
     with log.open("ab") as output:
         launch = subprocess.Popen([sys.executable, "-uc", script], stdin=subprocess.PIPE, stdout=output, bufsize=0)
-    follower, followed = Source("launch 1", str(log), set()), []
+    follower, followed = OutputLog("launch 1", str(log), set()), []
     with launch, closing(follower):
         client = KeeperClient(Home(str(home)), MEBIBYTE)
         client.tend({str(log): launch.pid})
@@ -148,7 +148,7 @@ def test_a_log_that_its_launch_writes_directly_is_bounded_and_can_be_followed(ho
             eventually(lambda: direct.size(str(log)) < MEBIBYTE / segments.SEGMENTS)
         eventually(lambda: size_of(log.parent.iterdir()) < 1.6 * MEBIBYTE)
     assert [int(line.text) for line in followed] == list(range(24_000))
-    kept = [int(line.text) for line in Source("launch 1", str(log), set()).backwards()][:-1]
+    kept = [int(line.text) for line in OutputLog("launch 1", str(log), set()).backwards()][:-1]
     assert len(kept) * 100 > MEBIBYTE and kept == list(range(23_999, kept[-1] - 1, -1))
     eventually(lambda: not processes_in(home))
 

@@ -68,7 +68,9 @@ class Reader:
         self.store, self.anchor = directory / "topology.cc", directory / "anchor.cc"
         private = identity.enroll(keys.ODIN, seed=bytes(32), nonce=bytes(32), machine_id="any", created_ms=1)
         self.anchor.write_bytes(identity.anchor_of(keys.ODIN, private))
-        self.topology = odin.Topology(settings.Odin.model_construct(topology=str(self.store), anchor=str(self.anchor)))
+        self.topology = odin.Topology(
+            settings.OdinTable.model_construct(topology=str(self.store), anchor=str(self.anchor))
+        )
 
     def ask(self, data=None, **asked):
         if data is not None:

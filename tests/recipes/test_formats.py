@@ -5,8 +5,8 @@ import re
 import pytest
 
 from reconciler.desired import apply_recipe, claims, display, to_target
-from reconciler.desired.document import Document, Rejected
-from reconciler.desired.findings import dotted
+from reconciler.desired.document import Document
+from reconciler.desired.problems import RejectedFile, dotted
 from reconciler.model import build
 from reconciler.model import target as model
 from reconciler.model.phases import Phase
@@ -16,7 +16,7 @@ from tests.support import shared
 
 
 def rejected_keys(load, *arguments):
-    with pytest.raises(Rejected) as caught:
+    with pytest.raises(RejectedFile) as caught:
         load(*arguments)
     return [re.sub(r"\[(\d+)\]", r".\1", problem.key) for problem in caught.value.problems]
 
@@ -417,7 +417,7 @@ def test_neighbours_may_share_numbers_and_parent_directories(changes):
 
 def test_odins_recipe_loads_and_the_one_that_no_binding_could_admit_does_not():
     assert apply_recipe.read(Document.read(str(shared.path("recipes", "odin.toml")))).stateful
-    with pytest.raises(Rejected, match="state_root"):
+    with pytest.raises(RejectedFile, match="state_root"):
         apply_recipe.read(Document.read(str(shared.path("recipes", "odin-unbindable.toml"))))
 
 

@@ -76,13 +76,14 @@ def _server(python):
 def preload():
     """Do once what every command would do first."""
     from reconciler.backup import restoring, taking  # noqa: F401
-    from reconciler.cli import progress, statuses  # noqa: F401
-    from reconciler.desired import binding, settings
+    from reconciler.cli import commands, progress  # noqa: F401
+    from reconciler.desired import binding_schema, settings
     from reconciler.loop import engine  # noqa: F401
     from reconciler.model import codec, record
-    from reconciler.operate import doctor, preview  # noqa: F401
+    from reconciler.operate import doctor, foreground, preview  # noqa: F401
 
-    for model in (binding.Binding, settings.Settings):
+    list(commands.Commands().values())
+    for model in (binding_schema.Binding, settings.Settings):
         model.model_rebuild()
     codec.dumps(record.Record("any"))
     gc.freeze()  # Or each fork's first collection copies every page.

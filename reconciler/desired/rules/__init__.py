@@ -1,5 +1,5 @@
-"""The rules that span several keys: of a binding, of a recipe, and of the two together.
+"""The rules that span several keys: within a binding, within a recipe, and between the two.
 
-Each is a generator of findings, so that every mistake is reported at once. A key that a binding
-leaves out takes its default; only what is written can contradict.
+Each module's `check` is a generator of findings, so that every mistake is reported at once. A key that a binding
+leaves out takes its default, so a rule can object only to what is written.
 """

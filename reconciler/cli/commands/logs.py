@@ -5,19 +5,25 @@ import functools
 import re
 import time
 from datetime import date, datetime
-from typing import Any
+from typing import TypedDict
 
 import click
 
-from reconciler.cli import base
+from reconciler.cli import options, output
 
 UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 AMOUNT = re.compile(r"(\d+(?:\.\d+)?)([smhdw])")
 NO_TIME = "-".ljust(len("2000-01-01 00:00:00.000"))
 
 
-def _moment(_: click.Context, __: click.Parameter, given: str | None) -> float | None:
-    """A duration before now, a date with or without a time, a time of today, or a `time` from the JSON."""
+class LineReport(TypedDict):
+    time: float | None
+    source: str
+    text: str
+
+
+def _parse_time(_: click.Context, __: click.Parameter, given: str | None) -> float | None:
+    """Read a duration before now, a date with or without a time, a time of today, or a `time` from the JSON."""
     if given is None:
         return None
     if re.fullmatch(f"(?:{AMOUNT.pattern})+", given):
@@ -30,11 +36,11 @@ def _moment(_: click.Context, __: click.Parameter, given: str | None) -> float |
     raise click.BadParameter(f"{given!r} is no duration or time; write 90s, 1h30m, 2d, 14:05 or '2030-01-31 14:05'.")
 
 
-@base.command
-@click.argument("target", shell_complete=base.target_names)
+@options.command
+@click.argument("target", shell_complete=options.target_names)
 @click.option("-n", "--lines", "last", type=click.IntRange(0), help="The last so many, of all launches together.")
-@click.option("-f", "--follow", is_flag=True, help="Keep printing what is added.")
-@click.option("--since", metavar="WHEN", callback=_moment, help="From 10m, 2h or 1d ago, or from a date or time.")
+@options.follow
+@click.option("--since", metavar="WHEN", callback=_parse_time, help="From 10m, 2h or 1d ago, or from a date or time.")
 @click.option("--previous", is_flag=True, help="Only the launch before the one that serves.")
 @click.option("--access", is_flag=True, help="The target's requests, from its gateway.")
 def logs(target: str, last: int | None, follow: bool, since: float | None, previous: bool, access: bool) -> None:
@@ -44,18 +50,20 @@ def logs(target: str, last: int | None, follow: bool, since: float | None, previ
     """
     if previous and (follow or access):
         raise click.UsageError("--previous goes with neither --follow nor --access.")
-    from reconciler.operate import logs
+    from reconciler.operate.logs import Query, show
 
-    query = logs.Query(target, last=last, since=since, previous=previous, access=access, follow=follow)
-    lines = ({"time": line.time, "source": line.source, "text": line.text} for line in logs.show(base.current(), query))
-    base.stream("lines", lines, _render, follow=follow)
+    query = Query(target, last=last, since=since, previous=previous, access=access, follow=follow)
+    lines = show(options.context(), query)
+    reports = (LineReport(time=line.time, source=line.source, text=line.text) for line in lines)
+    output.stream("lines", reports, _render, follow=follow)
 
 
-def _render(line: dict[str, Any]) -> str:
+def _render(line: LineReport) -> str:
     return f"{_prefix(line['time'], line['source'])} {line['text']}"
 
 
 @functools.lru_cache(maxsize=16)
 def _prefix(seconds: float | None, source: str) -> str:
+    """Return what stands before a line's text. It is cached, as many lines in a row have the same."""
     when = datetime.fromtimestamp(seconds).isoformat(" ", "milliseconds") if seconds else NO_TIME
     return click.style(f"{when} {source} |", dim=True)

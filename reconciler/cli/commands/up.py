@@ -1,0 +1,21 @@
+"""`reconcile up`."""
+
+import click
+
+from reconciler.cli import options
+
+
+@options.command
+@click.argument("targets", nargs=-1, shell_complete=options.target_names)
+def up(targets: tuple[str, ...]) -> None:
+    """Deploy TARGETS again, with their directories as they are now. With none, deploy all that changed.
+
+    `profile:NAME` stands for every binding that lists NAME in `profiles`. Providers go first.
+    A target that is named gets a new launch even if nothing changed. It also ends a `down` or a `rollback`.
+    """
+    from reconciler.cli import requests
+    from reconciler.model.facts import Request
+    from reconciler.operate import survey
+
+    stages = survey.stages(options.context(), targets)
+    requests.ask_in_stages_and_exit(Request("up", if_changed=not targets), stages)

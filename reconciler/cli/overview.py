@@ -1,0 +1,92 @@
+"""The table of all targets, which `status`, `--once` and `restore` print."""
+
+import datetime
+from typing import Any
+
+import click
+
+from reconciler import wording
+from reconciler.cli import text
+
+STATE_COLOURS = {"serving": text.GOOD, "degraded": text.BAD, "operator-required": text.BAD, "down": "bright_black"}
+HEADINGS = ("TARGET", "STATE", "ENDPOINT", "PROOF", "PID", "UP", "RESTARTS", "RELOADS")
+CERTIFICATE_WARNING = datetime.timedelta(days=14)
+"""A certificate that expires sooner than this is remarked on."""
+
+
+def render(status: dict[str, Any]) -> str:
+    """Return a row for each target and, below them, whatever needs a sentence."""
+    targets = status["targets"]
+    lines = _table(targets) if targets else ["No targets. `reconcile init` writes a first binding."]
+    remarks = []
+    for name, target in targets.items():
+        remarks += _remarks(name, target)
+    remarks += [text.problem(problem) for problem in status["rejected"]]
+    remarks += status["warnings"]
+    if remarks:
+        lines += ["", *remarks]
+    return "\n".join(lines)
+
+
+def is_well(status: dict[str, Any]) -> bool:
+    """Whether every target serves without an error, or is down, and no file is rejected."""
+    return not status["rejected"] and all(
+        target["state"] == "down" or (target["state"] == "serving" and not target["error"])
+        for target in status["targets"].values()
+    )
+
+
+def state_colour(state: str) -> str:
+    return STATE_COLOURS.get(state, text.BUSY)
+
+
+def _table(targets: dict[str, Any]) -> list[str]:
+    rows = [_row(name, target) for name, target in targets.items()]
+    widths = {heading: len(heading) for heading in HEADINGS}
+    for row in rows:
+        widths = {heading: max(width, len(row[heading])) for heading, width in widths.items()}
+    headings = "  ".join(heading.ljust(width) for heading, width in widths.items())
+    lines = [click.style(headings.rstrip(), bold=True)]
+    for row in rows:
+        cells = {heading: row[heading].ljust(width) for heading, width in widths.items()}
+        cells["STATE"] = click.style(cells["STATE"], fg=state_colour(row["STATE"]))
+        lines.append("  ".join(cells.values()).rstrip())
+    return lines
+
+
+def _row(name: str, target: dict[str, Any]) -> dict[str, str]:
+    """Return a target's cells by their headings."""
+    endpoint = target["url"] or "-"
+    if len(target["hosts"]) > 1:
+        endpoint += f" +{len(target['hosts']) - 1}"
+    proof = target["proof"] or "-"
+    if target["proof_age_seconds"] is not None:
+        proof += f", {wording.duration(target['proof_age_seconds'])}"
+    return {
+        "TARGET": name,
+        "STATE": target["state"],
+        "ENDPOINT": endpoint,
+        "PROOF": proof,
+        "PID": str(target["pid"] or "-"),
+        "UP": "-" if target["uptime_seconds"] is None else wording.duration(target["uptime_seconds"]),
+        "RESTARTS": str(target["restarts"]),
+        "RELOADS": str(target["reloads"]),
+    }
+
+
+def _remarks(name: str, target: dict[str, Any]) -> list[str]:
+    remarks = []
+    if target["error"]:
+        remarks.append(click.style(text.indent(target["error"]), fg=text.BAD))
+    if target["waiting_for"]:
+        remarks.append(f"{name}: {text.wait(target)}")
+    remarks += [f"{name}: {notice}" for notice in target.get("notices", ())]
+    remarks += [f"{name}: incident {kind}: {advice}" for kind, advice in target["incidents"].items()]
+    remarks += [f"{name}: the {brake} brake is engaged: {reason}" for brake, reason in target["brakes"].items()]
+    if certificate := target["certificate"]:
+        soon = (datetime.datetime.now(datetime.UTC) + CERTIFICATE_WARNING).isoformat()
+        if certificate["error"]:
+            remarks.append(f"{name}: {certificate['error']}")
+        elif certificate["expires"] and certificate["expires"] < soon:
+            remarks.append(f"{name}: its certificate expires {text.day(certificate['expires'])}")
+    return remarks

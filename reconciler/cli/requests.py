@@ -1,0 +1,51 @@
+"""Files a command's request with the loop, waits for the outcome and prints it.
+
+This imports the store, so a command imports it inside its function.
+"""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import NoReturn, TypedDict
+
+import click
+
+from reconciler.cli import options, output, progress, text
+from reconciler.model.facts import Request
+from reconciler.operate import session
+
+
+class TargetOutcome(TypedDict):
+    target: str
+    ok: bool
+    message: str
+
+
+class Outcome(TypedDict):
+    ok: bool
+    results: list[TargetOutcome]
+
+
+def ask_and_exit(request: Request, targets: Sequence[str]) -> NoReturn:
+    """Ask for all the targets at once. Exit with 0 only if every one succeeded."""
+    ask_in_stages_and_exit(request, [targets])
+
+
+def ask_in_stages_and_exit(request: Request, stages: Iterable[Sequence[str]], *, keep_going: bool = False) -> NoReturn:
+    """Ask for one stage of targets after another. A failure ends it, unless it is to `keep_going`."""
+    results: list[TargetOutcome] = []
+    for targets in stages:
+        with progress.showing(only=None if request.verb == "halt" else set(targets)) as shown:
+            replies = session.ask(options.context(), targets, request, shown)
+        for name, reply in replies.items():
+            results.append({"target": name, "ok": reply.ok, "message": reply.message})
+        if not (keep_going or all(reply.ok for reply in replies.values())):
+            break
+    outcome: Outcome = {"ok": all(result["ok"] for result in results), "results": results}
+    output.emit(outcome, _render)
+    sys.exit(0 if outcome["ok"] else 1)
+
+
+def _render(outcome: Outcome) -> None:
+    for result in outcome["results"]:
+        colour = text.GOOD if result["ok"] else text.BAD
+        output.echo(click.style(result["message"], fg=colour), error=not result["ok"])

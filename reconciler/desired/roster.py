@@ -1,0 +1,55 @@
+"""The rules between the bindings of one directory. The loop and `reconcile check` both apply them through `Roster`."""
+
+from collections.abc import Iterator
+
+from reconciler.desired import claims, ordering
+from reconciler.desired.problems import Finding
+from reconciler.model.target import Listener, Target
+
+
+class Roster:
+    """Targets that are to run side by side. No two may have one name or claim one thing, or wait for each other.
+
+    Ask for a target's `objections`, and then `add` it. Once all have been added, ask for the `cycles`.
+    """
+
+    def __init__(self) -> None:
+        self.targets: dict[str, Target] = {}
+        self._reserved_names: dict[str, Target] = {}
+        self._claims = claims.Claims()
+
+    def reserve_name(self, target: Target) -> None:
+        """Keep the target's name for its file, whether or not that is added."""
+        self._reserved_names[target.name] = target
+
+    def reserve_claims(self, target: Target, listeners: tuple[Listener, ...] | None = None) -> None:
+        """Keep what the target claims for its name, with other `listeners` than its own if they are given."""
+        self._claims.add(target, listeners)
+
+    def namesake(self, target: Target) -> Target | None:
+        """Return the target of another file that has this one's name."""
+        holder = self.targets.get(target.name) or self._reserved_names.get(target.name)
+        return holder if holder and holder.file != target.file else None
+
+    def objections(self, target: Target) -> list[Finding]:
+        """Return why the target cannot run beside those that were added, and what was reserved."""
+        if holder := self.namesake(target):
+            return [claims.namesake(holder, target)]
+        return list(self._claims.conflicts(target))
+
+    def add(self, target: Target, *, has_reserved: bool = False) -> None:
+        """Add a target, in the place of its file's earlier one. A name stays with the first file that has it.
+
+        With `has_reserved`, its claims are known to be reserved already, and are not indexed again.
+        """
+        if not self.namesake(target):
+            self.targets[target.name] = target
+        if not has_reserved:
+            self._claims.add(target)
+
+    def cycles(self) -> Iterator[tuple[Target, Finding]]:
+        """Yield each target that waits for itself by way of its providers, with a finding that shows the way."""
+        for cycle in ordering.cycles(ordering.needs(self.targets.values())):
+            for name in cycle[1:]:
+                target = self.targets[name]
+                yield target, ordering.finding(target, cycle)

@@ -1,0 +1,199 @@
+"""The rules within one binding."""
+
+from collections.abc import Iterator
+
+from reconciler.desired import route_table, values
+from reconciler.desired.binding_schema import PRESENCE_IDENTITY, Binding, RepositoryTable, RunnerTable, RunTable
+from reconciler.desired.problems import WHOLE_FILE, Finding, Key
+from reconciler.desired.rules import binding_paths, within_recipe
+from reconciler.wire import contract
+
+RESERVED_VARIABLES = {
+    *within_recipe.SUPPLIED_BY_RECONCILER,
+    contract.ACTIVATION_KEY_FILE,
+    contract.PRESENCE_IDENTITY_FILE,
+    "CREDENTIALS_DIRECTORY",
+    "LISTEN_FDS",
+    "LISTEN_FDNAMES",
+    "LISTEN_PID",
+    "RECONCILE_LAUNCH",
+}
+SHELL_WORDS = {"$HOST", "$PORT", "$HOST:$PORT", "0.0.0.0:$PORT"}
+"""What people write in a command when they expect a shell."""
+
+_LAUNCH_KEYS = {"environment", "secret_files", "argument_bindings", "release_root", "runtime_root", "state_root"}
+_LOCAL_KEYS = {"health_path", "health", "user", "candidate_bind", "descriptors", "state_contract_sha256"}
+_STOP_KEYS = {"stop_signal", "stop_seconds"}
+_UNIT_KEYS = {"unit_prefix", "state_group", "network", "hardening", "memory_mebibytes", "cpu_quota_percent"}
+_UNIT_PATH_KEYS = {"read_only_paths", "read_write_paths", "devices"}
+WORKLOAD_KEYS = {
+    "process": _LAUNCH_KEYS | _LOCAL_KEYS | _STOP_KEYS,
+    "systemd-transient": _LAUNCH_KEYS | _LOCAL_KEYS | _STOP_KEYS | _UNIT_KEYS | _UNIT_PATH_KEYS,
+    "host-actuator": _LAUNCH_KEYS | {"host", "host_trust_anchor_store"},
+    "static-release": {"release_root", "current_link", "carry"},
+}
+"""The keys of `[workload]` that each driver honours."""
+HOST_RUNNER_KEYS = {"driver", "affordances", "allowed_programs", "environment", "cache_root"}
+
+
+def check(binding: Binding) -> Iterator[Finding]:
+    yield from _one_program(binding)
+    if binding.run:
+        yield from _keys_beside_run(binding, binding.run)
+        yield from _command(binding, binding.run.command)
+    if binding.route:
+        yield from route_table.check(binding.route)
+    if binding.repository:
+        yield from _repository(binding.repository)
+    for name, runner in binding.runners.items():
+        yield from _runner(("runners", name), runner, is_remote=binding.is_remote)
+    yield from _health(binding)
+    yield from _variables(binding)
+    yield from _identity_file(binding.workload.secret_files)
+    yield from _workload_keys(binding)
+    yield from _workload_driver(binding)
+    if not binding.is_remote:
+        yield from binding_paths.check(binding)
+    offers = [(offer.provider_id, offer.identity) for offer in binding.external_capabilities]
+    yield from within_recipe.unique(("external_capabilities",), "provider_id", offers)
+
+
+def _one_program(binding: Binding) -> Iterator[Finding]:
+    written = [table for table in ("run", "source", "repository") if getattr(binding, table)]
+    if not written:
+        fix = "add [run] with a `command`, or [source] or [repository] for a recipe"
+        yield Finding(WHOLE_FILE, "it names no program", fix)
+        return
+    first, *others = written
+    for table in others:
+        yield Finding((table,), f"cannot be combined with [{first}]", "keep one")
+
+
+def _keys_beside_run(binding: Binding, run: RunTable) -> Iterator[Finding]:
+    """Object to the keys of other tables that `[run]` leaves without a use."""
+    workload = binding.workload
+    if binding.runners:
+        yield Finding(("runners",), "has no use without a recipe", "remove it")
+    if workload.argument_bindings:
+        yield Finding(("workload", "argument_bindings"), "has no use without a recipe", "remove it")
+    for key in sorted(_STOP_KEYS & run.model_fields_set & workload.model_fields_set):
+        yield Finding(("workload", key), "is also set under [run]", "keep one")
+    if not run.stateful:
+        cause, fix = "has no use on a stateless target", "set `run.stateful`, or remove it"
+        if binding.process_write_lease:
+            yield Finding(("process_write_lease",), cause, fix)
+        if workload.state_root:
+            yield Finding(("workload", "state_root"), cause, fix)
+        if workload.state_group and not workload.read_write_paths:
+            yield Finding(("workload", "state_group"), cause, fix)
+
+
+def _command(binding: Binding, command: list[str]) -> Iterator[Finding]:
+    key, runs_a_shell = ("run", "command"), "-c" in command
+    if SHELL_WORDS.intersection(command) and not runs_a_shell:
+        yield Finding(key, "has a $ that no shell will expand", "write {host} and {port}")
+    if not binding.route and any("{port}" in word or "{host}" in word for word in command):
+        yield Finding(key, "uses {host} or {port}, but a worker has no port", "add [route]")
+
+
+def _repository(repository: RepositoryTable) -> Iterator[Finding]:
+    selection = repository.selection or ("pinned-object" if repository.pinned_revision else "ref-head")
+    for key, its_selection in (("pinned_revision", "pinned-object"), ("release_authority_store", "signed-release")):
+        if bool(getattr(repository, key)) != (selection == its_selection):
+            cause = f'goes with selection = "{its_selection}", and only with it'
+            yield Finding(("repository", key), cause, "change one of them")
+
+
+def _runner(key: Key, runner: RunnerTable, *, is_remote: bool) -> Iterator[Finding]:
+    if runner.driver == "host-native":
+        for name in sorted(runner.model_fields_set - HOST_RUNNER_KEYS):
+            yield Finding((*key, name), "applies only to a container", 'set driver = "docker", or remove it')
+        for variable in runner.environment:
+            if variable[0].isdigit() and not is_remote:
+                cause = "starts with a digit, which host-native cannot pass on"
+                yield Finding((*key, "environment", variable), cause, "rename it")
+    elif is_remote:
+        yield Finding((*key, "driver"), "must be host-native for a host-actuator workload", "change it")
+    elif not runner.image:
+        yield Finding((*key, "image"), "is missing", "name a pinned image")
+    if runner.cache_root and not is_remote and not values.is_absolute(runner.cache_root):
+        yield binding_paths.not_absolute((*key, "cache_root"))
+    for name, affordance in (("cache_root", "build-cache"), ("secret_files", "secret-read")):
+        if bool(getattr(runner, name)) != (affordance in runner.granted):
+            cause = f"goes with the affordance {affordance}, and only with it"
+            yield Finding((*key, name), cause, "change one of them")
+
+
+def _health(binding: Binding) -> Iterator[Finding]:
+    table = "run" if binding.run else "workload"
+    by_path, by_connecting = bool(binding.health_path), bool(binding.health)
+    scheme = binding.route.scheme if binding.route else None
+    if by_connecting and by_path:
+        yield Finding((table, "health"), "cannot be combined with `health_path`", "keep one")
+    elif (by_connecting or by_path) and scheme is None:
+        key = "health" if by_connecting else "health_path"
+        yield Finding((table, key), "needs a route, as a worker has no port", "add [route], or remove it")
+    elif by_path and scheme in ("udp", "rudp"):
+        yield Finding((table, "health_path"), "cannot be asked over UDP", 'use health = "connect"')
+    elif scheme == "udp" and not by_connecting:
+        yield Finding(("route", "stable_endpoint"), "plain UDP cannot carry a challenge", 'set health = "connect"')
+
+
+def _variables(binding: Binding) -> Iterator[Finding]:
+    run, workload = binding.run, binding.workload
+    reserved = set(RESERVED_VARIABLES)
+    if run and binding.route:
+        reserved |= {"HOST", "PORT"}
+    if run and run.stateful:
+        reserved.add(contract.STATE_DIRECTORY)
+    seen = set()
+    for table, variables, forbidden in (
+        (("run", "environment"), run.environment if run else {}, reserved | {PRESENCE_IDENTITY}),
+        (("workload", "environment"), workload.environment, reserved | {PRESENCE_IDENTITY}),
+        (("workload", "secret_files"), workload.secret_files, reserved),
+    ):
+        for name in variables:
+            key = (*table, name)
+            if name in forbidden:
+                yield Finding(key, "is set by the reconciler", "remove it, and have the app read it")
+            elif name in seen:
+                yield Finding(key, "is set twice", "keep one")
+            elif name[0].isdigit() and workload.driver == "process":
+                yield Finding(key, "starts with a digit, which the process driver cannot pass on", "rename it")
+            seen.add(name)
+
+
+def _identity_file(secret_files: dict[str, str]) -> Iterator[Finding]:
+    for name, path in secret_files.items():
+        if name != PRESENCE_IDENTITY and path == secret_files.get(PRESENCE_IDENTITY):
+            yield Finding(("workload", "secret_files", name), "is the signing identity's file", "name another")
+
+
+def _workload_keys(binding: Binding) -> Iterator[Finding]:
+    """Object to each key of `[workload]` that its driver would ignore."""
+    workload = binding.workload
+    ignored = workload.model_fields_set - WORKLOAD_KEYS[workload.driver] - {"driver"}
+    if workload.driver == "process" and workload.network == "host-private":
+        ignored.discard("network")  # That is the network that a process has anyway.
+    for key in sorted(ignored):
+        able_driver = next(driver for driver, keys in WORKLOAD_KEYS.items() if key in keys)
+        cause = f"cannot be honoured by the {workload.driver} driver"
+        yield Finding(("workload", key), cause, f'use driver = "{able_driver}", or remove it')
+
+
+def _workload_driver(binding: Binding) -> Iterator[Finding]:
+    """Object to what the rest of the binding asks for, and its driver cannot do."""
+    workload = binding.workload
+    if workload.driver in ("host-actuator", "static-release"):
+        for table in ("run", "route", "process_write_lease"):
+            if getattr(binding, table):
+                yield Finding((table,), f"cannot go with the {workload.driver} driver", "remove it")
+    if binding.is_remote:
+        if binding.placement.nodes != [workload.host]:
+            yield Finding(("workload", "host"), "must be the node under [placement]", "make them equal")
+        if workload.release_root and workload.release_root == workload.runtime_root:
+            yield Finding(("workload", "runtime_root"), "is also the `release_root`", "give each its own")
+    elif binding.rollout.strategy == "stop-then-start":
+        yield Finding(("rollout", "strategy"), "goes only with the host-actuator driver", "remove it")
+    if workload.network == "none" and binding.route:
+        yield Finding(("workload", "network"), "leaves a routed service unreachable", 'use "host-private"')
