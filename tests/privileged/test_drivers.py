@@ -1,4 +1,4 @@
-"""The contract that both workload drivers keep."""
+"""The systemd driver against the drivers' contract, and what an app can count on under either driver."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from reconciler.wire import contract
+from tests.drivers.contract import DriverContract
 from tests.logs.support import kill_keeper_for_good, newest_log, texts
 from tests.support.host import alive, eventually, processes_in
 
@@ -26,6 +27,15 @@ print("finished")
 """
 
 
+class TestSystemdDriver(DriverContract):
+    ending_of_status_3 = "ended"
+
+    @pytest.fixture(params=["systemd-transient"])
+    def driver_name(self, request):
+        """A parameter, as `scripts/test` selects by that name what runs on the second version of systemd."""
+        return request.param
+
+
 @pytest.fixture(params=["process", "systemd-transient"])
 def workload(request):
     return {"driver": request.param}
@@ -36,9 +46,9 @@ def test_a_launch_gets_its_variables_its_secrets_and_a_log(host, workload):
     secret.chmod(0o400)
     host.environment["OPERATORS_OWN"] = "1"
     target = host.probe(workload=workload | {"secret_files": {"TOKEN": str(secret)}})
-    found = host.inside("launched_with")
-    assert found[contract.CANDIDATE_BIND] == target["backend"] == f"{found['HOST']}:{found['PORT']}"
-    assert found["VERSION"] == "1" and not {"OPERATORS_OWN", contract.WRITE_LEASE} & found.keys()
+    variables = host.inside("launched_with")
+    assert variables[contract.CANDIDATE_BIND] == target["backend"] == f"{variables['HOST']}:{variables['PORT']}"
+    assert variables["VERSION"] == "1" and not {"OPERATORS_OWN", contract.WRITE_LEASE} & variables.keys()
     assert host.inside("Path(os.environ['TOKEN']).read_text()") == "open sesame\n"
     assert host.inside(f"open({str(secret)!r})") == "EACCES"
     assert sorted(host.inside("os.listdir()")) == sorted(os.listdir(host.source))
@@ -64,16 +74,16 @@ def test_an_app_can_print_while_no_keeper_and_no_loop_runs(host, workload, descr
 
 def test_keys_bundle_and_lease_are_in_the_custody_that_rust_apps_demand(host, workload):
     host.probe(run={"stateful": True}, workload=workload)
-    found = host.inside("launched_with")
-    assert (found["LISTEN_FDS"], found["LISTEN_FDNAMES"]) == ("2", contract.DESCRIPTOR_NAMES)
-    assert host.inside("os.getpid()") == int(found["LISTEN_PID"])
+    variables = host.inside("launched_with")
+    assert (variables["LISTEN_FDS"], variables["LISTEN_FDNAMES"]) == ("2", contract.DESCRIPTOR_NAMES)
+    assert host.inside("os.getpid()") == int(variables["LISTEN_PID"])
     pids = re.search(r"NSpid:(.*)", Path(f"/proc/{host.target()['pid']}/status").read_text())[1].split()
-    assert pids[-1] == found["LISTEN_PID"]
+    assert pids[-1] == variables["LISTEN_PID"]
     for descriptor in (3, 4):
         assert host.inside(f"custody({descriptor})") == [0, 0, 0o400]
         assert host.inside(f"read_only({descriptor}), os.fstat({descriptor}).st_nlink") == [True, 1]
     assert host.inside("len(os.read(3, 99))") == 32
-    bundle, lease = Path(found[contract.BUNDLE]), Path(found[contract.WRITE_LEASE])
+    bundle, lease = Path(variables[contract.BUNDLE]), Path(variables[contract.WRITE_LEASE])
     files = [bundle / name for name in host.inside(f"os.listdir('{bundle}')")]
     assert len(files) == 4
     forbidden = dict.fromkeys((bundle, *files), 0o222)

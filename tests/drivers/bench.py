@@ -1,0 +1,105 @@
+"""One driver in a home of its own, with no loop: it starts real programs as `Workloads` would."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import secrets
+from dataclasses import replace
+
+from reconciler.actuate.logs import Logs
+from reconciler.actuate.users import Users
+from reconciler.drivers import Drivers
+from reconciler.drivers.driver import Job
+from reconciler.home import Home
+from reconciler.linux import disk
+from reconciler.linux.exits import Exits
+from reconciler.model.record import Launch, Started
+from reconciler.model.target import Address, Identity, Sandbox, Target, Workload
+from tests.support.host import free_port
+
+NAME = "web"
+PATIENCE_SECONDS = 30
+
+
+class Bench:
+    def __init__(self, host, driver_name):
+        host.home.mkdir()
+        host.home.chmod(0o711)
+        self.home, self.switches = Home(str(host.home)), host.switches
+        workload = Workload(driver=driver_name, sandbox=Sandbox(read_only_paths=(str(host.switches),)))
+        self._target = Target(
+            name=NAME,
+            file="web.toml",
+            digest="",
+            binding="{}",
+            command=(),
+            readiness="worker",
+            identity=Identity(NAME, ""),
+            workload=workload,
+        )
+        self._user = Users(self.home, None).app(self._target)
+        self._logs = Logs(self.home, 1)
+        self._serials = itertools.count(1)
+        self._exits = Exits()
+        self._drivers = Drivers(self.home, self._exits)
+        self._launches = []
+        self.recorded = []
+        """The handles that the driver has asked to have recorded."""
+
+    @property
+    def driver(self):
+        return self._drivers.of(self._launches[0])
+
+    def new_launch(self):
+        serial, workload = next(self._serials), self._target.workload
+        launch = Launch(f"sha256-{secrets.token_hex(32)}", serial, "sha256-" + "0" * 64, False, workload)
+        self._launches.append(launch)
+        return launch
+
+    async def start(self, *argv):
+        """Start a program, and return its launch once it has printed "ready"."""
+        launch = self.new_launch()
+        backend = await self.driver.place(self._target, launch, lambda: Address("127.0.0.1", free_port()))
+        for directory in self.home.needed_by(self._target, launch):
+            disk.directory(directory)
+        job = Job(
+            target=self._target,
+            launch=launch,
+            argv=list(argv),
+            directory=self.home.release(NAME, launch.workload, launch.directory_id),
+            environment={"PATH": os.defpath, "PORT": str(backend.port), "SWITCHES": str(self.switches)},
+            private_files={},
+            descriptors=(),
+            log=self.home.log(NAME, launch),
+            user=self._user,
+        )
+        self._logs.begin(job.log, set())
+        self.driver.prepare(job)
+        with self._logs.keeper.pipe(job.log):
+            handle = await self.driver.start(job, self.recorded.append)
+        launch = self._launches[-1] = replace(launch, started=Started(handle, backend, "", "", "", ""))
+        await self.until_printed(launch, "ready")
+        return launch
+
+    async def until_printed(self, launch, line):
+        while line not in self.driver.output(NAME, launch, 4096, has_ended=False).splitlines():
+            await asyncio.sleep(0.01)
+
+    def restart_loop(self):
+        """Go on with drivers that know nothing of what the earlier ones did."""
+        self._exits.close()
+        self._exits = Exits()
+        self._drivers = Drivers(self.home, self._exits)
+
+    @contextlib.asynccontextmanager
+    async def running(self):
+        """Bound the test's time, and stop whatever it leaves."""
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                yield
+        finally:
+            for launch in self._launches:
+                await self.driver.stop(NAME, launch, 0)
+            self._exits.close()
+            await self._logs.keeper.close()

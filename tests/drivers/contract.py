@@ -1,0 +1,170 @@
+"""The contract that every workload driver keeps. A subclass gives the fixture `driver_name`."""
+
+import asyncio
+import contextlib
+import functools
+import resource
+import socket
+import time
+from dataclasses import replace
+
+import pytest
+
+from reconciler.drivers.driver import PortHolder
+from reconciler.drivers.liveness import Alive, Dead, Unknown
+from reconciler.linux import clock
+from tests.drivers.bench import NAME, Bench
+from tests.support.host import PYTHON, alive
+
+AWAIT_GO = 'until [ -e "$SWITCHES/go" ]; do sleep 0.02; done'
+EXITS_ON_GO = f"echo ready; {AWAIT_GO}; echo last words >&2; exit 3"
+NOTES_ITS_SIGNAL = f"trap 'echo asked' TERM; echo ready; {AWAIT_GO}; echo finished"
+LISTENS = """
+import os, socket, time
+server = socket.create_server(("127.0.0.1", int(os.environ["PORT"])))
+print("ready", flush=True)
+while True:
+    with server.accept()[0] as client:
+        client.recv(1)
+"""
+
+
+def on_bench(test):
+    """Run a test that is a coroutine."""
+
+    @functools.wraps(test)
+    def run(self, bench):
+        async def bounded():
+            async with bench.running():
+                await test(self, bench)
+
+        asyncio.run(bounded())
+
+    return run
+
+
+@contextlib.contextmanager
+def no_descriptors():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+async def death(bench, launch):
+    """Watch a launch that `EXITS_ON_GO`, let it exit, and return what the driver says once it has woken us."""
+    woken = asyncio.Event()
+    assert bench.driver.observe(launch, woken.set) == Alive()
+    (bench.switches / "go").touch()
+    await woken.wait()
+    return bench.driver.observe(launch, woken.set)
+
+
+class DriverContract:
+    ending_of_status_3: str
+    """Only a process's parent learns its exit status."""
+
+    @pytest.fixture
+    def bench(self, host, driver_name):
+        return Bench(host, driver_name)
+
+    @on_bench
+    async def test_a_started_launch_is_recorded_and_alive_until_it_exits(self, bench):
+        launch = await bench.start("sh", "-c", EXITS_ON_GO)
+        assert bench.recorded == [launch.started.handle]
+        assert launch.started.handle.label == f"pid {bench.driver.main_process(launch).pid}"
+        assert bench.driver.observe(launch) == Alive()
+        assert await death(bench, launch) == Dead(ending=self.ending_of_status_3)
+        assert bench.driver.observe(launch) == Dead(ending="is gone")
+
+    @on_bench
+    async def test_its_output_has_its_last_words_on_either_stream(self, bench):
+        launch = await bench.start("sh", "-c", EXITS_ON_GO)
+        await death(bench, launch)
+        assert bench.driver.output(NAME, launch, 4096, has_ended=True) == "ready\nlast words\n"
+        assert bench.driver.output(NAME, launch, 6, has_ended=True).endswith("words\n")
+
+    @on_bench
+    async def test_a_restarted_loop_finds_it_alive_and_hears_of_its_death(self, bench):
+        launch = await bench.start("sh", "-c", EXITS_ON_GO)
+        bench.restart_loop()
+        assert isinstance(await death(bench, launch), Dead)
+        bench.restart_loop()
+        liveness = bench.driver.observe(launch, lambda: None)
+        assert isinstance(liveness, Dead) and not liveness.host_restarted
+
+    @on_bench
+    async def test_it_is_unknown_and_cannot_be_stopped_while_it_cannot_be_looked_at(self, bench):
+        launch = await bench.start("sh", "-c", EXITS_ON_GO)
+        bench.restart_loop()
+        with no_descriptors():
+            looked_at, watched = bench.driver.observe(launch), bench.driver.observe(launch, lambda: None)
+            with pytest.raises(OSError, match="Too many open files"):
+                await bench.driver.stop(NAME, launch, 0)
+        for liveness in (looked_at, watched):
+            assert isinstance(liveness, Unknown) and "Too many open files" in liveness.why
+        assert bench.driver.observe(launch) == Alive()
+
+    @on_bench
+    async def test_a_launch_from_before_a_reboot_is_dead_whoever_has_its_pid(self, bench):
+        launch = await bench.start("sh", "-c", EXITS_ON_GO)
+        handle = launch.started.handle
+        handle = replace(handle, token=handle.token.replace(clock.boot_id(), "an-earlier-boot"))
+        earlier = replace(launch, started=replace(launch.started, handle=handle))
+        assert bench.driver.observe(earlier, lambda: None) == Dead(ending="is gone", host_restarted=True)
+
+    @on_bench
+    async def test_it_tells_the_launch_s_socket_from_a_stranger_s(self, bench):
+        server = await bench.start("sh", "-c", f'{PYTHON} -ISc "$0"; true', LISTENS)
+        assert await bench.driver.port_holder(NAME, server, "tcp") is PortHolder.LAUNCH
+        assert bench.driver.listens_on(server, "tcp") == [server.backend]
+        idler = await bench.start("sh", "-c", EXITS_ON_GO)
+        assert await bench.driver.port_holder(NAME, idler, "tcp") is PortHolder.NOBODY
+        with socket.create_server((idler.backend.host, idler.backend.port)):
+            assert await bench.driver.port_holder(NAME, idler, "tcp") is PortHolder.STRANGER
+
+    @on_bench
+    async def test_a_drain_lasts_until_the_last_connection_is_closed(self, bench):
+        launch = await bench.start(PYTHON, "-ISc", LISTENS)
+        with socket.create_connection((launch.backend.host, launch.backend.port)):
+            drain = asyncio.create_task(bench.driver.drain(launch))
+            await asyncio.sleep(0)
+            assert bench.driver.open_connections(launch) == 1 and not drain.done()
+        await drain
+        assert bench.driver.open_connections(launch) == 0
+
+    @on_bench
+    async def test_a_stop_signals_once_and_waits_also_across_a_restart_of_the_loop(self, bench):
+        launch = await bench.start("sh", "-c", NOTES_ITS_SIGNAL)
+        assert not bench.driver.was_asked_to_stop(NAME, launch)
+        first = asyncio.create_task(bench.driver.stop(NAME, launch, 600))
+        await bench.until_printed(launch, "asked")
+        first.cancel()
+        await asyncio.wait([first])
+        bench.restart_loop()
+        assert bench.driver.was_asked_to_stop(NAME, launch)
+        second = asyncio.create_task(bench.driver.stop(NAME, launch, 600))
+        await asyncio.sleep(0.1)  # Time for the app to print a second signal, if it gets one.
+        (bench.switches / "go").touch()
+        assert await second == ()
+        assert bench.driver.output(NAME, launch, 4096, has_ended=True).split() == ["ready", "asked", "finished"]
+
+    @on_bench
+    async def test_what_outlasts_the_grace_is_killed_with_its_strays_and_no_sooner(self, bench):
+        launch = await bench.start("sh", "-c", f"(setsid sleep 600 &); {NOTES_ITS_SIGNAL}")
+        pids = [process.pid for process in bench.driver.local_processes(NAME, launch)]
+        began = time.monotonic()
+        killed = await bench.driver.stop(NAME, launch, 0.3)
+        assert time.monotonic() - began >= 0.3
+        assert f"sh ({launch.started.handle.label})" in killed
+        assert len(pids) >= 2 and not any(map(alive, pids))
+        assert isinstance(bench.driver.observe(launch), Dead)
+        assert await bench.driver.stop(NAME, launch, 600) == ()
+
+    @on_bench
+    async def test_a_launch_that_never_started_can_be_stopped(self, bench):
+        launch = bench.new_launch()
+        assert await bench.driver.stop(NAME, launch, 600) == ()
+        assert bench.driver.main_process(launch) is None
