@@ -24,6 +24,7 @@ from reconciler.model import actions
 from reconciler.model.facts import Result
 from reconciler.model.record import Record
 from reconciler.model.target import Target
+from reconciler.observed.releases import sources
 
 
 class Performer:
@@ -76,7 +77,7 @@ class Performer:
     async def perform(self, target: str, action: actions.Action) -> Result:
         match action:
             case actions.Fetch():
-                return Result(value=await self._releases.fetch(action))
+                return Result(value=sources.fetched_target(action, await self._releases.fetch(action)))
             case actions.Seal() if action.target.build:
                 self._users.app(action.target)  # It makes the target's directory, in which the log lies.
                 async with self._logs.building(action.target):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from reconciler.errors import Refusal
 
 MAX_LINKS = 40
+ACL_ATTRIBUTE = "system.posix_acl_access"
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,6 @@ def require_reach(path: str, user: User | None) -> None:
 
 def _has_acl(path: str) -> bool:
     try:
-        return "system.posix_acl_access" in os.listxattr(path)
+        return ACL_ATTRIBUTE in os.listxattr(path)
     except OSError:
         return False

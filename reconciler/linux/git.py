@@ -16,40 +16,46 @@ from reconciler.errors import Abandoned, Refusal
 from reconciler.linux import gitdirs
 from reconciler.linux.access import User
 
-NETWORK = ("https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY")
-TRUST = ("SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
+PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY")
+TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
 SETTINGS = {"core.hooksPath": os.devnull, "core.fsmonitor": "false", "gc.autoDetach": "false"}
 NO_CONFIGURATION = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
 OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 """Keeps a partial clone from fetching, and so writing, what it lacks. An older git knows only the second."""
+REGULAR_FILE_MODE = b"100"
+"""How the mode of a file begins, executable or not, in a listing of a tree."""
+STOP_POLL_SECONDS = 0.1
 
 
-class Failed(Refusal):
-    """Git exited with an error. `said` is all that it wrote about it."""
+class GitFailed(Refusal):
+    """Git exited with an error. The message has the gist, and `stderr` all that git wrote about it."""
 
-    def __init__(self, command: str, said: str) -> None:
-        self.said = said
-        lines = said.strip().splitlines()
+    def __init__(self, command: str, stderr: str) -> None:
+        self.stderr = stderr
+        lines = stderr.strip().splitlines()
         causes = [line for line in lines if line.startswith(("fatal:", "error:"))] or lines
         super().__init__(f"git {command} failed: {' '.join(causes[:2])[:500]}")
 
 
 @dataclass(frozen=True)
 class Git:
+    """Runs git commands in one `directory`, as one `user`. With none, that is this process's own."""
+
     directory: str
     user: User | None = None
     git_directory: str = "."
-    """From `directory`. Only what needs the working tree runs anywhere else."""
+    """The path to it from `directory`. Only a command that needs the working tree runs outside it."""
     stop: threading.Event = field(default_factory=threading.Event)
+    """Once it is set, a running command is ended with `Abandoned`."""
     variables: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Passed in the environment, as one may be a login, and anybody can read a command line."""
     isolated: bool = True
-    """From the host's configuration. Only a question about that configuration is not."""
+    """Whether the host's configuration is ignored. Only a question about that configuration needs it."""
 
     @classmethod
     def reading(cls, repository: str) -> "Git":
-        """A git for a repository on this host, which writes nothing to it."""
+        """Return a git for a repository on this host, which writes nothing to it."""
         directory = gitdirs.find(repository)
         if directory is None:
             raise Refusal(f"there is no git repository at {repository}; correct `origin`, or let this user read it")
@@ -60,34 +66,38 @@ class Git:
         return self.user is None and os.geteuid() == 0
 
     def run(self, *arguments: str) -> bytes:
+        """Run a command to its end, and return what it printed. Raises `GitFailed` if it fails."""
         with self.start(*arguments) as process:
             while True:
                 try:
-                    printed, said = process.communicate(timeout=0.1)
+                    stdout, stderr = process.communicate(timeout=STOP_POLL_SECONDS)
                     break
                 except subprocess.TimeoutExpired:
                     if self.stop.is_set():
                         raise Abandoned from None
         if process.returncode:
-            raise Failed(arguments[0], said.decode(errors="replace"))
-        return printed
+            raise GitFailed(arguments[0], stderr.decode(errors="replace"))
+        return stdout
 
     def line(self, *arguments: str) -> str:
+        """Run a command that prints one line, and return that."""
         return os.fsdecode(self.run(*arguments)).removesuffix("\n")
 
     def succeeds(self, *arguments: str) -> bool:
         try:
             self.run(*arguments)
-        except Failed:
+        except GitFailed:
             return False
         return True
 
     def read_file(self, revision: str, path: str, max_bytes: int) -> bytes:
         """Return a file as it is in a commit. One that is too long is cut off one byte past `max_bytes`."""
-        listed = self.run("ls-tree", revision, "--", f":(literal){path}").split()
-        if len(listed) < 3 or not listed[0].startswith(b"100"):
-            raise Refusal(f"{revision[:12]} has no regular file {path}; correct `recipe_path`")
-        with self.start("cat-file", "blob", listed[2].decode()) as process:
+        match self.run("ls-tree", revision, "--", f":(literal){path}").split():
+            case [mode, _, object_id, *_] if mode.startswith(REGULAR_FILE_MODE):
+                pass
+            case _:
+                raise Refusal(f"{revision[:12]} has no regular file {path}; correct `recipe_path`")
+        with self.start("cat-file", "blob", object_id.decode()) as process:
             assert process.stdout
             data = process.stdout.read(max_bytes + 1)
             if len(data) <= max_bytes and process.wait():
@@ -99,12 +109,13 @@ class Git:
 
     @contextlib.contextmanager
     def start(self, *arguments: str) -> Iterator["subprocess.Popen[bytes]"]:
-        start, rest = gitdirs.way_into(self.directory, self.user)
+        """Start a command with all three of its streams piped, and end it when the block is left."""
+        start, onward = gitdirs.way_into(self.directory, self.user)
         # Git checks the owner only of a repository that it finds by itself.
-        named = [] if self.is_root else [f"--git-dir={self.git_directory}"]
+        git_dir_option = [] if self.is_root else [f"--git-dir={self.git_directory}"]
         try:
             process = subprocess.Popen(
-                ["git", "-C", rest, *named, *arguments],
+                ["git", "-C", onward, *git_dir_option, *arguments],
                 env=self._environment(),
                 cwd=start,
                 stdin=subprocess.PIPE,
@@ -125,7 +136,9 @@ class Git:
                     os.killpg(process.pid, signal.SIGTERM)
 
     def _environment(self) -> dict[str, str]:
-        environment = {name: os.environ[name] for name in ("PATH", *NETWORK, *TRUST) if name in os.environ}
+        environment = {
+            name: os.environ[name] for name in ("PATH", *PROXY_VARIABLES, *TRUST_VARIABLES) if name in os.environ
+        }
         settings = {**SETTINGS, **self.settings}
         environment |= {
             "LC_ALL": "C",

@@ -18,6 +18,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import msgpack
 
+DIGEST_LABEL = "sha256-"
 MAX_VALUES = 65536
 """In one message or record. A value of one byte may take seventy once it is decoded."""
 _SMALL = 2048
@@ -34,7 +35,13 @@ def require(condition: object, message: str) -> None:
 
 
 def digest(data: bytes) -> str:
-    return "sha256-" + hashlib.sha256(data).hexdigest()
+    """Return the SHA-256 of some bytes, as Idunn writes it."""
+    return labelled(hashlib.sha256(data).hexdigest())
+
+
+def labelled(hex_digits: str) -> str:
+    """Return a SHA-256 that was computed elsewhere, as Idunn writes it."""
+    return DIGEST_LABEL + hex_digits
 
 
 def dumps(value: object) -> bytes:

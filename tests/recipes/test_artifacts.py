@@ -12,6 +12,7 @@ import pytest
 import respx
 
 from reconciler.actuate.releases import artifacts, downloads, steps
+from reconciler.actuate.releases.work_directory import WorkDirectory
 from reconciler.errors import Refusal
 from reconciler.linux.exits import Exits
 from reconciler.model.build import Artifact, BuildPlan, Input, Runner, Step
@@ -99,7 +100,8 @@ def test_an_input_reaches_only_its_own_runner_before_the_first_step(tmp_path):
     )
 
     async def build():
-        return await steps.BuildRunner(str(tmp_path), str(tmp_path / "log"), None, Exits()).build(plan, set())
+        runner = steps.StepRunner(WorkDirectory(str(tmp_path)), str(tmp_path / "log"), None, Exits())
+        return await runner.run_all(plan, set())
 
     places = asyncio.run(build())
     assert [sorted(os.listdir(places[name])) for name in (None, "one", "two")] == [[], ["copy", "in"], ["b"]]

@@ -10,7 +10,7 @@ from reconciler.actuate.releases import repositories
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model.build import Repository
-from reconciler.observed.releases import sources
+from reconciler.observed.releases import places, sources
 from tests.recipes import documents as d
 from tests.recipes import origins
 from tests.recipes.projects import RECIPE_PATH, Project, commit, git
@@ -27,7 +27,7 @@ def freeze(tmp_path):
         shutil.rmtree(into, ignore_errors=True)
         os.makedirs(home.builds("web"), exist_ok=True)
         repository = Repository(str(origin), RECIPE_PATH, **keys)
-        return repositories.freeze(home, "web", repository, None, str(into), threading.Event())[0]
+        return repositories.freeze(home, "web", repository, None, str(into), threading.Event()).revision
 
     return frozen
 
@@ -96,7 +96,7 @@ def test_a_sha_256_repository_is_deployed_and_pinned(host, project):
     git(project.path, "init", "--quiet", "--object-format=sha256")
     first, second = project.commit(1), project.commit(2)
     # What an attempt by an earlier version left.
-    clone = sources.clone_of(Home(str(host.home)), "web", Repository(str(project.path), RECIPE_PATH))
+    clone = places.clone_path(Home(str(host.home)), "web", Repository(str(project.path), RECIPE_PATH))
     git(host.directory, "init", "--quiet", "--bare", clone)
     for pinned, served in ((first, first), (second[:40], second)):
         project.bind({"repository.pinned_revision": pinned, "repository.minimum_revision": first})

@@ -23,7 +23,7 @@ def freeze(project, tmp_path):
         home, into = Home(str(tmp_path / "home")), tmp_path / f"frozen-{len(os.listdir(tmp_path))}"
         os.makedirs(home.builds("web"), exist_ok=True)
         repository = Repository(str(project.path), RECIPE_PATH, **keys)
-        return repositories.freeze(home, "web", repository, None, str(into), threading.Event())[0], into
+        return repositories.freeze(home, "web", repository, None, str(into), threading.Event()).revision, into
 
     return frozen
 

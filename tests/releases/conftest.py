@@ -32,7 +32,7 @@ def first_version(tmp_path_factory):
 
 @pytest.fixture(params=["this version", "the first version"])
 def seal(request, sealer):
-    """Seals the source, and gives the plan."""
+    """Seals the source, and gives the release."""
     if request.param == "this version":
         return sealer.seal
     package = request.getfixturevalue("first_version")

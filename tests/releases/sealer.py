@@ -15,7 +15,7 @@ from reconciler.linux.exits import Exits
 from reconciler.model import actions
 from reconciler.model.record import Release
 from reconciler.model.target import Identity, Target, Workload
-from reconciler.observed.releases import comparing, live_code
+from reconciler.observed.releases import comparing, live_code, places
 
 NPM_TIME = 499162500
 OLD_SEAL = """
@@ -66,31 +66,35 @@ class Sealer:
 
     def seal(self, like=None):
         live_code.require_own_code(self.home, self.target)  # As the preflight does.
-        release = f"sha256-{secrets.token_hex(32)}"
-        artifact = self.perform(lambda each: each.seal(actions.Seal(release, self.target, like, reason="")))
-        return Release(release, self.target, release, artifact)
+        directory_id = new_id()
+        action = actions.Seal(directory_id, self.target, like, reason="")
+        return Release(new_id(), self.target, directory_id, self.perform(lambda releases: releases.seal(action)))
 
     def seal_with(self, package):
-        release = f"sha256-{secrets.token_hex(32)}"
-        path = self.home.release("web", self.target.workload, release)
+        """Seals with the code of the first version, which wrote no manifest."""
+        directory_id = new_id()
+        path = self.home.release("web", self.target.workload, directory_id)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         command = [sys.executable, "-c", OLD_SEAL, self.home.path, self.target.file, self.target.directory, path]
         digest = subprocess.check_output(command, cwd=package, text=True).strip()
-        return Release(release, self.target, release, f"sha256-{digest}")
+        return Release(new_id(), self.target, directory_id, f"sha256-{digest}")
 
     def prune(self, release):
-        self.perform(
-            lambda each: each.prune("web", actions.Prune(release.directory_id, release.target.workload, reason=""))
-        )
+        action = actions.Prune(release.directory_id, release.target.workload, reason="")
+        self.perform(lambda releases: releases.prune("web", action))
 
     def path(self, release):
-        return Path(comparing.path_of(self.home, release))
+        return Path(places.release_path(self.home, release))
 
     def changed(self, release):
         return comparing.changed_files(self.home, self.target, release)
 
     def alteration(self, release):
         return comparing.alteration(self.home, release)
+
+
+def new_id():
+    return f"sha256-{secrets.token_hex(32)}"
 
 
 def sh(script, directory):

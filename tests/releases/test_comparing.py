@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from reconciler.home import Home
-from reconciler.observed.releases import comparing, manifests, trees
+from reconciler.observed.releases import comparing, digests, manifests, places
 from tests.releases.sealer import NPM_TIME, sh
 from tests.support.host import ROOT, eventually
 
@@ -51,8 +51,8 @@ def test_files_at_rest_are_not_read_again_yet_an_edit_that_hides_its_time_is_fou
     eventually(lambda: manifests.trusted_stamp(newest.stat()))
     release = sealer.seal()
     sealer.write("app.py", "two")
-    read, digest = [], trees.file_digest
-    monkeypatch.setattr(trees, "file_digest", lambda path: read.append(path) or digest(path))
+    read, digest = [], digests.of_file
+    monkeypatch.setattr(digests, "of_file", lambda path: read.append(path) or digest(path))
     assert sealer.changed(release) == ["app.py"]
     assert read == [str(sealer.source / "app.py")]
 
@@ -126,8 +126,8 @@ def test_an_edit_through_a_shared_file_is_found_in_both_releases_and_reaches_no_
 
 def test_the_manifest_is_private_and_goes_with_its_release(sealer):
     release = sealer.seal()
-    manifest = Path(manifests.path_of(sealer.home, "web", release.directory_id))
-    assert [each.stat().st_mode & 0o777 for each in (manifest, manifest.parent)] == [0o600, 0o700]
+    manifest = Path(places.manifest_path(sealer.home, "web", release.directory_id))
+    assert [path.stat().st_mode & 0o777 for path in (manifest, manifest.parent)] == [0o600, 0o700]
     sealer.prune(release)
     assert not manifest.exists()
 
@@ -135,7 +135,7 @@ def test_the_manifest_is_private_and_goes_with_its_release(sealer):
 def test_a_release_whose_manifest_is_cut_short_is_judged_by_its_digest(sealer):
     sh("rm -r .venv", sealer.source)
     release = sealer.seal()
-    os.truncate(manifests.path_of(sealer.home, "web", release.directory_id), 0)
+    os.truncate(places.manifest_path(sealer.home, "web", release.directory_id), 0)
     assert (sealer.alteration(release), sealer.changed(release)) == (None, [])
     sh("chmod u+w .; rm -f run", sealer.path(release))
     assert sealer.alteration(release)

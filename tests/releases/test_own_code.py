@@ -50,15 +50,12 @@ def test_an_environments_scripts_use_the_releases_own_wherever_it_was_made(seale
         sh(f"{'mv' if ' ' in made_in else 'cp -a'} '{venv}' .", sealer.source)
     sealer.bind(".venv/bin/serve")
     release = sealer.seal()
-    assert (
-        sh(". .venv/bin/activate; command -v serve", sealer.path(release))
-        == f"{sealer.path(release)}/.venv/bin/serve\n"
-    )
+    activated = sh(". .venv/bin/activate; command -v serve", sealer.path(release))
+    assert activated == f"{sealer.path(release)}/.venv/bin/serve\n"
     release_path = moved(sealer, release)
-    assert [path.startswith(f"{release_path}/.venv") for path in sh(".venv/bin/serve", release_path).split()] == [
-        True,
-        True,
-    ]
+    prefix, module = sh(".venv/bin/serve", release_path).split()
+    assert prefix.startswith(f"{release_path}/.venv")
+    assert module.startswith(f"{release_path}/.venv")
     assert sealer.alteration(release) is None
 
 
@@ -143,7 +140,7 @@ def test_what_is_not_the_apps_code_may_be_named(sealer):
     sealer.write("start.sh", f"# was {sealer.source}/start.sh\n")
     words = f"--data={state}/data", f"--pid={sealer.source}/new.pid", f"http://localhost{sealer.source}", "start.sh"
     sealer.bind(sys.executable, *words, workload=Workload(state_root=str(state), release_root=str(releases)))
-    assert [each.name for each in sealer.path(sealer.seal()).iterdir()] == ["start.sh"]
+    assert [path.name for path in sealer.path(sealer.seal()).iterdir()] == ["start.sh"]
 
 
 def test_a_link_by_another_name_of_the_source_leads_into_the_release(sealer):

@@ -34,8 +34,8 @@ def disk(host):
 
 
 def used(disk):
-    found = os.statvfs(disk)
-    return (found.f_blocks - found.f_bfree) * found.f_frsize
+    usage = os.statvfs(disk)
+    return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_build_stops_in_time_and_leaves_nothing(host, disk, megabytes, script,
 def test_a_download_stops_in_time(disk, monkeypatch):
     respx.get("https://files.invalid/data").respond(content=bytes(60 * MIB))
     # Resolving the path through /proc would lead out of the namespace.
-    monkeypatch.setattr(downloads.trees, "inside", os.path.join)
+    monkeypatch.setattr(downloads.containment, "real_path_in", os.path.join)
     with pytest.raises(Refusal, match="would fill the disk"):
         asyncio.run(downloads.fetch(Input("https://files.invalid/data", "", "one", "data"), str(disk)))
     assert used(disk) < 45 * MIB

@@ -10,119 +10,140 @@ from dataclasses import dataclass, field
 
 from reconciler.actuate.releases.room import Room
 from reconciler.errors import Abandoned, Refusal
-from reconciler.observed.releases import manifests, trees
-from reconciler.observed.releases.manifests import Item, Manifest
-from reconciler.observed.releases.trees import Entry, Reader, Rules
+from reconciler.observed.releases import digests, manifests, trees
+from reconciler.observed.releases.manifests import Manifest, SealedPath
+from reconciler.observed.releases.regular_files import CHUNK_BYTES, RegularFile, is_executable
+from reconciler.observed.releases.trees import Rules, TreeEntry
+
+MAX_SMALL_BYTES = CHUNK_BYTES
+"""A small file is held in memory whole, so it can be rewritten, or compared with an earlier copy."""
 
 Feed = Callable[[bytes], None]
+"""Adds bytes to a digest."""
 
 
 @dataclass(frozen=True)
 class Copier:
-    """Makes one copy. The callbacks get a path relative to the top of the tree."""
+    """Makes one copy. The callbacks get a path from the top of the tree."""
 
     stop: threading.Event
     room: Room
     rules: Rules = trees.AS_IT_IS
-    executable: Callable[[str, int], bool] = lambda relative, mode: trees.is_executable(mode)
+    executable: Callable[[str, int], bool] = lambda relative, mode: is_executable(mode)
+    """Whether the copy of a file with this mode is executable."""
     rewrite: Callable[[str, bytes], bytes] = lambda relative, data: data
-    """Sees each small file whole. The digest is of the original."""
+    """What the copy of a small file holds. The digest is of the original."""
     written: list[str] = field(default_factory=list)
+    """The files and directories that it has made, for the caller to sync."""
     manifest: Manifest = field(default_factory=dict)
 
-    def tree(self, source: str, destination: str, earlier: str | None = None) -> str:
-        """Copy a directory, and give its digest. The top of the copy is left private, for the caller to open.
+    def copy_tree(self, source: str, destination: str, earlier: str | None = None) -> str:
+        """Copy a directory, and return its digest. The top of the copy is left private, for the caller to open.
 
-        A small file that is the same in the `earlier` copy is linked to that, which is far quicker than writing.
+        A small file that is the same in the `earlier` copy, its *twin*, is linked to. That is far quicker than writing.
         """
         digest = hashlib.sha256()
         os.mkdir(destination, 0o700)
         directories = []
-        # The directories that `earlier` has too. Behind a symlink, it would offer somebody's live file.
-        shared = {""} if earlier else set()
+        # The directories in which to look for twins. Behind a symlink, `earlier` would offer somebody's live file.
+        with_twins = {""} if earlier else set()
         for entry in trees.walk(source, self.rules):
             if self.stop.is_set():
                 raise Abandoned
             copy = f"{destination}/{entry.relative}"
-            twin = f"{earlier}/{entry.relative}" if entry.relative.rpartition("/")[0] in shared else None
-            if self.rules.incidental(entry.relative):
+            parent, _, _ = entry.relative.rpartition("/")
+            twin = f"{earlier}/{entry.relative}" if parent in with_twins else None
+            if self.rules.is_incidental(entry.relative):
                 with contextlib.suppress(FileNotFoundError):
-                    self._entry(entry, copy, twin, lambda _: None)
+                    self._copy_entry(entry, copy, twin, _feed_nothing)
             else:
-                self.manifest[entry.relative] = self._entry(entry, copy, twin, digest.update)
+                self.manifest[entry.relative] = self._copy_entry(entry, copy, twin, digest.update)
             if entry.kind == "dir":
                 directories.append(copy)
                 if twin and not os.path.islink(twin):
-                    shared.add(entry.relative)
+                    with_twins.add(entry.relative)
         for directory in directories:
             os.chmod(directory, 0o555)
         self.written.extend([*directories, destination])
         return digest.hexdigest()
 
-    def file(self, source: str, destination: str) -> str:
-        """Copy one file, and give its digest."""
-        return self._file(Entry("", source, "file"), destination, None, lambda _: None).content
+    def copy_file(self, source: str, destination: str) -> str:
+        """Copy one file, and return its digest."""
+        return self._copy_file(TreeEntry("", source, "file"), destination, None, _feed_nothing).content
 
-    def _entry(self, entry: Entry, copy: str, twin: str | None, feed: Feed) -> Item:
+    def _copy_entry(self, entry: TreeEntry, copy: str, twin: str | None, feed_tree: Feed) -> SealedPath:
         if entry.kind == "file":
-            return self._file(entry, copy, twin, feed)
+            return self._copy_file(entry, copy, twin, feed_tree)
         self.room.take(0, f"copying {entry.path}")
-        feed(trees.heading(entry))
+        feed_tree(digests.heading(entry))
         if entry.kind == "link":
-            os.symlink(entry.link, copy)
+            os.symlink(entry.link_text, copy)
         else:
             os.mkdir(copy, 0o700)
-        return Item(entry.kind, entry.link)
+        return SealedPath(entry.kind, entry.link_text)
 
-    def _file(self, entry: Entry, copy: str, twin: str | None, feed: Feed) -> Item:
-        digest, rewritten = hashlib.sha256(), ""
-
-        def read(reader: Reader) -> Iterator[bytes]:
-            for chunk in reader.chunks():
-                feed(chunk)
-                digest.update(chunk)
-                yield chunk
-
-        with Reader(entry.path) as reader:
-            found = reader.stat
-            stamp = manifests.trusted_stamp(found)
-            executable = self.executable(entry.relative, found.st_mode)
+    def _copy_file(self, entry: TreeEntry, copy: str, twin: str | None, feed_tree: Feed) -> SealedPath:
+        digest, rewritten_digest = hashlib.sha256(), ""
+        with RegularFile(entry.path) as file:
+            status = file.stat
+            stamp = manifests.trusted_stamp(status)
+            executable = self.executable(entry.relative, status.st_mode)
             mode = 0o555 if executable else 0o444
-            feed(trees.heading(entry, found.st_size))
-            if found.st_size > trees.CHUNK:
-                self._write(entry, copy, read(reader), mode, found)
+            feed_tree(digests.heading(entry, status.st_size))
+            chunks = _feeding(file.chunks(), feed_tree, digest.update)
+            if status.st_size > MAX_SMALL_BYTES:
+                self.room.require(status.st_size, f"copying {entry.path}")
+                self._write(entry, copy, chunks, mode, status)
             else:
-                original = b"".join(read(reader))
+                original = b"".join(chunks)
                 data = self.rewrite(entry.relative, original)
                 if data != original:
-                    rewritten = hashlib.sha256(data).hexdigest()
-                if not (twin and _linked(twin, copy, data, mode, found.st_mtime_ns)):
-                    self._write(entry, copy, [data], mode, found)
+                    rewritten_digest = hashlib.sha256(data).hexdigest()
+                is_linked = twin and _link_if_same(twin, copy, data, mode, status.st_mtime_ns)
+                if not is_linked:
+                    self._write(entry, copy, [data], mode, status)
         self.written.append(copy)
-        return Item("file", digest.hexdigest(), found.st_size, executable, stamp, rewritten)
+        return SealedPath("file", digest.hexdigest(), status.st_size, executable, stamp, rewritten_digest)
 
-    def _write(self, entry: Entry, copy: str, chunks: Iterable[bytes], mode: int, source: os.stat_result) -> None:
-        what = f"copying {entry.path}"
-        if source.st_size > trees.CHUNK:
-            self.room.require(source.st_size, what)
+    def _write(self, entry: TreeEntry, copy: str, chunks: Iterable[bytes], mode: int, original: os.stat_result) -> None:
         with open(copy, "xb") as file:
             for chunk in chunks:
                 if self.stop.is_set():
                     raise Abandoned
-                self.room.take(len(chunk), what)
+                self.room.take(len(chunk), f"copying {entry.path}")
                 file.write(chunk)
             file.flush()
             os.fchmod(file.fileno(), mode)
             # Python trusts its compiled files only while the source keeps its time.
-            os.utime(file.fileno(), ns=(source.st_atime_ns, source.st_mtime_ns))
+            os.utime(file.fileno(), ns=(original.st_atime_ns, original.st_mtime_ns))
 
 
-def _linked(twin: str, copy: str, data: bytes, mode: int, modified_ns: int) -> bool:
-    """Link to the twin if it is the same. The bytes are compared: it may be altered, and npm gives all one time."""
-    with contextlib.suppress(OSError, Refusal), Reader(twin) as reader:
-        found = reader.stat
-        wanted = stat.S_IFREG | mode, os.geteuid(), modified_ns, len(data)
-        if (found.st_mode, found.st_uid, found.st_mtime_ns, found.st_size) == wanted and reader.read() == data:
+def _feeding(chunks: Iterable[bytes], feed_tree: Feed, feed_file: Feed) -> Iterator[bytes]:
+    """Pass the chunks on, adding each to both digests."""
+    for chunk in chunks:
+        feed_tree(chunk)
+        feed_file(chunk)
+        yield chunk
+
+
+def _feed_nothing(data: bytes) -> None:
+    """Stand in for the digest of the tree, for what is no part of one."""
+
+
+def _link_if_same(twin: str, copy: str, data: bytes, mode: int, modified_ns: int) -> bool:
+    """Make `copy` a hard link to the twin if that is just what would be written, and return whether it was.
+
+    The bytes are compared too, because the twin may have been altered, and npm gives all files one time.
+    """
+    with contextlib.suppress(OSError, Refusal), RegularFile(twin) as file:
+        status = file.stat
+        looks_the_same = (
+            status.st_mode == stat.S_IFREG | mode
+            and status.st_uid == os.geteuid()
+            and status.st_mtime_ns == modified_ns
+            and status.st_size == len(data)
+        )
+        if looks_the_same and file.read_all() == data:
             os.link(twin, copy)
             return True
     return False

@@ -4,47 +4,64 @@ import hashlib
 import os
 import threading
 
-from reconciler.actuate.releases import trees
+from reconciler.actuate.releases import syncing
 from reconciler.actuate.releases.copier import Copier
 from reconciler.actuate.releases.relocation import Relocation
 from reconciler.actuate.releases.room import Room
 from reconciler.home import Home
 from reconciler.model.target import Target
-from reconciler.observed.releases import databases, manifests
+from reconciler.observed.releases import databases, manifests, source_rules, trees
 from reconciler.observed.releases.manifests import Manifest
-from reconciler.observed.releases.trees import Changing, content, source_rules
+from reconciler.observed.releases.regular_files import ChangedWhileRead
+
+REVISION_DIGITS = 40
+"""As many as a commit's id has."""
+AFTER_EVERY_NAME = b"\xff" * 256
 
 
 def seal(
-    home: Home, target: Target, top: str, into: str, earlier: str | None, stop: threading.Event
+    home: Home, target: Target, directory: str, into: str, earlier: str | None, stop: threading.Event
 ) -> tuple[str, Manifest]:
-    """Copy `run.directory` so that the copy runs its own files. Gives its digest and its manifest."""
-    copier = Copier(stop, Room(into), source_rules(home, target, top), rewrite=Relocation(top, into).rewrite)
-    digest = _copy_at_rest(copier, top, into, earlier)
-    trees.sync(copier.written)
+    """Copy `run.directory` so that the copy runs its own files, and return its digest and its manifest.
+
+    Files that have not changed are shared with the release at the path `earlier`, if there is one.
+    """
+    rules = source_rules.for_directory(home, target, directory)
+    copier = Copier(stop, Room(into), rules, rewrite=Relocation(directory, into).rewrite)
+    digest = _copy_at_rest(copier, directory, into, earlier)
+    syncing.sync(copier.written)
     return digest, copier.manifest
 
 
-def freeze(home: Home, target: Target, top: str, into: str, stop: threading.Event) -> str:
-    """Copy a recipe's source. Gives what stands for a commit: 40 digits that follow its contents and modes."""
-    copier = Copier(stop, Room(into), source_rules(home, target, top))
-    digest = _copy_at_rest(copier, top, into, None)
+def freeze(home: Home, target: Target, directory: str, into: str, stop: threading.Event) -> str:
+    """Copy a recipe's source, and return a revision for it: a hash of its contents and its executable bits."""
+    copier = Copier(stop, Room(into), source_rules.for_directory(home, target, directory))
+    digest = _copy_at_rest(copier, directory, into, earlier=None)
     os.chmod(into, 0o555)
-    programs = [relative for relative, item in copier.manifest.items() if item.executable or item.kind == "dir"]
+    executables = [path for path, sealed in copier.manifest.items() if sealed.executable or sealed.kind == "dir"]
     # Each directory after what it holds, and the top last. Another order would rebuild every unchanged source.
-    programs.sort(key=lambda relative: [*map(os.fsencode, relative.split("/")), b"\xff" * 256])
-    return hashlib.sha256(os.fsencode("\0".join([digest, *programs, "."]))).hexdigest()[:40]
+    executables.sort(key=_contents_first)
+    return hashlib.sha256(os.fsencode("\0".join([digest, *executables, "."]))).hexdigest()[:REVISION_DIGITS]
 
 
-def _copy_at_rest(copier: Copier, top: str, into: str, earlier: str | None) -> str:
-    """Copy, and then look at the source again. If it is as it was read, the copy shows it at one moment."""
+def _contents_first(relative: str) -> list[bytes]:
+    """Return a key that sorts paths by name, but a directory after all that it holds."""
+    return [*os.fsencode(relative).split(b"/"), AFTER_EVERY_NAME]
+
+
+def _copy_at_rest(copier: Copier, directory: str, into: str, earlier: str | None) -> str:
+    """Copy a directory and return its digest, or refuse if it changed meanwhile.
+
+    The source is looked at again afterwards. If it is as it was read, the copy shows it at one moment.
+    """
     try:
-        digest = copier.tree(top, into, earlier)
+        digest = copier.copy_tree(directory, into, earlier)
         # First the databases: a transaction that ends after this look has changed its file by the next.
-        changed = databases.being_written(top, copier.manifest)
-        changed = changed or manifests.changes(copier.manifest, content(top, copier.rules))
+        changed = databases.being_written(directory, copier.manifest)
+        if not changed:
+            changed = manifests.changes(copier.manifest, trees.walk_content(directory, copier.rules))
     except FileNotFoundError as error:
-        raise Changing(error.filename) from None
+        raise ChangedWhileRead(error.filename) from None
     if changed:
-        raise Changing(f"{manifests.named(changed)} in {top}")
+        raise ChangedWhileRead(f"{manifests.name_some(changed)} in {directory}")
     return digest

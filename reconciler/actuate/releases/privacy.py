@@ -2,7 +2,7 @@
 
 In the default place that is the target's directory. Under a `release_root` it is the top of the
 release, which belongs to the target's own group. A systemd unit may run without that group, so an
-ACL also admits the user or group that it does have.
+ACL also lets in the user or group that it does have.
 """
 
 import errno
@@ -10,47 +10,70 @@ import os
 import struct
 
 from reconciler.linux import access
-from reconciler.linux.access import User
+from reconciler.linux.access import ACL_ATTRIBUTE, User
 from reconciler.model.target import Workload
 
-ACL = "system.posix_acl_access"
+# The attribute's format: a version, and then a tag, rights and an id for each entry, sorted by tag and id.
 ACL_HEADER = struct.pack("<I", 2)
 ACL_ENTRY = struct.Struct("<HHI")
 OWNER, NAMED_USER, GROUP, NAMED_GROUP, MASK, OTHERS = 1, 2, 4, 8, 16, 32
 NO_ID = 0xFFFFFFFF
-ENTER = 0o5
+READ_AND_ENTER = 0o5
 
 
-def open_to_app(path: str, workload: Workload, own: User | None) -> None:
-    """Let the app into the release, and no stranger. `own` is the target's own user, if there is one.
+def open_to_app(release_path: str, workload: Workload, owner: User | None) -> None:
+    """Let the app into the release, and no stranger. `owner` is the target's own user, if there is one.
 
     Whoever was let in before stays in, since an earlier launch may still be running from it.
     """
     if not workload.release_root:
-        os.chmod(path, 0o555)
-    elif own is None:
-        os.chmod(path, 0o500)
+        os.chmod(release_path, 0o555)
+    elif owner is None:
+        os.chmod(release_path, 0o500)
     else:
-        os.chown(path, -1, own.gid)
-        if workload.driver == "systemd-transient" and workload.sandbox.group:
-            gid = access.group_id(workload.sandbox.group)
-            _admit(path, NAMED_GROUP, gid, gid)
-        elif workload.driver == "systemd-transient" and workload.user:
-            account = access.account(workload.user)
-            _admit(path, NAMED_USER, account.pw_uid, account.pw_gid)
-        os.chmod(path, 0o550)
+        os.chown(release_path, -1, owner.gid)
+        if workload.driver == "systemd-transient":
+            _let_unit_in(release_path, workload)
+        os.chmod(release_path, 0o550)
 
 
-def _admit(path: str, tag: int, number: int, gid: int) -> None:
-    """Add a user or a group to the ACL. Where there are no ACLs, the directory goes to the group `gid`."""
-    entries = {(each, NO_ID): ENTER for each in (OWNER, GROUP, MASK)} | {(OTHERS, NO_ID): 0, (tag, number): ENTER}
+def _let_unit_in(release_path: str, workload: Workload) -> None:
+    """Let in the group or the user that a unit's binding names. Without ACLs, the directory goes to that group."""
+    if workload.sandbox.group:
+        gid = access.group_id(workload.sandbox.group)
+        tag, number = NAMED_GROUP, gid
+    elif workload.user:
+        account = access.account(workload.user)
+        tag, number, gid = NAMED_USER, account.pw_uid, account.pw_gid
+    else:
+        return
     try:
-        if ACL in os.listxattr(path):
-            for old_tag, rights, old_number in ACL_ENTRY.iter_unpack(os.getxattr(path, ACL)[len(ACL_HEADER) :]):
-                entries.setdefault((old_tag, old_number), rights)
-        packed = [ACL_ENTRY.pack(key[0], rights, key[1]) for key, rights in sorted(entries.items())]
-        os.setxattr(path, ACL, ACL_HEADER + b"".join(packed))
+        _add_to_acl(release_path, tag, number)
     except OSError as error:
         if error.errno != errno.ENOTSUP:
             raise
-        os.chown(path, -1, gid)
+        os.chown(release_path, -1, gid)
+
+
+def _add_to_acl(path: str, tag: int, number: int) -> None:
+    entries = _read_acl(path) | {
+        (OWNER, NO_ID): READ_AND_ENTER,
+        (GROUP, NO_ID): READ_AND_ENTER,
+        (MASK, NO_ID): READ_AND_ENTER,
+        (OTHERS, NO_ID): 0,
+        (tag, number): READ_AND_ENTER,
+    }
+    _write_acl(path, entries)
+
+
+def _read_acl(path: str) -> dict[tuple[int, int], int]:
+    """Return the rights of each entry, by its tag and its id."""
+    if ACL_ATTRIBUTE not in os.listxattr(path):
+        return {}
+    packed = os.getxattr(path, ACL_ATTRIBUTE)[len(ACL_HEADER) :]
+    return {(tag, number): rights for tag, rights, number in ACL_ENTRY.iter_unpack(packed)}
+
+
+def _write_acl(path: str, entries: dict[tuple[int, int], int]) -> None:
+    packed = [ACL_ENTRY.pack(tag, rights, number) for (tag, number), rights in sorted(entries.items())]
+    os.setxattr(path, ACL_ATTRIBUTE, ACL_HEADER + b"".join(packed))

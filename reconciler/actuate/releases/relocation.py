@@ -11,104 +11,139 @@ import shlex
 
 from reconciler.errors import Refusal
 from reconciler.linux import files
-from reconciler.observed.releases import trees
+from reconciler.observed.releases import source_rules
 
 VENV_FILE = re.compile(
     r"(?P<venv>(.*?/)??)"
     r"((?P<script>bin/[^/]+|pyvenv\.cfg)|lib[^/]*/[^/]+/site-packages/((?P<pth>[^/]+\.pth)|_+editable_[^/]+\.py))"
 )
+"""The files of a virtual environment that hold absolute paths: scripts, .pth files and editable installs' hooks."""
 SHEBANG = re.compile(r"#![ \t]*(?P<program>/\S+)[ \t]*(?P<argument>.*?)[ \t]*\n")
-# What pip and uv write when a shebang could not hold the path. Python reads its second line as a string.
 LAUNCHER = re.compile(r"""#!/bin/sh\n'''exec' (['"]?)(?P<program>/.+?)\1(?P<argument>) "\$0" "\$@"\n' '''\n""")
-ACTIVATED = re.compile(r"""^\s*(?:export )?VIRTUAL_ENV=(['"]?)(?P<path>/.+?)\1$""", re.MULTILINE)
+"""What pip and uv write when a shebang could not hold the path. Python reads its second line as a string."""
+VIRTUAL_ENV_LINE = re.compile(r"""^\s*(?:export )?VIRTUAL_ENV=(['"]?)(?P<path>/.+?)\1$""", re.MULTILINE)
 PATH_LITERAL = re.compile(r"""(['"])(?P<path>/[^'"\n\\]*)\1""")
 SCRIPT_DIRECTORY = '"$(dirname -- "$(readlink -f -- "$0")")"'
-MAX_SHEBANG = 255
+"""The directory of the running script, in the shell's words."""
+MAX_SHEBANG_BYTES = 255
 
 
 class Relocation:
-    """For one copy of the directory `top`, which is made at `copy`."""
+    """Rewrites the files of one copy of the directory `source`, which is made at `copy`.
 
-    def __init__(self, top: str, copy: str) -> None:
-        self._top, self._real, self._copy = top, os.path.realpath(top), copy
+    Throughout, `relative` is a file's path from the top, and `venv` that of its environment, with a final slash.
+    """
+
+    def __init__(self, source: str, copy: str) -> None:
+        self._source = source
+        self._real_source = os.path.realpath(source)
+        self._copy = copy
 
     def rewrite(self, relative: str, data: bytes) -> bytes:
-        """What the file at this path holds in the copy."""
-        found = VENV_FILE.fullmatch(relative)
-        in_venv = found is not None and os.path.exists(f"{self._top}/{found['venv']}pyvenv.cfg")
-        if not (in_venv or data.startswith(b"#!")) or b"\0" in data:
+        """Return what the file at this path is to hold in the copy."""
+        venv_file = self._match_venv_file(relative)
+        if not (venv_file or data.startswith(b"#!")) or b"\0" in data:
             return data
         text = os.fsdecode(data)
-        if not (found and in_venv):
-            text = self._script(relative, text)
-        elif found["script"]:
-            text = self._venv_script(relative, found["venv"], text)
-        elif found["pth"]:
-            text = "\n".join(self._pth_line(relative, line) for line in text.split("\n"))
+        if not venv_file:
+            text = self._rewrite_shebang(relative, text)
+        elif venv_file["script"]:
+            text = self._rewrite_venv_script(relative, venv_file["venv"], text)
+        elif venv_file["pth"]:
+            text = "\n".join(self._rewrite_pth_line(relative, line) for line in text.split("\n"))
         else:
-            text = PATH_LITERAL.sub(lambda literal: self._expression(relative, literal), text)
+            text = PATH_LITERAL.sub(lambda literal: self._rewrite_path_literal(relative, literal), text)
         return os.fsencode(text)
 
-    def _way_from(self, relative: str, path: str) -> str | None:
-        """How to get from beside a file to an absolute path, if that lies in the source."""
-        inner = trees.way_into(self._real, path)
-        return inner and os.path.relpath(f"/{inner}", f"/{os.path.dirname(relative)}")
+    def _match_venv_file(self, relative: str) -> re.Match[str] | None:
+        match = VENV_FILE.fullmatch(relative)
+        if match and os.path.exists(f"{self._source}/{match['venv']}pyvenv.cfg"):
+            return match
+        return None
 
-    def _script(self, relative: str, text: str) -> str:
-        """A script in any language. Only its first line changes, so its docstring and line numbers stay."""
+    def _relative_path(self, relative: str, absolute: str) -> str | None:
+        """Return the path from a file's directory to an absolute path, if that lies in the source."""
+        from_top = source_rules.relative_to(self._real_source, absolute)
+        if from_top is None:
+            return None
+        return os.path.relpath(f"/{from_top}", f"/{os.path.dirname(relative)}")
+
+    def _rewrite_shebang(self, relative: str, text: str) -> str:
+        """Make a script, in any language, run the copy's own interpreter if it names one in the source.
+
+        Only its first line changes, so its docstring and its line numbers stay.
+        """
         shebang = SHEBANG.match(text)
-        way = shebang and self._way_from(relative, shebang["program"])
-        if not (shebang and way):
+        if not shebang:
             return text
-        command = _exec(way, shebang["argument"]).replace("\\", "\\\\").replace("'", "\\'")
-        line = f"#!/usr/bin/env -S /bin/sh -c '{command}'\n"
-        if len(os.fsencode(line)) > MAX_SHEBANG:
+        interpreter = self._relative_path(relative, shebang["program"])
+        if not interpreter:
+            return text
+        command = f"exec {_interpreter_words(interpreter, shebang['argument'])}"
+        escaped = command.replace("\\", "\\\\").replace("'", "\\'")
+        line = f"#!/usr/bin/env -S /bin/sh -c '{escaped}'\n"
+        if len(os.fsencode(line)) > MAX_SHEBANG_BYTES:
             raise Refusal(
                 f"{relative} names the interpreter {shebang['program']} in `run.directory`, and the way to the "
                 "release's own is too long for a first line; make that line `#!/usr/bin/env NAME`"
             )
         return line + text[shebang.end() :]
 
-    def _venv_script(self, relative: str, venv: str, text: str) -> str:
-        start = LAUNCHER.match(text) or SHEBANG.match(text)
-        way = start and (self._own_python(venv, start["program"]) or self._way_from(relative, start["program"]))
-        if start and way and "python" in way:
-            command = _exec(way, start["argument"]).removeprefix("exec")
-            return f"#!/bin/sh\n'''exec'{command}\n' '''\n{text[start.end() :]}"
-        # `activate` cannot find out where it is, so it has to be told.
-        moves = {self._top: self._copy, self._real: self._copy}
-        if former := self._former_path(venv):
-            moves[former] = f"{self._copy}/{venv}".rstrip("/")
-        origins = "|".join(map(re.escape, sorted(moves, key=len, reverse=True)))
-        origin = re.compile(rf"""(?<![\w./-])({origins})(?=[/'"\n]|$)""")
-        return origin.sub(lambda path: moves[path[0]], self._script(relative, text))
+    def _rewrite_venv_script(self, relative: str, venv: str, text: str) -> str:
+        """Give a Python script a launcher for the copy's Python. In any other file, put the copy's absolute path."""
+        if start := LAUNCHER.match(text) or SHEBANG.match(text):
+            python = self._own_python(venv, start["program"]) or self._relative_path(relative, start["program"])
+            if python and "python" in python:
+                launcher = f"#!/bin/sh\n'''exec' {_interpreter_words(python, start['argument'])}\n' '''\n"
+                return launcher + text[start.end() :]
+        return self._name_the_copy(venv, self._rewrite_shebang(relative, text))
+
+    def _name_the_copy(self, venv: str, text: str) -> str:
+        """Replace each mention of the source with the copy's path. `activate` cannot find out where it is."""
+        new_paths = {self._source: self._copy, self._real_source: self._copy}
+        if made_at := self._made_at(venv):
+            new_paths[made_at] = f"{self._copy}/{venv}".rstrip("/")
+        longest_first = sorted(new_paths, key=len, reverse=True)
+        any_old_path = "|".join(re.escape(path) for path in longest_first)
+        mention = re.compile(rf"""(?<![\w./-])({any_old_path})(?=[/'"\n]|$)""")
+        return mention.sub(lambda match: new_paths[match.group()], text)
 
     def _own_python(self, venv: str, program: str) -> str | None:
-        """A script of an environment that was copied or moved still names the interpreter at the old place."""
-        directory, name = os.path.split(program)
-        was_a_venv = os.path.exists(f"{directory}/../pyvenv.cfg") or not os.path.exists(program)
-        has_own = name.startswith("python") and os.path.lexists(f"{self._top}/{venv}bin/{name}")
-        return name if has_own and was_a_venv else None
+        """Return the name of the environment's own Python, if `program` stands for that.
 
-    def _former_path(self, venv: str) -> str | None:
-        """Where the environment was made."""
+        A script of an environment that was copied or moved still names the interpreter at the old place.
+        """
+        directory, name = os.path.split(program)
+        was_in_a_venv = os.path.exists(f"{directory}/../pyvenv.cfg") or not os.path.exists(program)
+        has_own = name.startswith("python") and os.path.lexists(f"{self._source}/{venv}bin/{name}")
+        return name if has_own and was_in_a_venv else None
+
+    def _made_at(self, venv: str) -> str | None:
+        """Return the path at which the environment was made, as its `activate` has it."""
         try:
-            found = ACTIVATED.search(os.fsdecode(files.read(f"{self._top}/{venv}bin/activate")))
+            activate = os.fsdecode(files.read(f"{self._source}/{venv}bin/activate"))
         except OSError:
             return None
-        return found["path"] if found else None
+        line = VIRTUAL_ENV_LINE.search(activate)
+        return line["path"] if line else None
 
-    def _pth_line(self, relative: str, line: str) -> str:
-        """Python takes a relative line as starting from the directory of the .pth file."""
-        return (self._way_from(relative, line.rstrip()) if line.startswith("/") else None) or line
+    def _rewrite_pth_line(self, relative: str, line: str) -> str:
+        """Make a path into the source relative. Python takes that as starting from the directory of the .pth file."""
+        if not line.startswith("/"):
+            return line
+        return self._relative_path(relative, line.rstrip()) or line
 
-    def _expression(self, relative: str, literal: re.Match[str]) -> str:
-        """A path in the import hook of an editable install, as Python that works it out from `__file__`."""
-        way = self._way_from(relative, literal["path"])
-        return f"__import__('os').path.abspath(__file__ + {'/../' + way!r})" if way else literal[0]
+    def _rewrite_path_literal(self, relative: str, literal: re.Match[str]) -> str:
+        """Turn a path in the import hook of an editable install into Python that works it out from `__file__`."""
+        path = self._relative_path(relative, literal["path"])
+        if not path:
+            return literal.group()
+        return f"__import__('os').path.abspath(__file__ + {'/../' + path!r})"
 
 
-def _exec(way: str, argument: str) -> str:
-    """The shell command that hands the running script to an interpreter at a relative path."""
-    arguments = f" {shlex.quote(argument)}" if argument else ""
-    return f'exec {SCRIPT_DIRECTORY}/{shlex.quote(way)}{arguments} "$0" "$@"'
+def _interpreter_words(interpreter: str, argument: str) -> str:
+    """Return the shell's words that hand the running script to an interpreter at a path from its directory."""
+    words = [f"{SCRIPT_DIRECTORY}/{shlex.quote(interpreter)}"]
+    if argument:
+        words.append(shlex.quote(argument))
+    return " ".join([*words, '"$0"', '"$@"'])

@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 from reconciler.errors import Refusal, describe
 from reconciler.linux import disk, files, gitdirs
 from reconciler.linux.access import User
-from reconciler.linux.git import Failed, Git
+from reconciler.linux.git import Git, GitFailed
 from reconciler.observed.releases import sources
 
 # A shallow origin's commits are passed over, without an error, unless the clone may become shallow too.
 FETCH = "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow", "--refmap="
 HOST_CONFIGURATION = ("XDG_CONFIG_HOME", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
+LOGIN = re.compile(r"^https://(?P<login>[^/]*)@")
 DENIED = re.compile(r"could not read (Username|Password)|Authentication failed|returned error: 40[13]")
 FIXES = {
     r"certificate.*(subject name|host ?name)|subject name.*does not match": (
@@ -34,25 +35,28 @@ FIXES = {
     r"mismatched algorithms": "one of the origin and its clone uses SHA-256; remove the clone {clone}",
     r"lazy fetching disabled|from promisor remote": "the origin is a partial clone; name a whole repository",
 }
+"""What to do, by a pattern in git's error. The first that matches is used."""
 
 
 @dataclass(frozen=True)
 class Remote:
+    """An origin, or a submodule's, under the `name` by which a clone knows it."""
+
     git: Git
     """Set up to reach it, also when a partial clone does so by itself."""
     name: str
     origin: str
 
     @classmethod
-    def of(cls, git: Git, name: str, origin: str, scratch: str) -> "Remote":
-        """`scratch` is a directory for files that git's user must be able to read."""
+    def set_up(cls, git: Git, name: str, origin: str, scratch: str) -> "Remote":
+        """Give a clone's git what it needs to reach an origin. Files that its user must read go into `scratch`."""
         settings = {f"remote.{name}.url": address(origin)}
         variables = {}
         if not sources.is_local(origin):
-            settings |= _login(origin)
-            variables = _authorities(address(origin), scratch)
+            settings |= _login_settings(origin)
+            variables = _trust_variables(address(origin), scratch)
         elif not git.is_root:
-            # It may belong to anybody. Only a file's setting reaches the git that serves it.
+            # The origin may belong to anybody. Only a file's setting reaches the git that serves it.
             variables["GIT_CONFIG_GLOBAL"] = f"{scratch}/gitconfig"
             disk.write(variables["GIT_CONFIG_GLOBAL"], b"[safe]\n\tdirectory = *\n")
         elif (directory := gitdirs.find(origin)) and (owner := gitdirs.owner(directory)):
@@ -64,49 +68,53 @@ class Remote:
         self._run(*FETCH, *options, "--", self.name, refspec)
 
     def object_format(self, ref: str) -> str:
-        """The hash that its objects are named by, which a clone must share."""
-        listed = self._run("ls-remote", "--", self.name, ref)
-        return "sha256" if len(listed.partition(b"\t")[0]) == 64 else "sha1"
+        """Return the hash that its objects are named by, which a clone must share."""
+        commit, _, _ = self._run("ls-remote", "--", self.name, ref).partition(b"\t")
+        return "sha256" if len(commit) == 64 else "sha1"
 
     def _run(self, *arguments: str) -> bytes:
         try:
             return self.git.run(*arguments)
-        except Failed as failure:
+        except GitFailed as failure:
             raise Refusal(self._explain(failure)) from None
 
-    def _explain(self, failure: Failed) -> str:
-        if denial := DENIED.search(failure.said):
+    def _explain(self, failure: GitFailed) -> str:
+        """Return git's failure as a message with its fix, where one is known."""
+        if denial := DENIED.search(failure.stderr):
             # Git's own words are about a prompt that it could not show.
-            status = "HTTP 403" if denial[0].endswith("403") else "HTTP 401"
-            if _login(self.origin):
+            status = "HTTP 403" if denial.group().endswith("403") else "HTTP 401"
+            if _login_settings(self.origin):
                 cause, fix = "refused the login", "correct the user and token in `origin`, or renew the token"
             else:
                 cause, fix = "needs a login", "write `origin` as https://USER:TOKEN@HOST/PATH"
             return f"{address(self.origin)} {cause} ({status}); {fix}"
         for symptom, fix in FIXES.items():
-            if re.search(symptom, failure.said):
+            if re.search(symptom, failure.stderr):
                 return f"{str(failure).rstrip('.')}; {fix.format(clone=self.git.directory)}"
         return str(failure)
 
 
 def address(origin: str) -> str:
-    """Without its login, and spelt as a binding's is once it is loaded."""
+    """Return an origin without its login, and spelt as a binding's is once it is loaded."""
     if origin.startswith("file:///"):
         origin = urllib.parse.unquote(origin.removeprefix("file://"))
-    return os.path.normpath(origin) if sources.is_local(origin) else re.sub(r"^https://[^/]*@", "https://", origin)
+    if sources.is_local(origin):
+        return os.path.normpath(origin)
+    return LOGIN.sub("https://", origin)
 
 
-def _login(origin: str) -> dict[str, str]:
-    login = re.match(r"https://([^/]*)@", origin)
+def _login_settings(origin: str) -> dict[str, str]:
+    """Return the git setting that sends the login in an origin's address, if it has one."""
+    login = LOGIN.match(origin)
     if not login:
         return {}
-    user, _, password = login[1].partition(":")
+    user, _, password = login["login"].partition(":")
     credentials = base64.b64encode(urllib.parse.unquote_to_bytes(f"{user}:{password}")).decode()
     return {f"http.{address(origin)}.extraHeader": f"Authorization: Basic {credentials}"}
 
 
-def _authorities(url: str, scratch: str) -> dict[str, str]:
-    """The variables that make git trust what the reconciler's user's own `git clone` would."""
+def _trust_variables(url: str, scratch: str) -> dict[str, str]:
+    """Return the variables that make git trust what the reconciler's user's own `git clone` would."""
     variables = {}
     if directory := os.environ.get("GIT_SSL_CAPATH") or _host_setting("http.sslCAPath", url, scratch):
         variables["GIT_SSL_CAPATH"] = directory
@@ -123,21 +131,21 @@ def _authorities(url: str, scratch: str) -> dict[str, str]:
 
 
 def _host_setting(key: str, url: str, scratch: str) -> str | None:
-    """A path from the system's or the user's git configuration, as it applies to this address."""
+    """Return a path from the system's or the user's git configuration, as it applies to this address."""
     variables = {"HOME": os.path.expanduser("~")}
     variables |= {name: os.environ[name] for name in HOST_CONFIGURATION if name in os.environ}
     git = Git(scratch, variables=variables, isolated=False)
     try:
         return git.line("config", "--type=path", "--get-urlmatch", key, url)
-    except Failed:
+    except GitFailed:
         return None
 
 
 def _upload_pack_as(owner: User, directory: str) -> str:
-    """The shell command that serves a local origin, which is all that runs under that origin's configuration."""
-    start, rest = gitdirs.way_into(directory, owner)
+    """Return the shell command that serves a local origin as its owner. Nothing else runs under its configuration."""
+    start, onward = gitdirs.way_into(directory, owner)
     groups = f"--groups={','.join(map(str, owner.groups))}" if owner.groups else "--clear-groups"
     become = ["setpriv", f"--reuid={owner.uid}", f"--regid={owner.gid}", groups, "--no-new-privs", "--"]
-    serve = ["git", "-c", "safe.directory=*", "upload-pack", rest]
+    serve = ["git", "-c", "safe.directory=*", "upload-pack", onward]
     # Git appends the origin's path, which `#` discards.
     return f"cd {shlex.quote(start)} && exec {shlex.join([*become, *serve])} #"

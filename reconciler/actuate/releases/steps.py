@@ -1,4 +1,4 @@
-"""Runs a recipe's steps, each runner in its own writable copy of the frozen source."""
+"""Builds a recipe: runs its steps, each runner's in its own workspace, on the host or in a container."""
 
 import asyncio
 import contextlib
@@ -6,137 +6,185 @@ import math
 import os
 import pwd
 import resource
-import shutil
 import signal
-import threading
 from dataclasses import dataclass, replace
 
-from reconciler.actuate.releases import containers, room, trees
+from reconciler.actuate.releases import artifacts, containers, containment, room, stoppable, workspaces
 from reconciler.actuate.releases.room import Room
-from reconciler.errors import Abandoned, Refusal
+from reconciler.actuate.releases.work_directory import WorkDirectory
+from reconciler.actuate.users import Users
+from reconciler.errors import Refusal
+from reconciler.home import Home
 from reconciler.linux import async_commands, disk, files, programs, spawn
 from reconciler.linux.access import User
 from reconciler.linux.exits import SUCCESS, Exits
 from reconciler.linux.processes import ProcessId
 from reconciler.model import codec
-from reconciler.model.build import BuildPlan, Step
+from reconciler.model.build import BuildPlan, Runner, Step
+from reconciler.model.target import Target
 from reconciler.observed import output
 
 NICENESS = 10
 
 
 @dataclass(frozen=True)
-class Running:
-    """On disk while a step runs, so that one that outlives the reconciler can be ended."""
+class RunningStep:
+    """What is on disk while a step runs, so that one that outlives the reconciler can be ended."""
 
     process: ProcessId
     engine: str | None
+    """The container engine, if the process is its client."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Command:
+    """How a step's process is started."""
+
+    argv: list[str]
+    directory: str
+    environment: dict[str, str]
+    user: User | None
+    engine: str | None = None
+
+
+class Builder:
+    """Runs the builds of one home, at most `max_builds` at once, each as its target's build user."""
+
+    def __init__(self, home: Home, users: Users, exits: Exits, *, max_builds: int, engine_setting: str | None) -> None:
+        self._home = home
+        self._users = users
+        self._exits = exits
+        self._slots = asyncio.Semaphore(max_builds)
+        self._engine_setting = engine_setting
+
+    async def build(self, target: Target, build: BuildPlan, work: WorkDirectory, release_path: str) -> str:
+        """Run the steps, make the release from their artifacts, and return the digest of its program."""
+        user = self._users.helper(f"build-{target.name}", self._home.builds(target.name))
+        if user:
+            os.chown(work.path, -1, user.gid)
+            os.chmod(work.path, 0o710)
+        disk.directory(self._home.logs(target.name), 0o711)
+        async with self._slots:
+            runner = StepRunner(work, self._home.build_log(target.name), user, self._exits, self._engine_setting)
+            built = await runner.run_all(build, output.secrets_of(target))
+            return await stoppable.run(lambda stop: artifacts.install(build, built, release_path, stop))
 
 
 @dataclass(frozen=True)
-class BuildRunner:
-    work: str
+class StepRunner:
+    """Runs the steps of one build, in order."""
+
+    work: WorkDirectory
     log: str
     user: User | None
     exits: Exits
     engine_setting: str | None = None
 
-    async def build(self, build: BuildPlan, secrets: set[str]) -> dict[str | None, str]:
-        """Gives each runner's workspace, and under None the frozen source."""
-        await self.halt()
-        contained = any(runner.container for runner in build.runners.values())
-        engine = await containers.engine(self.engine_setting) if contained else ""
-        places: dict[str | None, str] = {None: f"{self.work}/source"}
-        for number, name in enumerate(build.runners):
-            places[name] = f"{self.work}/runner-{number}"
-            await self._furnish(build, name, places[name])
+    async def run_all(self, build: BuildPlan, secrets: set[str]) -> dict[str | None, str]:
+        """Run every step, and return each runner's workspace by its name, with the frozen source under None.
+
+        A step that fails is a `Refusal` with the end of the log, in which the `secrets` are masked.
+        """
+        await end_last_step(self.work, self.exits)
+        needs_engine = any(runner.container for runner in build.runners.values())
+        engine = await containers.find_engine(self.engine_setting) if needs_engine else ""
+        by_runner: dict[str | None, str] = {None: self.work.frozen_source}
+        for number, (name, runner) in enumerate(build.runners.items()):
+            by_runner[name] = self.work.workspace(number)
+            await workspaces.prepare(by_runner[name], self.work.frozen_source, build, name, self._user_of(runner))
         disk.write(self.log, b"", 0o600)
         for step in build.steps:
             stamped = replace(step, environment={**step.environment, build.stamp_variable: build.revision})
-            ending = await self._run(build, stamped, places[step.runner], engine)
+            ending = await self._run(stamped, build.runners[step.runner], by_runner[step.runner], engine)
             if ending != SUCCESS:
                 lines = output.tail(self.log, secrets).splitlines()
                 raise Refusal("\n  ".join([f"the step {step.id} {ending}; the build's output ends with:", *lines]))
-        return places
+        return by_runner
 
-    async def halt(self) -> None:
-        """End the last step with all that it left, so that nothing changes a workspace while it is read."""
-        path = f"{self.work}/step.json"
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            running = codec.loads(Running, files.read(path))
-            await self._tell(running.engine, "kill")
-            await spawn.kill(running.process, self.work, self.work, self.exits)
-            # A client that is killed removes nothing, and the container's name would stay taken.
-            await self._tell(running.engine, "rm", "--force")
-        disk.remove(path)
+    def _user_of(self, runner: Runner) -> User | None:
+        return containers.user_of(runner.container, self.user) if runner.container else self.user
 
-    async def _tell(self, engine: str | None, *verb: str) -> None:
-        if engine:
-            with contextlib.suppress(Refusal):  # The container is already gone, unless its step was cut short.
-                await async_commands.run(engine, *verb, self._container_name)
-
-    @property
-    def _container_name(self) -> str:
-        return f"reconcile-{os.path.basename(self.work)}"
-
-    def _user_of(self, build: BuildPlan, runner: str) -> User | None:
-        container = build.runners[runner].container
-        return containers.user_of(container, self.user) if container else self.user
-
-    async def _furnish(self, build: BuildPlan, runner: str, workspace: str) -> None:
-        user, cache = self._user_of(build, runner), build.runners[runner].cache
-        owner = None if os.geteuid() else user
-        await trees.in_thread(lambda stop: _copy_writable(f"{self.work}/source", workspace, stop))
-        for pinned in (each for each in build.inputs if each.runner == runner):
-            from reconciler.actuate.releases import downloads  # Few hosts need an HTTP client in memory.
-
-            await downloads.fetch(pinned, workspace)
-        if owner:
-            await asyncio.to_thread(_hand_over, workspace, owner)
-        for private in (f"{workspace}.home", *([cache] if cache else [])):
-            disk.owned_directory(private, owner)
-
-    async def _run(self, build: BuildPlan, step: Step, workspace: str, engine: str) -> str | None:
-        runner, user = build.runners[step.runner], self._user_of(build, step.runner)
-        directory = trees.inside(workspace, step.directory)
-        if not os.path.isdir(directory):
-            raise Refusal(f"the step {step.id} has no working directory {step.directory}")
-        if runner.container and user:
-            argv = containers.command(engine, self._container_name, runner, runner.container, step, user, workspace)
-            directory, environment, user = self.work, dict(os.environ), None
-        else:
-            environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": f"{workspace}.home"}
-            environment |= {"USER": user.name if user else _own_name(), "LANG": "C.UTF-8", **step.environment}
-            argv = [programs.find(step.argv[0], directory, environment["PATH"], user), *step.argv[1:]]
-
+    async def _run(self, step: Step, runner: Runner, workspace: str, engine: str) -> str | None:
+        """Run one step, stopping it before it fills a disk, and return how it ended."""
+        command = self._command(step, runner, workspace, engine)
         what = f"the step {step.id}"
         rooms = [Room(place) for place in (workspace, runner.cache) if place]
-        largest_file = max(each.require(room.MIB, what) for each in rooms)
-
-        def record(process: ProcessId) -> None:
-            os.setpriority(os.PRIO_PROCESS, process.pid, max(NICENESS, os.nice(0)))
-            # One write can be quicker than the watch. Only a lower limit can be set, and not on every user.
-            with contextlib.suppress(PermissionError, ValueError):
-                resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (largest_file, largest_file))
-            disk.write(f"{self.work}/step.json", codec.dumps(Running(process, engine if runner.container else None)))
-
+        max_file_bytes = room.require_some(rooms, what)
         with open(self.log, "a") as log:
             print(f"--- {step.id}: {' '.join(step.argv)}", file=log)
-        process = spawn.spawn(
-            argv, directory=directory, environment=environment, marker=self.work, log=self.log, user=user, record=record
-        )
+        process = self._start(command, max_file_bytes)
         try:
             with room.watched(rooms, what, lambda: _kill_group(process)):
                 ending = await self.exits.wait(process, math.inf)
             if ending != SUCCESS:
-                for each in rooms:
-                    each.require(room.MIB, what)
+                room.require_some(rooms, what)  # A full disk is the better explanation.
             return ending
         finally:
-            await self.halt()
+            await end_last_step(self.work, self.exits)
+
+    def _command(self, step: Step, runner: Runner, workspace: str, engine: str) -> _Command:
+        user = self._user_of(runner)
+        directory = containment.real_path_in(workspace, step.directory)
+        if not os.path.isdir(directory):
+            raise Refusal(f"the step {step.id} has no working directory {step.directory}")
+        if runner.container and user:
+            # The engine's client runs as the reconciler does. Only the container has the step's user and variables.
+            name = _container_name(self.work)
+            argv = containers.command(engine, name, runner, runner.container, step, user, workspace)
+            return _Command(argv=argv, directory=self.work.path, environment=dict(os.environ), user=None, engine=engine)
+        environment = {
+            "PATH": os.environ.get("PATH", os.defpath),
+            "HOME": workspaces.home_of(workspace),
+            "USER": user.name if user else _own_user_name(),
+            "LANG": "C.UTF-8",
+            **step.environment,
+        }
+        program, *arguments = step.argv
+        argv = [programs.find(program, directory, environment["PATH"], user), *arguments]
+        return _Command(argv=argv, directory=directory, environment=environment, user=user)
+
+    def _start(self, command: _Command, max_file_bytes: int) -> ProcessId:
+        def limit_and_record(process: ProcessId) -> None:
+            os.setpriority(os.PRIO_PROCESS, process.pid, max(NICENESS, os.nice(0)))
+            # One write can be quicker than the watch. Only a lower limit can be set, and not on every user.
+            with contextlib.suppress(PermissionError, ValueError):
+                resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (max_file_bytes, max_file_bytes))
+            disk.write(self.work.running_step, codec.dumps(RunningStep(process, command.engine)))
+
+        return spawn.spawn(
+            command.argv,
+            directory=command.directory,
+            environment=command.environment,
+            marker=self.work.path,
+            log=self.log,
+            user=command.user,
+            record=limit_and_record,
+        )
 
 
-def _own_name() -> str:
+async def end_last_step(work: WorkDirectory, exits: Exits) -> None:
+    """End a build's last step with all that it left, so that nothing changes a workspace while it is read."""
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        running = codec.loads(RunningStep, files.read(work.running_step))
+        if running.engine:
+            await _tell_engine(running.engine, "kill", _container_name(work))
+        await spawn.kill(running.process, work.path, work.path, exits)
+        if running.engine:
+            # A client that is killed removes nothing, and the container's name would stay taken.
+            await _tell_engine(running.engine, "rm", "--force", _container_name(work))
+    disk.remove(work.running_step)
+
+
+async def _tell_engine(engine: str, *arguments: str) -> None:
+    with contextlib.suppress(Refusal):  # The container is already gone, unless its step was cut short.
+        await async_commands.run(engine, *arguments)
+
+
+def _container_name(work: WorkDirectory) -> str:
+    return f"reconcile-{os.path.basename(work.path)}"
+
+
+def _own_user_name() -> str:
     try:
         return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:
@@ -144,30 +192,6 @@ def _own_name() -> str:
 
 
 def _kill_group(process: ProcessId) -> None:
-    """Quick, and safe from any thread. `halt` then ends whatever had left the group."""
+    """Kill a step's process group, at once and from any thread. `end_last_step` then ends what had left the group."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
-
-
-def _copy_writable(source: str, workspace: str, stop: threading.Event) -> None:
-    space = Room(os.path.dirname(workspace))
-
-    def copy(original: str, duplicate: str) -> None:
-        if stop.is_set():
-            raise Abandoned
-        space.take(os.path.getsize(original), "copying the source for a build")
-        shutil.copyfile(original, duplicate)
-        os.chmod(duplicate, os.stat(original).st_mode | 0o200)
-
-    disk.remove(workspace)
-    shutil.copytree(source, workspace, symlinks=True, copy_function=copy)
-    for parent, _, _ in os.walk(workspace):
-        os.chmod(parent, 0o700 if parent == workspace else 0o755)
-
-
-def _hand_over(workspace: str, owner: User) -> None:
-    """From the bottom up, so that the build's user cannot enter until all is its own."""
-    for parent, directories, names in os.walk(workspace, topdown=False):
-        for name in (*directories, *names):
-            os.lchown(f"{parent}/{name}", owner.uid, owner.gid)
-    os.chown(workspace, owner.uid, owner.gid)

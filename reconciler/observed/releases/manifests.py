@@ -14,127 +14,141 @@ from typing import NamedTuple
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.observed.releases import trees
-from reconciler.observed.releases.trees import Entry
-from reconciler.wording import short
+from reconciler.model.record import Release
+from reconciler.observed.releases import digests, places
+from reconciler.observed.releases.regular_files import is_executable
+from reconciler.observed.releases.trees import TreeEntry
 
-END = "end of manifest 1\n"
+LAST_LINE = "end of manifest 1\n"
 SECOND_NS = 1_000_000_000
-MAX_NAMED = 3
+MAX_PATHS_NAMED = 3
 
 
-class Item(NamedTuple):
+class SealedPath(NamedTuple):
+    """What one path held. It is stored as a list, so the order of the fields is part of the format."""
+
     kind: str
     content: str = ""
     """A link's text, or the digest of a file in the source."""
     size: int = 0
     executable: bool = False
     stamp: str = ""
-    """The source file's `stamp`, if that can be trusted."""
+    """The source file's `trusted_stamp`."""
     rewritten: str = ""
     """The digest of the copy, if it differs from the source."""
 
 
-Manifest = dict[str, Item]
-
-
-def path_of(home: Home, name: str, release: str) -> str:
-    return f"{home.target(name)}/manifests/{short(release)}"
+Manifest = dict[str, SealedPath]
+"""By the path from the top of the release."""
 
 
 def encode(manifest: Manifest) -> bytes:
-    """A line of JSON for each path, since one large document would hold up every other thread."""
-    lines = [json.dumps([relative, *item]) + "\n" for relative, item in manifest.items()]
-    return "".join([*lines, END]).encode()
+    """Return a line of JSON for each path. Encoding one large document would hold up every other thread."""
+    lines = [json.dumps([relative, *sealed]) + "\n" for relative, sealed in manifest.items()]
+    return "".join([*lines, LAST_LINE]).encode()
 
 
-def load(home: Home, name: str, release: str) -> Manifest | None:
-    """None if there is none, or it is damaged."""
+def load(home: Home, release: Release) -> Manifest | None:
+    """Read a release's manifest. Return None if there is none, or it is damaged."""
     manifest: Manifest = {}
     try:
-        with open(path_of(home, name, release), encoding="ascii") as lines:
+        with open(places.manifest_path(home, release.target.name, release.directory_id), encoding="ascii") as lines:
             for line in lines:
-                if line == END:
+                if line == LAST_LINE:
                     return manifest
                 relative, *fields = json.loads(line)
-                manifest[relative] = Item(*fields)
+                manifest[relative] = SealedPath(*fields)
     except (OSError, ValueError, TypeError):
         return None
-    return None
+    return None  # It was cut short.
 
 
-def stamp(found: os.stat_result) -> str:
-    return f"{found.st_dev} {found.st_ino} {found.st_mtime_ns} {found.st_ctime_ns}"
-
-
-def trusted_stamp(found: os.stat_result) -> str:
-    """The stamp of a file that is about to be read. Empty if a write in the same clock tick could share it."""
-    whole_seconds = found.st_ctime_ns % SECOND_NS == 0
-    tick = 3 * SECOND_NS if whole_seconds else SECOND_NS // 10
-    return stamp(found) if time.time_ns() - found.st_ctime_ns > tick else ""
-
-
-def describe(entries: Iterable[Entry]) -> Manifest:
-    """The manifest of a tree as it is now."""
+def describe(entries: Iterable[TreeEntry]) -> Manifest:
+    """Make the manifest of a tree as it is now."""
     manifest: Manifest = {}
     for entry in entries:
         if entry.kind == "file":
-            found = os.lstat(entry.path)
-            executable = trees.is_executable(found.st_mode)
-            manifest[entry.relative] = Item("file", trees.file_digest(entry.path), found.st_size, executable)
+            status = os.lstat(entry.path)
+            manifest[entry.relative] = SealedPath(
+                "file", digests.of_file(entry.path), size=status.st_size, executable=is_executable(status.st_mode)
+            )
         else:
-            manifest[entry.relative] = Item(entry.kind, entry.link)
+            manifest[entry.relative] = SealedPath(entry.kind, entry.link_text)
     return manifest
 
 
-def changes(manifest: Manifest, source: Iterable[Entry]) -> list[str]:
-    """The paths in which a source differs from what the manifest was made of."""
+def trusted_stamp(status: os.stat_result) -> str:
+    """Return what shows later that a file, which is about to be read, has not been written since.
+
+    It is empty for a file that was changed just now, as a write in the same clock tick would not show.
+    """
+    has_coarse_times = status.st_ctime_ns % SECOND_NS == 0
+    tick_ns = 3 * SECOND_NS if has_coarse_times else SECOND_NS // 10
+    if time.time_ns() - status.st_ctime_ns > tick_ns:
+        return _stamp(status)
+    return ""
+
+
+def changes(manifest: Manifest, source: Iterable[TreeEntry]) -> list[str]:
+    """Return the paths in which a source differs from what the manifest was made of."""
     changed, removed = set(), set(manifest)
     for entry in source:
         removed.discard(entry.relative)
-        if entry.relative not in manifest or not _still_holds(entry, manifest[entry.relative]):
+        if entry.relative not in manifest or not _is_unchanged(entry, manifest[entry.relative]):
             changed.add(entry.relative)
     return _innermost(changed | removed)
 
 
-def alterations(manifest: Manifest, release: str) -> list[str]:
-    """The paths that the release no longer holds as they were sealed. What was added does not count."""
-    return _innermost({relative for relative, item in manifest.items() if not _intact(f"{release}/{relative}", item)})
+def alterations(manifest: Manifest, release_path: str) -> list[str]:
+    """Return the paths that a release no longer holds as they were sealed. What was added does not count."""
+    altered = set()
+    for relative, sealed in manifest.items():
+        if not _is_intact(f"{release_path}/{relative}", sealed):
+            altered.add(relative)
+    return _innermost(altered)
 
 
-def named(paths: list[str]) -> str:
-    """The first few paths, for a message."""
-    first = ", ".join(paths[:MAX_NAMED])
-    return first if len(paths) <= MAX_NAMED else f"{first} and {len(paths) - MAX_NAMED} more"
+def name_some(paths: list[str]) -> str:
+    """Return the first few paths, and how many more there are, for a message."""
+    named = ", ".join(paths[:MAX_PATHS_NAMED])
+    if len(paths) <= MAX_PATHS_NAMED:
+        return named
+    return f"{named} and {len(paths) - MAX_PATHS_NAMED} more"
 
 
-def _still_holds(entry: Entry, item: Item) -> bool:
-    if entry.kind != item.kind:
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_dev} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _is_unchanged(entry: TreeEntry, sealed: SealedPath) -> bool:
+    """Whether an entry of the source still holds what was sealed."""
+    if entry.kind != sealed.kind:
         return False
     if entry.kind != "file":
-        return entry.link == item.content
+        return entry.link_text == sealed.content
     try:
-        found = os.lstat(entry.path)
-        if (found.st_size, trees.is_executable(found.st_mode)) != (item.size, item.executable):
+        status = os.lstat(entry.path)
+        if status.st_size != sealed.size or is_executable(status.st_mode) != sealed.executable:
             return False
-        return stamp(found) == item.stamp or trees.file_digest(entry.path) == item.content
+        return _stamp(status) == sealed.stamp or digests.of_file(entry.path) == sealed.content
     except (OSError, Refusal):
         return False
 
 
-def _intact(path: str, item: Item) -> bool:
+def _is_intact(path: str, sealed: SealedPath) -> bool:
+    """Whether a path in the release still holds what was sealed."""
     try:
-        if item.kind == "link":
-            return os.readlink(path) == item.content
+        if sealed.kind == "link":
+            return os.readlink(path) == sealed.content
         mode = os.lstat(path).st_mode
-        if item.kind == "dir":
+        if sealed.kind == "dir":
             return stat.S_ISDIR(mode)
-        sealed = item.rewritten or item.content
-        return trees.is_executable(mode) == item.executable and trees.file_digest(path) == sealed
+        digest_of_copy = sealed.rewritten or sealed.content
+        return is_executable(mode) == sealed.executable and digests.of_file(path) == digest_of_copy
     except (OSError, Refusal):
         return False
 
 
 def _innermost(paths: set[str]) -> list[str]:
-    """Sorted, and without a directory whose contents are listed anyway."""
+    """Sort the paths, leaving out each directory whose contents are listed anyway."""
     return sorted(paths - {os.path.dirname(path) for path in paths})

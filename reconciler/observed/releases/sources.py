@@ -1,59 +1,102 @@
-"""A target's recipe, as far as it can be seen without fetching anything."""
+"""Reads a target's recipe from its source, and completes the target with it. Nothing here fetches."""
 
 import contextlib
-import hashlib
 import os
+from dataclasses import dataclass, replace
 
 from reconciler.desired import apply_recipe
 from reconciler.desired.document import MAX_BYTES, Document
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.linux.git import Failed, Git
+from reconciler.linux.git import Git, GitFailed
+from reconciler.model.actions import Fetch
 from reconciler.model.build import Repository, Tree
 from reconciler.model.target import Target
+from reconciler.observed.releases import places
 
 UNKNOWN = "unknown"
 """Stands for the revision, which only a fetch settles."""
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """What a fetch found: the revision that it froze, and the text of the recipe there."""
+
+    revision: str
+    recipe: Document
+
+
+def fetched_target(fetch: Fetch, fetched: Fetched | None) -> Target:
+    """Return the target of a `Fetch`, completed from what was fetched. One with no source is complete as it is."""
+    if fetched is None:
+        return fetch.target
+    if fetch.instead and fetched.revision in fetch.left:
+        return apply_recipe.complete_as(fetch.target, fetch.instead, fetched.recipe.file)
+    return apply_recipe.complete(fetch.target, fetched.recipe, fetched.revision)
+
+
+def completed(target: Target, home: Home) -> Target:
+    """Return the target with what its recipe adds, if that can be seen without fetching and is in order.
+
+    Otherwise it is returned as it is. A deploy says what is wrong with the recipe.
+    """
+    with contextlib.suppress(Refusal):
+        if target.source and (recipe := peek(target.source, target.name, home)):
+            return apply_recipe.complete(target, recipe, UNKNOWN)
+    return target
+
+
+def peek(source: Tree | Repository, name: str, home: Home | None = None) -> Document | None:
+    """Read the recipe without fetching.
+
+    For a remote origin it comes from the last fetch, and may be stale. It is None if there has been none.
+    """
+    if isinstance(source, Tree):
+        return Document.read(recipe_name(source))
+    if is_local(source.origin):
+        return _read_from_local_origin(source)
+    if home is None:
+        return None
+    clone = places.clone_path(home, name, source)
+    if not os.path.isdir(clone):
+        return None
+    try:
+        return recipe_in_commit(Git.reading(clone), source.pinned or places.fetched_ref(name), source)
+    except Refusal:
+        return None
 
 
 def is_local(origin: str) -> bool:
     return origin.startswith("/")
 
 
-def clone_of(home: Home, name: str, repository: Repository) -> str:
-    return (
-        repository.checkout or f"{home.builds(name)}/git-{hashlib.sha256(repository.origin.encode()).hexdigest()[:12]}"
-    )
-
-
-def head_of(name: str) -> str:
-    """The ref that a target's fetches go to. Targets may share a checkout."""
-    return f"refs/reconcile/{name.encode().hex()}"
-
-
 def recipe_name(source: Tree | Repository) -> str:
-    return f"{source.directory}/{source.recipe_path}" if isinstance(source, Tree) else source.recipe_path
-
-
-def peek(source: Tree | Repository, name: str, home: Home | None = None) -> Document | None:
-    """None for a remote repository that has not been fetched. One that has may have moved on since."""
+    """Return what messages call the recipe: its whole path, or its path within the repository."""
     if isinstance(source, Tree):
-        return Document.read(recipe_name(source))
-    if is_local(source.origin):
-        return _in_local_origin(source)
-    if home is None or not os.path.isdir(clone := clone_of(home, name, source)):
-        return None
-    try:
-        return committed(Git.reading(clone), source.pinned or head_of(name), source.recipe_path, recipe_name(source))
-    except Refusal:
-        return None
+        return f"{source.directory}/{source.recipe_path}"
+    return source.recipe_path
 
 
-def _in_local_origin(source: Repository) -> Document:
-    git, revision = Git.reading(source.origin), source.pinned or source.ref
+def recipe_in_copy(path: str, source: Tree) -> Document:
+    """Read a copy of a directory's recipe. Its problems are reported under the name of the original."""
+    return replace(Document.read(path), file=recipe_name(source))
+
+
+def recipe_in_commit(git: Git, revision: str, source: Repository) -> Document:
+    return committed(git, revision, source.recipe_path, recipe_name(source))
+
+
+def committed(git: Git, revision: str, path: str, name: str) -> Document:
+    """Read a TOML file as it is in a commit. Its problems are reported under `name`."""
+    return Document.decode(name, git.read_file(revision, path, MAX_BYTES))
+
+
+def _read_from_local_origin(source: Repository) -> Document:
+    git = Git.reading(source.origin)
+    revision = source.pinned or source.ref
     try:
-        return committed(git, revision, source.recipe_path, recipe_name(source))
-    except Failed as failure:
+        return recipe_in_commit(git, revision, source)
+    except GitFailed as failure:
         if not git.succeeds("rev-parse", "--git-dir"):
             who = f"its owner, {git.user.name}," if git.user else "this user"
             raise Refusal(f"{failure}; make sure that {who} can read all of {source.origin}") from None
@@ -62,16 +105,3 @@ def _in_local_origin(source: Repository) -> Document:
             f"{source.origin} has no {revision}, or only part of it, as a shallow or partial clone may; "
             f"push or fetch it there, or correct `{key}`"
         ) from None
-
-
-def completed(target: Target, home: Home) -> Target:
-    """With what its recipe adds, if that can be seen and is in order. A deploy says why if it is not."""
-    with contextlib.suppress(Refusal):
-        if target.source and (recipe := peek(target.source, target.name, home)):
-            return apply_recipe.complete(target, recipe, UNKNOWN)
-    return target
-
-
-def committed(git: Git, revision: str, path: str, name: str) -> Document:
-    """Return a TOML file as it is in a commit. Its problems are reported under `name`."""
-    return Document.decode(name, git.read_file(revision, path, MAX_BYTES))
