@@ -1,3 +1,5 @@
+"""One binding, from its text to a target or to its problems."""
+
 import pytest
 
 from reconciler.desired import settings, to_target
@@ -26,7 +28,10 @@ def routed(lines, endpoint="http://127.0.0.1:8080"):
 
 def test_the_program_is_all_that_a_binding_needs():
     target = load(RUN)
-    assert (target.name, target.readiness, target.route, target.stateful) == ("web", "worker", None, False)
+    assert target.name == "web"
+    assert target.readiness == "worker"
+    assert target.route is None
+    assert not target.stateful
     assert target.identity.health_contract == "web.runtime-health"
     assert target.deadline(Phase.WARMING) == 60
 
@@ -129,9 +134,9 @@ def test_a_file_name_that_is_no_target_name_asks_for_one():
 
 
 def test_every_mistake_is_reported_at_once_and_without_its_value():
-    found = problems(RUN + 'stateful = "hunter2"\nneeds = "hunter2"\n[route]\nstable_endpoint = "hunter2"')
-    assert [problem.line for problem in found] == [3, 4, 6]
-    assert "hunter2" not in str(found)
+    reported = problems(RUN + 'stateful = "hunter2"\nneeds = "hunter2"\n[route]\nstable_endpoint = "hunter2"')
+    assert [problem.line for problem in reported] == [3, 4, 6]
+    assert "hunter2" not in str(reported)
 
 
 @pytest.mark.parametrize("written", ["[30000, 30100]", '"30000-30100"'])

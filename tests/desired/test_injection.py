@@ -49,7 +49,7 @@ def load(route, name="web"):
 
 
 def shape(target):
-    """The configuration as nginx's tokeniser cuts it, with each word reduced to its variables."""
+    """Return the configuration as nginx's tokeniser cuts it, with each word reduced to its variables."""
     text = fragments.render(target.route.listener, Address(target.route.private_host, 2), "digest", "/home")
     return [token if token in ";{}" else re.findall(r"\$\w+", token) for token in TOKEN.findall(text)]
 
@@ -58,8 +58,12 @@ def shape(target):
 @given(st.sampled_from([(route, key) for route in ROUTES for key in (*route, "target")]), hostile, st.booleans())
 def test_text_stays_text(place, text, appended):
     route, key = place
-    clean = route.get(key, "web")
-    value = [text] if key == "hosts" else clean + text if appended else text
+    if key == "hosts":
+        value = [text]
+    elif appended:
+        value = route.get(key, "web") + text
+    else:
+        value = text
     try:
         target = load(route, value) if key == "target" else load(route | {key: value})
     except RejectedFile:

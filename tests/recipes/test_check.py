@@ -14,6 +14,7 @@ from tests.support.host import snapshot
 
 
 def checked(directory, files, base=None):
+    """Write the files, and return the report on their directory."""
     for name, content in files.items():
         d.write(directory / name, content)
     return check([str(directory)], base)
@@ -25,23 +26,22 @@ def test_every_error_is_reported_at_once_in_each_form_with_nothing_but_the_files
     d.write(host.source / RECIPE_PATH, edit(SIMPLE, {"steps.0.argv": ["/bin/sh"], "service.executable_artifact": "x"}))
     host.environment |= {"PATH": "/nonexistent", "GITHUB_ACTIONS": ""}
     before = snapshot(host.directory)
-    found = host.json("check", ".", status=1)
-    assert [(os.path.basename(each["file"]), each["key"]) for each in found["rejected"]] == [
+    report = host.json("check", ".", status=1)
+    assert [(os.path.basename(problem["file"]), problem["key"]) for problem in report["rejected"]] == [
         ("a.toml", "run.command"),
         ("a.toml", "route.stable_endpont"),
         ("b,%.toml", ""),
         ("recipe.toml", "steps[0].argv"),
         ("recipe.toml", "service.executable_artifact"),
     ]
-    assert all(each["cause"] and each["fix"] for each in found["rejected"])
+    assert all(problem["cause"] and problem["fix"] for problem in report["rejected"])
     said = host.run("check", ".", status=1)
     assert "bindings/a.toml:5: route.stable_endpont: unknown key; did you mean `stable_endpoint`?" in said
     assert said.endswith("3 files checked: 5 errors\n")
     host.environment["GITHUB_ACTIONS"] = "true"
     said = host.run("check", ".", status=1)
-    assert (
-        "::error file=bindings/a.toml,line=2::run.command: " in said and "file=bindings/b%2C%25.toml,line=1::" in said
-    )
+    assert "::error file=bindings/a.toml,line=2::run.command: " in said
+    assert "file=bindings/b%2C%25.toml,line=1::" in said
     assert snapshot(host.directory) == before
 
 
@@ -60,9 +60,9 @@ def test_every_error_is_reported_at_once_in_each_form_with_nothing_but_the_files
     ],
 )
 def test_what_is_not_built_passes_with_a_note(tmp_path, binding, recipe, feature):
-    found = checked(tmp_path, {"ops/b.toml": binding, "app/r.toml": recipe})
-    assert (found["rejected"], found["checked"]) == ([], 2)
-    assert any(f"`{feature}`" in note["message"] for note in found["notes"])
+    report = checked(tmp_path, {"ops/b.toml": binding, "app/r.toml": recipe})
+    assert (report["rejected"], report["checked"]) == ([], 2)
+    assert any(f"`{feature}`" in note["message"] for note in report["notes"])
 
 
 @pytest.mark.parametrize(
@@ -77,9 +77,9 @@ def test_what_is_not_built_passes_with_a_note(tmp_path, binding, recipe, feature
     ],
 )
 def test_other_tools_files_raise_no_alarm(tmp_path, files):
-    found = checked(tmp_path, files)
-    assert (found["ok"], found["checked"]) == (True, 0)
-    assert "no recipe or binding" in found["notes"][0]["message"]
+    report = checked(tmp_path, files)
+    assert (report["ok"], report["checked"]) == (True, 0)
+    assert "no recipe or binding" in report["notes"][0]["message"]
 
 
 @pytest.mark.parametrize("name", ["WEB.TOML", "web.toml.txt"])
@@ -117,7 +117,7 @@ def test_a_binding_is_checked_against_its_local_trees_recipe_and_files(host, pro
     project.bind({"repository": None, "source.directory": str(project.path)})
     (project.path / "server.py").unlink()
     (project.path / "server.py").mkdir()
-    causes = [each["cause"] for each in check([str(host.bindings)])["rejected"]]
+    causes = [problem["cause"] for problem in check([str(host.bindings)])["rejected"]]
     assert causes == [
         "the recipe requires the variable REGION",
         "the artifact server is a directory, so it cannot be executable",
@@ -125,23 +125,28 @@ def test_a_binding_is_checked_against_its_local_trees_recipe_and_files(host, pro
 
 
 def test_a_remote_repository_is_not_fetched_and_a_note_says_so(tmp_path):
-    found = checked(tmp_path, {"a.toml": BINDING})
-    assert found["ok"] and "without its recipe" in found["notes"][0]["message"]
+    report = checked(tmp_path, {"a.toml": BINDING})
+    assert report["ok"] and "without its recipe" in report["notes"][0]["message"]
+
+
+def label(change):
+    return f"{change['kind']}!" if change["breaking"] else change["kind"]
 
 
 @pytest.fixture
 def since(tmp_path):
-    """Commits some files, writes others, and gives what `--base` says."""
+    """Commit some files, write or delete others, and return what `--base` says by kind, with `!` if it is breaking."""
 
     def changes(before, after):
         git(tmp_path, "init", "--quiet")
         assert checked(tmp_path, before)["ok"]
         commit(tmp_path)
-        for name in (name for name, content in after.items() if content is None):
-            (tmp_path / name).unlink()
-        found = checked(tmp_path, {name: content for name, content in after.items() if content}, "HEAD")
-        assert found["ok"] == (not any(change["breaking"] for change in found["changes"]))
-        return {change["kind"] + "!" * change["breaking"]: change["message"] for change in found["changes"]}
+        for name, content in after.items():
+            if content is None:
+                (tmp_path / name).unlink()
+        report = checked(tmp_path, {name: content for name, content in after.items() if content}, "HEAD")
+        assert report["ok"] == (not any(change["breaking"] for change in report["changes"]))
+        return {label(change): change["message"] for change in report["changes"]}
 
     return changes
 
@@ -185,8 +190,8 @@ STATEFUL = {"restart", "downtime"}
     ],
 )
 def test_a_change_is_explained_before_it_is_merged(since, recipe, changes, kinds, words):
-    found = since({"r.toml": recipe}, {"r.toml": edit(recipe, changes)})
-    assert found.keys() == kinds and words in str(found)
+    effects = since({"r.toml": recipe}, {"r.toml": edit(recipe, changes)})
+    assert effects.keys() == kinds and words in str(effects)
 
 
 def test_comments_are_no_change_and_a_new_recipe_breaks_nothing(since):
@@ -213,9 +218,10 @@ def test_with_the_binding_at_hand_only_what_it_lacks_is_breaking(since, supplied
         "workload": {"health_path": "/"},
     }
     after = {"r.toml": edit(SIMPLE, ODIN | {"service.required_environment.2": "REGION"})}
-    after |= {"web.toml": edit(binding, {"workload.environment.REGION": "north"})} if supplied else {}
-    found = since({"r.toml": SIMPLE, "web.toml": binding}, after)
-    assert found.keys() == ({"restart"} if supplied else {"restart", "binding!"})
+    if supplied:
+        after["web.toml"] = edit(binding, {"workload.environment.REGION": "north"})
+    effects = since({"r.toml": SIMPLE, "web.toml": binding}, after)
+    assert effects.keys() == ({"restart"} if supplied else {"restart", "binding!"})
 
 
 def test_a_breaking_change_exits_1_and_an_unknown_base_is_refused(host, project):

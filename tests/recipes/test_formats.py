@@ -16,13 +16,14 @@ from tests.support import shared
 
 
 def rejected_keys(load, *arguments):
+    """Return the keys that `load` objects to, written as `edit` takes them."""
     with pytest.raises(RejectedFile) as caught:
         load(*arguments)
     return [re.sub(r"\[(\d+)\]", r".\1", problem.key) for problem in caught.value.problems]
 
 
 def cases(*rows):
-    """A row is the edits, and the key to blame if that is not the first one edited."""
+    """Parametrise a test. A row is the edits, and the key to blame if that is not the first one edited."""
     rows = [row if isinstance(row, tuple) else (row, next(iter(row))) for row in rows]
     return pytest.mark.parametrize(("changes", "key"), rows, ids=[key for _, key in rows])
 
@@ -44,7 +45,7 @@ def test_a_full_idunn_pair_means_what_it_means_to_idunn():
     nginx = model.HostNginx("/etc/nginx/streams/ledger.conf", "nginx.service")
     listener = model.Listener("tcp", model.Address("127.0.0.1", 8800), "ledger-route", host_nginx=nginx, firewall=True)
     assert target.route == model.Route("http://127.0.0.1:8800", "http", listener, private_ports=(9000, 9009))
-    assert [(each.brake, each.path, each.owner) for each in target.brake_files] == [
+    assert [(file.brake, file.path, file.owner) for file in target.brake_files] == [
         ("deployment", "/etc/brakes/deploy.cc", None),
         ("lifecycle", "/etc/brakes/life.cc", None),
         ("deployment", "/etc/brakes/steward.cc", "steward"),
@@ -53,7 +54,7 @@ def test_a_full_idunn_pair_means_what_it_means_to_idunn():
     assert [target.deadline(phase) for phase in phases] == [7, 120, 86400, 120, 120]
     assert (target.drain_seconds, target.retain_releases, target.conflicts) == (0, 2, {"old.ledger": "two books"})
     assert target.provides == (model.Capability("ledger.book", "ledger.book.v1", "v1", 3),)
-    assert [(each.external, each.startup) for each in target.dependencies] == [(("m-db", "db-m:5432"), "before-start")]
+    assert [(need.external, need.startup) for need in target.dependencies] == [(("m-db", "db-m:5432"), "before-start")]
 
 
 def test_a_full_idunn_pair_is_built_with_what_the_binding_grants_and_the_step_asks_for():
@@ -355,11 +356,12 @@ NEIGHBOUR = {
 
 
 def clashes(changes):
+    """Return the keys at which the neighbour, with these edits, claims what the full binding has."""
     taken = claims.Claims()
     taken.add(to_target.load(d.document("a.toml", edit(BINDING, {"route.member": d.MEMBER_TABLE}))))
-    found = list(taken.conflicts(to_target.load(d.document("b.toml", edit(NEIGHBOUR, changes)))))
-    assert all("a.toml and b.toml" in cause for _, cause, _ in found)
-    return [dotted(key) for key, _, _ in found]
+    findings = list(taken.conflicts(to_target.load(d.document("b.toml", edit(NEIGHBOUR, changes)))))
+    assert all("a.toml and b.toml" in finding.cause for finding in findings)
+    return [dotted(finding.key) for finding in findings]
 
 
 @cases(
@@ -434,3 +436,9 @@ def test_odins_recipe_loads_and_the_one_that_no_binding_could_admit_does_not():
 def test_the_schema_states_the_patterns_that_are_enforced(table, key, good, bad):
     pattern = display.schema(None)["$defs"][table]["properties"][key]["pattern"]
     assert re.search(pattern, good) and not re.search(pattern, bad)
+
+
+def test_the_schema_shows_neither_the_suffix_nor_the_docstring_of_a_table():
+    route = display.schema("binding")["$defs"]["Route"]
+    assert route["title"] == "Route"
+    assert "description" not in route

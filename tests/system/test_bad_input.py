@@ -1,3 +1,5 @@
+"""An operator's mistake is named with its fix, and harms nothing that runs."""
+
 import shutil
 import socket
 

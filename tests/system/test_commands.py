@@ -1,3 +1,5 @@
+"""The commands that set up and look: init, doctor, show, status, events, logs, unit and completion."""
+
 import json
 import os
 import pty
@@ -5,6 +7,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -32,6 +35,7 @@ def following(host):
 
 
 def on_a_terminal(host, *arguments, **variables):
+    """Return what the command writes to a terminal, with these variables added to its environment."""
     reader, writer = pty.openpty()
     environment = {name: value for name, value in host.environment.items() if name != "NO_COLOR"}
     with subprocess.Popen(host.command(*arguments), env=environment | {"TERM": "xterm"} | variables, stdout=writer):
@@ -56,7 +60,7 @@ def test_init_binds_a_command_from_the_current_directory(host):
     (host.directory / "index.html").write_text("hello")
     host.run("init", "--port", host.port(), "--", PYTHON, "-m", "http.server", "-b", "{host}", "{port}")
     host.run("init", "job", "--worker", "--stateful", "--directory", "source", "--", "sleep", "1000")
-    assert [each["state"] for each in host.json("--once")["targets"].values()] == ["serving"] * 2
+    assert [target["state"] for target in host.json("--once")["targets"].values()] == ["serving"] * 2
     assert host.get() == (200, "hello")
     assert fetch(host.port(), "/bindings/")[0] == 404
 
@@ -68,23 +72,19 @@ def test_doctor_passes_a_good_host_and_gives_the_fix_for_each_fault(host):
     host.write("broken", "[run")
     with socket.create_server(("127.0.0.1", host.port())):
         findings = host.json("doctor", status=1)["findings"]
-    errors = {each["subject"]: each["message"] for each in findings if each["level"] == "error"}
+    errors = {finding["subject"]: finding["message"] for finding in findings if finding["level"] == "error"}
     assert errors.keys() == {"web", "missing", "bindings"}
-    assert (
-        "already in use" in errors["web"]
-        and "install it" in errors["missing"]
-        and "broken.toml:1" in errors["bindings"]
-    )
+    assert "already in use" in errors["web"]
+    assert "install it" in errors["missing"]
+    assert "broken.toml:1" in errors["bindings"]
 
 
 def test_show_prints_the_defaults_and_masks_the_values(host):
     host.bind(version="hunter2")
     shown = tomllib.loads(host.run("show", "web"))
-    assert (shown["target"], shown["route"]["driver"], shown["deadlines"]["warming_seconds"]) == (
-        "web",
-        "nginx-http",
-        60,
-    )
+    assert shown["target"] == "web"
+    assert shown["route"]["driver"] == "nginx-http"
+    assert shown["deadlines"]["warming_seconds"] == 60
     assert set(shown["run"]["environment"].values()) == {"***"}
     assert host.json("show", "web") == shown
 
@@ -101,18 +101,16 @@ def test_status_explains_one_target_and_events_give_each_action_its_reason(host)
     said = host.run("status", "web")
     assert all(words in said for words in ("web is waiting", "of 30 restarts", "disk swap", "signal 9"))
     events = host.json("events", "web")["events"]
-    assert ("start", "the admitted release is not running") in [(each["kind"], each["message"]) for each in events]
+    assert ("start", "the admitted release is not running") in [(event["kind"], event["message"]) for event in events]
     assert len(host.run("events", "-n", "2").splitlines()) == 2
 
 
 def test_logs_events_and_status_can_be_followed(host, following):
     host.start()
     host.deploy(version="first")
-    logs, events, status = (
-        following("logs", "-f", "web"),
-        following("events", "-f", "--json"),
-        following("status", "-w"),
-    )
+    logs = following("logs", "-f", "web")
+    events = following("events", "-f", "--json")
+    status = following("status", "-w")
     eventually(lambda: "version first is starting" in logs() and events() and status())
     pid = host.deploy(version="a-long-secret")["pid"]
     eventually(lambda: "version *** is starting" in logs() and str(pid) in status() and f"pid {pid}" in events())
@@ -141,7 +139,7 @@ def test_the_loop_logs_json_on_request_and_nothing_in_a_steady_state(host):
 @pytest.mark.parametrize("reader", ["gone", "stalled"])
 def test_the_loop_outlives_whoever_reads_its_log(host, reader):
     read, write = os.pipe()
-    os.set_blocking(write, False)
+    os.set_blocking(write, False)  # Only to fill the pipe.
     with pytest.raises(BlockingIOError):
         while True:
             os.write(write, bytes(4096))
@@ -167,3 +165,11 @@ def test_completion_offers_target_names_and_the_unit_names_this_home(host):
     assert f"--home {host.home} --bindings {host.bindings}" in host.run("unit")
     asking = {"_RECONCILE_COMPLETE": "bash_complete", "COMP_WORDS": "reconcile logs w", "COMP_CWORD": "2"}
     assert subprocess.check_output(host.command(), env=host.environment | asking) == b"plain,web\n"
+
+
+def test_listing_the_commands_imports_nothing_slow():
+    command = [sys.executable, "-X", "importtime", "-m", "reconciler", "--help"]
+    listed = subprocess.run(command, capture_output=True, text=True)
+    imported = {line.split("|")[-1].strip() for line in listed.stderr.splitlines()}
+    assert "rollback" in listed.stdout and "click" in imported
+    assert not imported & {"asyncio", "cryptography", "pydantic", "rich", "sqlite3"}

@@ -1,3 +1,5 @@
+"""The commands that file a request with the loop: up, down, rollback, restart, expire and brake."""
+
 import os
 import signal
 import subprocess
@@ -59,12 +61,12 @@ def test_a_command_without_a_loop_touches_only_its_own_target(host):
 @pytest.mark.parametrize("renewed", [False, True])
 def test_a_request_that_no_loop_took_up_lapses_unless_its_command_still_waits(host, monkeypatch, renewed):
     host.deploy()
-    filed = database.Store(Home(str(host.home)), writable=True)
+    store = database.Store(Home(str(host.home)), writable=True)
     with monkeypatch.context() as patch:
         patch.setattr(database.clock, "uptime", lambda: -1000.0)
-        number = filed.file("web", Request("down"))
-    filed.renew([number] if renewed else [])
-    filed.close()
+        number = store.file("web", Request("down"))
+    store.renew([number] if renewed else [])
+    store.close()
     host.run("--once", status=None)
     assert bool(host.apps()) != renewed
 
