@@ -26,6 +26,13 @@ from reconciler.model.record import Handle, Launch, Release, Started
 from reconciler.model.target import HOST, PORT, STATE, Address, Target
 from reconciler.observed import output, receipts
 
+HEAD_START_SECONDS = 0.05
+"""How long the stop of a dead launch leaves the loop to its successor.
+
+Such a stop searches all of /proc for strays. Beside a start, the two threads would hand the interpreter
+back and forth at every system call.
+"""
+
 
 class Workloads:
     """Starts and stops the launches of all targets. Either action can be repeated after a crash."""
@@ -62,6 +69,8 @@ class Workloads:
 
     async def stop(self, name: str, action: actions.Stop) -> StopReport:
         """End the launch, and say what could not be done gently."""
+        if self._can_wait(action):
+            await asyncio.sleep(HEAD_START_SECONDS)
         async with self._lock(action.launch):
             launch, listener = self._with_receipt(name, action.launch), action.listener
             open_connections, closing = 0, None
@@ -149,6 +158,13 @@ class Workloads:
                 return issued.started(await self._drivers.of(job.launch).start(job, write_receipt))
             except StartFailed as failure:
                 raise Refusal(_with_last_words(failure, job.log)) from None
+
+    def _can_wait(self, action: actions.Stop) -> bool:
+        """Whether the launch has died, and its successor does not need it gone, as a writer's does."""
+        launch = action.launch
+        if launch.started is None or launch.writer or action.hurried:
+            return False
+        return not self._drivers.may_be_running(launch)
 
     def _grace(self, name: str, action: actions.Stop) -> float:
         """The time that is left. It runs only from the signal, which a loop that was stopped just then never sent."""
