@@ -35,7 +35,7 @@ APP = plain(python=SYSTEM_PYTHON)
 
 
 def paths(lines):
-    return [found[1] for line in lines if (found := re.search(r'"GET /(\w+)', line))]
+    return [request[1] for line in lines if (request := re.search(r'"GET /(\w+)', line))]
 
 
 def test_a_gateway_s_log_is_rotated_with_no_loop_no_reload_and_no_lost_line(host):

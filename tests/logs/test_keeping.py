@@ -159,7 +159,7 @@ def test_a_full_disk_costs_output_and_says_so_but_spares_the_app(host):
         eventually(lambda: shutil.disk_usage(directory).free == 0)
         subprocess.run(["mount", "-o", "remount,size=16m", directory], check=True)
         tell(host, "echo room again")
-        lines = eventually(lambda: (found := texts(host, *EVERYTHING)) and "lost here" in "".join(found) and found)
+        lines = eventually(lambda: (kept := texts(host, *EVERYTHING)) and "lost here" in "".join(kept) and kept)
         assert any(line.endswith("lost here: No space left on device") for line in lines)
         assert lines[-1] == "room again" and alive(pid)
     finally:

@@ -34,15 +34,15 @@ def test_a_unit_has_no_privilege_and_sees_nothing_of_its_neighbours(host):
     theirs = host.inside("dict(os.environ)", "api")
     (open_to_all := host.directory / "open").mkdir()
     open_to_all.chmod(0o777)
-    for each in ("/tmp", "/home", "/root"):
-        Path(each, host.directory.name).touch()
+    for path in ("/tmp", "/home", "/root"):
+        Path(path, host.directory.name).touch()
     expected = {
-        "[int(status(each), 16) for each in ('CapEff', 'CapPrm', 'CapBnd', 'CapAmb')]": [0, 0, 0, 0],
+        "[int(status(field), 16) for field in ('CapEff', 'CapPrm', 'CapBnd', 'CapAmb')]": [0, 0, 0, 0],
         "status('NoNewPrivs'), status('Umask')": ["1", "0007"],
         "list(set(os.getgroups()) - {os.getgid()})": [],
-        f"[os.path.exists(each + '/{host.directory.name}') for each in ('/tmp', '/home', '/root')]": [False] * 3,
+        f"[os.path.exists(path + '/{host.directory.name}') for path in ('/tmp', '/home', '/root')]": [False] * 3,
         f"open('{open_to_all}/new', 'w')": "EROFS",
-        "[bool(os.statvfs(each).f_flag & os.ST_RDONLY) for each in ('/etc', '/sys/fs/cgroup')]": [True, True],
+        "[bool(os.statvfs(path).f_flag & os.ST_RDONLY) for path in ('/etc', '/sys/fs/cgroup')]": [True, True],
         "Path('/tmp/own').touch() or os.chmod('/tmp/own', 0o4755)": "EPERM",
         "__import__('ctypes').CDLL(None).personality(0x40000)": -1,
         f"os.listdir('{host.home}'), os.listdir('{host.home}/targets')": [["targets"], ["web"]],
@@ -92,7 +92,7 @@ def test_a_binding_in_idunns_style_keeps_its_state_through_its_group(host):
         assert host.inside("os.getgid(), os.path.dirname(os.getcwd()), signer.holds_lease") == [gid, releases, True]
         for directory in (state, uploads):
             assert host.inside(f"open('{directory}/log', 'a').write('{version}')") == 1
-        assert [host.inside(f"open('{each}/new', 'w')") for each in (assets, lease)] == ["EROFS"] * 2
+        assert [host.inside(f"open('{path}/new', 'w')") for path in (assets, lease)] == ["EROFS"] * 2
         assert (show(unit, "DevicePolicy"), show(unit, "DeviceAllow")) == ("closed", "/dev/full rw")
         users.add(host.inside("os.getuid()"))
     assert Path(state, "log").read_text() == Path(uploads, "log").read_text() == "12"
@@ -182,7 +182,7 @@ def test_generated_strings_stay_text(host, seed):
     assert host.inside("sys.argv[1:]") == free
     assert variables.items() <= host.inside("dict(os.environ)").items()
     assert host.inside("Path(os.environ['TOKEN']).read_text(), os.getuid() > 0") == ["sealed", True]
-    outcomes = [host.inside(f"Path({str(each)!r}, 'new').write_text('x')") for each in (state, writable, readable)]
+    outcomes = [host.inside(f"Path({str(path)!r}, 'new').write_text('x')") for path in (state, writable, readable)]
     assert outcomes == [1, 1, "EROFS"] and (state / "new").exists()
     assert show(unit_of(pid), "User") == os.readlink(host.home / f"users/app-{name}")
     host.run("down", "--all")
