@@ -6,20 +6,24 @@ import json
 import os
 import socket
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
+
+if TYPE_CHECKING:
+    from reconciler.status.shapes import Status
 
 WAKE, REPORT = b"w", b"r"
 
 
 class Occupied(Refusal):
-    pass
+    """Another loop holds the home's lock."""
 
 
 @contextlib.contextmanager
 def lock(home: Home) -> Iterator[None]:
+    """Hold the home's lock, which only the loop may. Raises Occupied."""
     with open(os.open(f"{home.path}/loop.lock", os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -43,22 +47,30 @@ def listen(home: Home) -> socket.socket:
     return listener
 
 
-def call(home: Home, message: bytes) -> dict[str, Any] | None:
-    """The loop's answer, or None if no loop answers."""
+def wake(home: Home) -> bool:
+    """Tell the loop that a request has been filed. Return whether one answered."""
+    return _call(home, WAKE) is not None
+
+
+def status(home: Home) -> "Status | None":
+    """Return the loop's report, or None if no loop answers."""
+    return cast("Status | None", _call(home, REPORT))
+
+
+def _call(home: Home, message: bytes) -> object:
     try:
         with socket.socket(socket.AF_UNIX) as connection, _short_path(home) as path:
             connection.settimeout(5)
             connection.connect(path)
             connection.sendall(message)
-            answer: dict[str, Any] = json.load(connection.makefile("rb"))
+            return json.load(connection.makefile("rb"))
     except (OSError, ValueError):
         return None
-    return answer
 
 
 @contextlib.contextmanager
 def _short_path(home: Home) -> Iterator[str]:
-    """A socket's path may have only 107 bytes, and a home's may be longer."""
+    """Yield a short path to the socket. One may have only 107 bytes, and a home's may be longer."""
     descriptor = os.open(home.path, os.O_PATH)
     try:
         yield f"/proc/self/fd/{descriptor}/loop.sock"

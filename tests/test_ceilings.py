@@ -1,13 +1,13 @@
-from reconciler.actuate import ceilings
 from reconciler.model.actions import Prune
 from reconciler.model.ledger import Budget, Ledger
 from reconciler.model.target import Workload
+from reconciler.step import ceilings
 
 
 def spend(ledger, budget, now, times=1):
     asked = [Prune(str(number), Workload(), reason="", budget=budget) for number in range(times)]
-    ledger, admitted, _ = ceilings.admit(ledger, asked, now)
-    return ledger, len(admitted)
+    charged = ceilings.charge(ledger, asked, now)
+    return charged.ledger, len(charged.allowed)
 
 
 def test_the_gate_holds_whatever_is_asked_and_the_window_slides_one_slot_at_a_time():

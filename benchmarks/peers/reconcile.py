@@ -37,7 +37,7 @@ class Plain(peers.Router):
         return [self.children[-1].pid, *(pid for master in masters for pid in processes.descendants(master.pid))]
 
     def status(self) -> dict[str, Any]:
-        return control.call(Home(str(self.directory / "home")), control.REPORT) or {"targets": {}}
+        return control.status(Home(str(self.directory / "home"))) or {"targets": {}}
 
     def describe(self, name: str, version: int) -> str:
         run = self.program(name) | {"environment": {"VERSION": str(version)}}

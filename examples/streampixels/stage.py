@@ -96,7 +96,7 @@ class Stage:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < deadline and self.loop and self.loop.poll() is None:
             self.reloads()
-            target = (control.call(Home(str(self.home)), control.REPORT) or {}).get("targets", {}).get(name)
+            target = (control.status(Home(str(self.home))) or {}).get("targets", {}).get(name)
             if target and state in (None, target["state"]) and check(target):
                 return target
             time.sleep(0.05)

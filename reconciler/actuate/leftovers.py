@@ -38,7 +38,7 @@ def purge(home: Home, record: Record, others: Iterable[Target]) -> str:
     used = {path: target.name for target in others for path in _paths_of(home, target)}
     if inside := _within(own, used):
         raise Refusal(f"{name} is not purged, as {used[inside[0]]} uses {inside[0]}; move that out of {own} first")
-    for directory in filter(os.path.isdir, dict.fromkeys(map(os.path.realpath, (f"{own}/state", *record.state_roots)))):
+    for directory in filter(os.path.isdir, dict.fromkeys(map(os.path.realpath, (f"{own}/state", *record.state.roots)))):
         if Path(directory).is_relative_to(own):
             if writers.is_used_by_another(home, name, directory):
                 raise Refusal(f"{name} is not purged, as a target of another home is using {directory}")
@@ -46,7 +46,7 @@ def purge(home: Home, record: Record, others: Iterable[Target]) -> str:
             _remove_state(directory)
         else:
             kept.append(directory)
-    for release, workload in record.releases.items():
+    for release, workload in record.releases.directories.items():
         disk.remove(home.release(name, workload, release))
     for path in (home.builds(name), home.target(name)):
         disk.remove(path)

@@ -59,7 +59,7 @@ class Logs:
         return {
             log: handles.process_of(launch.started.handle).pid
             for record in records
-            for launch in record.launches()
+            for launch in record.launches.all
             if launch.started and not self.keeper.has_pipe(log := self._home.log(record.name, launch))
         }
 

@@ -21,7 +21,7 @@ from reconciler.home import Home
 from reconciler.linux import spawn, threads
 from reconciler.linux.exits import Exits
 from reconciler.model import actions
-from reconciler.model.facts import Result
+from reconciler.model.facts import Result, Succeeded
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed.releases import sources
@@ -52,8 +52,8 @@ class Performer:
         owned = [
             release
             for record in records
-            for release in record.kept_releases()
-            if release.directory_id in record.releases
+            for release in record.releases.kept
+            if release.directory_id in record.releases.directories
         ]
         for release in (release for release in owned if release.target.workload.release_root):
             with contextlib.suppress(Refusal, OSError):  # Its next start meets the same fault, and reports it.
@@ -77,19 +77,19 @@ class Performer:
     async def perform(self, target: str, action: actions.Action) -> Result:
         match action:
             case actions.Fetch():
-                return Result(value=sources.fetched_target(action, await self._releases.fetch(action)))
+                return Succeeded(sources.fetched_target(action, await self._releases.fetch(action)))
             case actions.Seal() if action.target.build:
                 self._users.app(action.target)  # It makes the target's directory, in which the log lies.
                 async with self._logs.building(action.target):
-                    return Result(value=await self._releases.seal(action))
+                    return Succeeded(await self._releases.seal(action))
             case actions.Seal():
-                return Result(value=await self._releases.seal(action))
+                return Succeeded(await self._releases.seal(action))
             case actions.Start():
                 if action.release.target.workload.release_root:
                     await threads.run(lambda: self._releases.protect(action.release))
-                return Result(value=await self.workloads.start(action))
+                return Succeeded(await self.workloads.start(action))
             case actions.Stop():
-                return Result(value=await self.workloads.stop(target, action))
+                return Succeeded(await self.workloads.stop(target, action))
             case actions.Prune():
                 await self._releases.prune(target, action)
             case actions.Grant():
@@ -107,4 +107,4 @@ class Performer:
                 await self._routes.withdraw(target, action)
             case _:
                 raise TypeError(f"nobody performs {action.kind}")
-        return Result()
+        return Succeeded()

@@ -24,7 +24,7 @@ def find(home: Home, backed_up_at: str, records: list[Record]) -> str | None:
 
 def _homes_of_launches(records: list[Record]) -> Iterator[str]:
     for record in records:
-        for launch in record.launches():
+        for launch in record.launches.all:
             if launch.started and processes.alive(handles.process_of(launch.started.handle)):
                 for path in _places_of(handles.process_of(launch.started.handle).pid):
                     homes = (Home(str(parent)) for parent in PurePath(path).parents)

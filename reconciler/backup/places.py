@@ -53,7 +53,7 @@ class Places:
         name, data = record.name, Data()
         self._in_use[name] = self._roots_in_use(record)
         default = f"{self._home.target(name)}/state"
-        states = {*record.state_roots, *(target.workload.state_root for target in versions(record))}
+        states = {*record.state.roots, *(target.workload.state_root for target in versions(record))}
         others = {path for target in versions(record) for path in target.workload.sandbox.read_write_paths}
         if not self._is_anothers(name, default):
             for path in (default, writers.name_beside(default)):
@@ -140,7 +140,7 @@ class Places:
 
     def _roots_in_use(self, record: Record) -> set[str]:
         """The real paths of the directories that its binding gives it now."""
-        targets = [*record.targets(), record.wanted] if record.wanted else []
+        targets = [*record.targets(), record.intent.wanted] if record.intent.wanted else []
         roots = [self._home.state(target) for target in targets if target.state]
         roots += [path for target in targets for path in target.workload.sandbox.read_write_paths]
         return set(map(os.path.realpath, roots))
@@ -166,7 +166,11 @@ class Places:
 
 
 def versions(record: Record) -> list[Target]:
-    return [*(release.target for release in record.kept_releases()), *record.targets(), *filter(None, [record.wanted])]
+    return [
+        *(release.target for release in record.releases.kept),
+        *record.targets(),
+        *filter(None, [record.intent.wanted]),
+    ]
 
 
 def operators_files(record: Record) -> set[str]:

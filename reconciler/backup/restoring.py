@@ -13,14 +13,14 @@ from reconciler.backup import archive, filling, originals
 from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, PARENTS, Outside
 from reconciler.backup.unpacking import Unpacker
 from reconciler.desired.directory import Directory
-from reconciler.diff import recovery
+from reconciler.diff import lost_records
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import disk
 from reconciler.linux.paths import is_within
 from reconciler.model import codec
-from reconciler.model.actions import Note
-from reconciler.model.record import Record
+from reconciler.model.events import EventKind, Note
+from reconciler.model.record import Record, Takedown
 from reconciler.model.target import Target
 from reconciler.observed import writers
 from reconciler.store import loading, origin, record_files, schema
@@ -222,17 +222,19 @@ class _Restorer:
         for name in set(store.names()) - {record.name for record in self._records}:
             store.forget(name)
         for record in self._records:
-            alive = () if result.original else loading.living(record.launches())
+            alive = () if result.original else loading.living(record.launches.all)
             shares = record.name in self._sharing
-            copy = recovery.transplant(record, now, alive=alive, beside_original=bool(result.original), shares=shares)
+            copy = lost_records.transplant(
+                record, now, alive=alive, beside_original=bool(result.original), shares=shares
+            )
             if (binding := bindings.get(record.name)) and self._is_unedited(binding):
                 copy = _rebound(copy, binding)
-            if copy.stop == "shared":
+            if copy.intent.takedown is Takedown.SHARED:
                 result.notes.append(f"{record.name}: {loading.transplant_message(copy, self._contents.home)}")
             saved = Saved(copy, now)
             record_files.write(partial, saved, durable=False)
-            store.save(copy, now, [Note("restored", f"from a backup of {self._contents.home}")], ())
-            result.targets += [record.name] if copy.wanted else []
+            store.save(copy, now, [Note(EventKind.RESTORED, f"from a backup of {self._contents.home}")], ())
+            result.targets += [record.name] if copy.intent.wanted else []
         store.remember(bindings=result.bindings)
         disk.write(partial.origin, origin.Origin(self._home.path, result.bindings).as_json(), 0o600)
 
@@ -249,12 +251,14 @@ def _has_bindings(directory: str) -> bool:
 
 def _rebound(record: Record, binding: Target) -> Record:
     """The record with its binding as read at its new place. Its relative paths differ there, and that is no edit."""
-    old = record.wanted
+    old = record.intent.wanted
     if old is None or old.digest == binding.digest:
         return record
-    admitted = record.admitted
-    if admitted and admitted.release.target.digest == old.digest:
-        target = replace(admitted.release.target, file=binding.file, digest=binding.digest, binding=binding.binding)
-        admitted = replace(admitted, release=replace(admitted.release, target=target))
-    tried = binding.digest if record.tried == old.digest else record.tried
-    return replace(record, wanted=binding, tried=tried, admitted=admitted)
+    admitted, attempt = record.releases.admitted, record.intent.attempt
+    if admitted and admitted.target.digest == old.digest:
+        target = replace(admitted.target, file=binding.file, digest=binding.digest, binding=binding.binding)
+        admitted = replace(admitted, target=target)
+    if attempt and attempt.digest == old.digest:
+        attempt = replace(attempt, digest=binding.digest)
+    intent = replace(record.intent, wanted=binding, attempt=attempt)
+    return record.replacing(intent, replace(record.releases, admitted=admitted))

@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from reconciler import control
 from reconciler.errors import Refusal
@@ -12,6 +11,7 @@ from reconciler.model.facts import Request, Verb
 from reconciler.model.record import Record
 from reconciler.observed.idunn import brakes
 from reconciler.operate import session
+from reconciler.status.shapes import Status
 from reconciler.store import record_files
 from reconciler.store.context import Context
 
@@ -36,7 +36,7 @@ def current_record(context: Context, name: str) -> Record:
 
 
 def is_up(record: Record) -> bool:
-    return record.running is not None and not record.withdrawn
+    return record.launches.serving is not None and not record.intent.withdrawn
 
 
 def await_stoppable(context: Context, name: str) -> Record:
@@ -44,10 +44,10 @@ def await_stoppable(context: Context, name: str) -> Record:
     deadline = time.monotonic() + DEPLOY_SECONDS
     while True:
         record = current_record(context, name)
-        if record.withdrawn or not (record.deploy or record.order):
+        if record.intent.withdrawn or not (record.rollouts.deploy or record.requests.queued):
             break
-        is_stuck = record.waiting is not None and record.waiting.blocked
-        if is_stuck or time.monotonic() > deadline or control.call(context.home, control.WAKE) is None:
+        is_stuck = record.accounting.waiting is not None and record.accounting.waiting.blocked
+        if is_stuck or time.monotonic() > deadline or not control.wake(context.home):
             raise Refusal(
                 f"{name} is being deployed, and a stop would abort that; "
                 f"let it finish (see `reconcile status {name}`), or leave out --stop"
@@ -77,9 +77,9 @@ def stopped(context: Context, name: str) -> Iterator[Stop]:
 
 
 def _resume(context: Context, name: str) -> None:
-    def refuse_to_wait_for_an_operator(_: dict[str, Any] | None = None) -> None:
+    def refuse_to_wait_for_an_operator(_: Status | None = None) -> None:
         record = current_record(context, name)
-        if not (record.running or record.withdrawn) and (obstacle := _obstacle(record)):
+        if not (record.launches.serving or record.intent.withdrawn) and (obstacle := _obstacle(record)):
             raise Refusal(obstacle)
 
     _ask(context, name, "resume", refuse_to_wait_for_an_operator)
@@ -94,9 +94,12 @@ def _ask(context: Context, name: str, verb: Verb, tick: session.OnStatus | None 
 
 def _obstacle(record: Record) -> str | None:
     """What keeps the app from being started."""
-    if record.hold:
+    if record.state.hold:
         return "an operator is required"
-    for engaged in (record.brakes, *map(brakes.engaged, filter(None, [record.wanted, *record.targets()]))):
+    for engaged in (
+        record.intent.brakes,
+        *map(brakes.engaged, filter(None, [record.intent.wanted, *record.targets()])),
+    ):
         if reason := engaged.get("lifecycle"):
             return f"its lifecycle brake is engaged ({reason})"
     return None

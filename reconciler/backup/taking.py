@@ -186,8 +186,8 @@ class _Backup:
                 and all(freezing.is_frozen(self.home, *each) for each in held.paused.items())
             )
             seconds = time.monotonic() - began if held.how in ("paused", "stopped", "killed") else 0
-        kept = {release.directory_id for release in record.kept_releases()}
-        if not steady or kept - {release.directory_id for release in first.kept_releases()}:
+        kept = {release.directory_id for release in record.releases.kept}
+        if not steady or kept - {release.directory_id for release in first.releases.kept}:
             return False
         self._add_named_files(record)
         self.writer.add_bytes(f"{HOME}/records/{name}.json", codec.dumps(record))
@@ -195,7 +195,7 @@ class _Backup:
         self._inside |= dict.fromkeys(data.inside, name)
         self.left_out |= data.left_out
         self.taken[name] = {"data": held.how, "seconds": round(seconds, 3)}
-        return kept <= {release.directory_id for release in self._record(name).kept_releases()}
+        return kept <= {release.directory_id for release in self._record(name).releases.kept}
 
     def _add_own_files(self, name: str) -> None:
         """Its releases, its logs and the rest of its directory, but for its data or any other target's."""
@@ -206,7 +206,7 @@ class _Backup:
 
     def _add_named_files(self, record: Record) -> None:
         """The releases, secrets and certificates that lie where its binding says."""
-        for release in record.kept_releases():
+        for release in record.releases.kept:
             if release.target.workload.release_root:
                 release_path = self.home.release(record.name, release.target.workload, release.directory_id)
                 self.writer.add_tree(f"{OUTSIDE}{release_path}", release_path)

@@ -11,10 +11,10 @@ from reconciler.check.files import BindingFile, CheckedFiles
 from reconciler.desired import apply_recipe
 from reconciler.desired.recipe_schema import ProvidedTable, Recipe
 from reconciler.desired.rules import binding_vs_recipe, within_recipe
+from reconciler.model.target import READINESS_LABELS
 from reconciler.wire import contract, expected
 
 BUILD_KEYS = ("steps", "external_inputs", "artifacts", "required_gitlinks", "source_stamp_environment")
-READINESS_CLASSES = {"signed": "route proof", "odin": "Odin-correlated", "worker": "worker"}
 AUTOMATIC_VARIABLES = {*within_recipe.SUPPLIED_BY_RECONCILER, "HOST", "PORT", contract.STATE_DIRECTORY}
 
 ChangeKind = Literal[
@@ -92,8 +92,8 @@ def _on_rollout(old: Recipe, new: Recipe) -> Iterator[Effect]:
 
 
 def _on_readiness(old: Recipe, new: Recipe, bindings: list[BindingFile]) -> Iterator[Effect]:
-    before = READINESS_CLASSES[apply_recipe.readiness_of(old)]
-    after = READINESS_CLASSES[apply_recipe.readiness_of(new)]
+    before = READINESS_LABELS[apply_recipe.readiness_of(old)]
+    after = READINESS_LABELS[apply_recipe.readiness_of(new)]
     is_overridden = bindings and all(binding.parsed.health_path or binding.parsed.health for binding in bindings)
     if before != after and not is_overridden:
         yield Effect("readiness", f"its readiness class changes from {before} to {after}", breaking=True)

@@ -1,12 +1,12 @@
 """The table of all targets, which `status`, `--once` and `restore` print."""
 
 import datetime
-from typing import Any
 
 import click
 
 from reconciler import wording
 from reconciler.cli import text
+from reconciler.status.shapes import Status, TargetStatus
 
 STATE_COLOURS = {"serving": text.GOOD, "degraded": text.BAD, "operator-required": text.BAD, "down": "bright_black"}
 HEADINGS = ("TARGET", "STATE", "ENDPOINT", "PROOF", "PID", "UP", "RESTARTS", "RELOADS")
@@ -14,7 +14,7 @@ CERTIFICATE_WARNING = datetime.timedelta(days=14)
 """A certificate that expires sooner than this is remarked on."""
 
 
-def render(status: dict[str, Any]) -> str:
+def render(status: Status) -> str:
     """Return a row for each target and, below them, whatever needs a sentence."""
     targets = status["targets"]
     lines = _table(targets) if targets else ["No targets. `reconcile init` writes a first binding."]
@@ -28,7 +28,7 @@ def render(status: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def is_well(status: dict[str, Any]) -> bool:
+def is_well(status: Status) -> bool:
     """Whether every target serves without an error, or is down, and no file is rejected."""
     return not status["rejected"] and all(
         target["state"] == "down" or (target["state"] == "serving" and not target["error"])
@@ -40,7 +40,7 @@ def state_colour(state: str) -> str:
     return STATE_COLOURS.get(state, text.BUSY)
 
 
-def _table(targets: dict[str, Any]) -> list[str]:
+def _table(targets: dict[str, TargetStatus]) -> list[str]:
     rows = [_row(name, target) for name, target in targets.items()]
     widths = {heading: len(heading) for heading in HEADINGS}
     for row in rows:
@@ -54,7 +54,7 @@ def _table(targets: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _row(name: str, target: dict[str, Any]) -> dict[str, str]:
+def _row(name: str, target: TargetStatus) -> dict[str, str]:
     """Return a target's cells by their headings."""
     endpoint = target["url"] or "-"
     if len(target["hosts"]) > 1:
@@ -74,7 +74,7 @@ def _row(name: str, target: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _remarks(name: str, target: dict[str, Any]) -> list[str]:
+def _remarks(name: str, target: TargetStatus) -> list[str]:
     remarks = []
     if target["error"]:
         remarks.append(click.style(text.indent(target["error"]), fg=text.BAD))

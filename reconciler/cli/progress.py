@@ -10,12 +10,12 @@ import sys
 import threading
 import time
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from reconciler import wording
 from reconciler.cli import options, output, text
-from reconciler.model.actions import Note
+from reconciler.model.events import EventKind, Note
 from reconciler.operate import session
+from reconciler.status.shapes import Status, TargetStatus
 from reconciler.store.context import Context
 
 MAX_LIVE_LINES = 10
@@ -34,7 +34,7 @@ if logging.lastResort:
     logging.lastResort.setFormatter(_PrintableFormatter())
 
 
-def converge(context: Context) -> dict[str, Any]:
+def converge(context: Context) -> Status:
     """Be the loop until nothing more happens, showing its progress, and return its last status."""
     with showing() as progress:
         return session.run(context, progress, once=True)
@@ -103,7 +103,7 @@ def _live(only: Collection[str] | None) -> Iterator[session.Progress]:
         def on_event(target: str, note: Note) -> None:
             live.console.print(Text.from_ansi(_event_line(target, _first_line(note))), soft_wrap=True)
 
-        def on_status(status: dict[str, Any]) -> None:
+        def on_status(status: Status) -> None:
             shown = []
             for name, target in _waiting(status, only).items():
                 line = wording.printable(f"{name}: {text.wait(target)}")
@@ -123,13 +123,13 @@ class _LongWaits:
         self._due: dict[tuple[str, str | None], float] = {}
         """When to log the wait, by target and phase."""
 
-    def log_new(self, status: dict[str, Any]) -> None:
+    def log_new(self, status: Status) -> None:
         now = time.monotonic()
         for name, target in _waiting(status, self._only).items():
             wait = name, target["phase"]
             if now > self._due.setdefault(wait, now + LONG_WAIT_SECONDS):
                 self._due[wait] = math.inf
-                log(name, Note("waiting", text.wait(target)))
+                log(name, Note(EventKind.WAITING, text.wait(target)))
 
 
 def _event_line(target: str, note: Note) -> str:
@@ -141,7 +141,7 @@ def _first_line(note: Note) -> Note:
     return Note(note.kind, note.message.partition("\n")[0])
 
 
-def _waiting(status: dict[str, Any], only: Collection[str] | None) -> dict[str, Any]:
+def _waiting(status: Status, only: Collection[str] | None) -> dict[str, TargetStatus]:
     """Return the targets that wait for something."""
     return {
         name: target

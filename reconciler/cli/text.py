@@ -2,11 +2,12 @@
 
 import datetime
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from reconciler import wording
+from reconciler.status.shapes import TargetStatus
 
 if TYPE_CHECKING:
     from reconciler.desired.problems import ProblemReport
@@ -37,7 +38,7 @@ def indent(message: str) -> str:
     return message.replace("\n", "\n    ")
 
 
-def wait(target: dict[str, Any]) -> str:
+def wait(target: TargetStatus) -> str:
     """Say what a target waits for, as in `Warming, waiting for the app to listen, 58 s left`."""
     parts = [f"waiting for {target['waiting_for']}"]
     if target["phase"]:

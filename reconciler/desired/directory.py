@@ -90,7 +90,7 @@ class Directory:
         accepted = self._accept(records, orphans, problems)
         for file in sorted(problems):
             result.rejected += problems[file]
-        bound = sum(record.wanted is not None for record in records.values())
+        bound = sum(record.intent.wanted is not None for record in records.values())
         vanished = self.error is not None or (not self.entries and bound > 1)
         # A rejected file stands for the target that it names, and for the one it last held.
         standing = {self._intended(file): file for file in problems}
@@ -98,7 +98,7 @@ class Directory:
             held = self.entries[file].target
             standing |= {orphan.name: file for orphan in orphans if held and _is_renamed(orphan, held)}
         for name, record in records.items():
-            own = record.wanted.file if record.wanted else None
+            own = record.intent.wanted.file if record.intent.wanted else None
             excuse = own if own in problems else standing.get(name)
             if excuse:
                 result.desired[name] = Desired("rejected", rejection=str(problems[excuse][0]))
@@ -119,18 +119,18 @@ class Directory:
     ) -> dict[str, Target]:
         taken = self._taken = claims.Claims()
         for record in records.values():
-            if holder := next(record.targets(), record.wanted):
-                taken.add(holder, record.listeners)
-            if record.wanted and not record.stop:
-                taken.add(record.wanted)
-        owned = {record.wanted.file for record in records.values() if record.wanted}
+            if holder := record.current_target():
+                taken.add(holder, record.routing.listeners)
+            if record.intent.wanted and not record.intent.takedown:
+                taken.add(record.intent.wanted)
+        owned = {record.intent.wanted.file for record in records.values() if record.intent.wanted}
         accepted: dict[str, Target] = {}
         for file in sorted(self.entries, key=lambda file: (file not in owned, file)):
             entry = self.entries[file]
             if entry.target is None:
                 continue
             known = records.get(entry.target.name)
-            unchanged = known and known.wanted == entry.target and not known.stop
+            unchanged = known and known.intent.wanted == entry.target and not known.intent.takedown
             findings = [] if unchanged else self._objections(entry.target, accepted, taken, known, orphans)
             if findings:
                 problems[file] = entry.document.place(findings)
@@ -153,10 +153,10 @@ class Directory:
         record: Record | None,
         orphans: list[Target],
     ) -> list[Finding]:
-        earlier = accepted.get(target.name) or (record.wanted if record else None)
+        earlier = accepted.get(target.name) or (record.intent.wanted if record else None)
         if earlier and earlier.file != target.file and self._still_claims(earlier):
             return [claims.namesake(earlier, target)]
-        for orphan in orphans if not (record and record.serial) else ():
+        for orphan in orphans if not (record and record.launches.serial) else ():
             if _is_renamed(orphan, target):
                 cause = f"this is the stateful {orphan.name} under a new name, so it would start with no state"
                 fix = f'set target = "{orphan.name}" to keep the state, or take {orphan.name} down first'
@@ -171,7 +171,9 @@ class Directory:
         """The stateful targets whose files have gone."""
         stateful = (each for each in records.values() if any(target.stateful for target in each.targets()))
         return [
-            each.wanted for each in stateful if each.wanted and not each.stop and not self._still_claims(each.wanted)
+            each.intent.wanted
+            for each in stateful
+            if each.intent.wanted and not each.intent.takedown and not self._still_claims(each.intent.wanted)
         ]
 
     def _intended(self, file: str) -> str:

@@ -65,8 +65,8 @@ def stopping_stages(records: Mapping[str, Record]) -> list[list[str]]:
     """The records' names, each running provider in a later group than those that use it."""
     dependents: dict[str, set[str]] = {name: set() for name in records}
     for name, record in records.items():
-        releases = (*record.kept_releases()[:1], *(rollout.release for rollout in record.rollouts))
+        releases = (*record.releases.kept[:1], *(rollout.release for rollout in record.rollouts.sealed))
         for provider in (provider.name for release in releases for provider in release.providers if provider.name):
-            if provider in records and provider != name and records[provider].running:
+            if provider in records and provider != name and records[provider].launches.serving:
                 dependents[provider].add(name)
     return stages(dependents)

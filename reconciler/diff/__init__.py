@@ -1,61 +1,108 @@
-"""The one place that decides: desired + record + observed + now -> next record, actions, wake-up.
+"""The one place that decides what happens to a target.
 
-`diff` is pure. Each rule below looks at the draft record and either makes one transition or says
-what it needs: an action, or a time to be woken. The rules run again until none makes a transition,
-and only that last round's needs count. So no rule has to anticipate another, and the actions
-always belong to the record that is stored with them.
+    diff(desired, record, observed, now) -> the next record, the actions that it needs, and when to look again
+
+`diff` is pure: no I/O, no clock, no randomness. The loop, the dry run and the simulator all call it, through
+`reconciler.step`, and get the same answer from the same inputs.
+
+The state
+---------
+Everything that is remembered is in the record (`model.record`). Three of its parts matter most.
+
+* *Releases.* At most one is admitted. That is the release that should be serving, whether or not it is.
+* *Launches.* Each run of a release is in one state: Candidate, Serving, Held, Draining, Stopping or Gone.
+  While the admitted release has no serving launch, an *outage* says why.
+* *Rollouts.* A rollout takes one release through the phases (`model.phases`) with a candidate launch, and
+  ends by admitting it or by being aborted. Its kind (`model.kinds`) says where the release comes from and
+  what a missed deadline means. A deploy and a recovery may be under way together, but only one is ever past
+  the Fencing phase: that one *has the target*.
+
+Rules and rounds
+----------------
+A *rule* is a function of a `Draft`, the decision in the making. It looks at the record and the facts, and
+does one of two things.
+
+1. It *changes* the record, perhaps with notes and replies. That ends the round, and the next round begins
+   again at the first rule. So a rule only ever runs when every rule before it is content.
+2. It states *needs*: an action, a wait, or a time to be woken. Needs are dropped at the start of each round.
+
+The first round in which no rule changes the record is the last, and its needs are the decision's. They
+therefore belong to the very record that is returned. The loop stores that record before it performs any
+action, so intent is on disk before its effect.
+
+The order of the rules is their priority, and it matters. `stages` lists them, with each constraint on it.
+
+Levels, not edges
+-----------------
+No rule is told what changed. Each asks for whatever is still missing, on every pass, until it observes that
+this is there or gets the action's result. A crash therefore needs no code of its own: the next pass finds
+the same record, and asks again. For the same reason every action must be safe to repeat, and one that runs
+in the background is cancelled by no longer being asked for.
+
+What follows from that
+----------------------
+* A healthy target at rest changes nothing, and needs only its next challenge.
+* A failed proof marks a serving launch as degraded, and does no more. Only a death starts a recovery, and
+  only a difference on disk writes a route: `routes` cannot see a proof.
+* An abort moves its own candidate to Draining, and touches no other launch.
+* Every wait has a code, and words for `status`. Every phase has a deadline, at which the target is woken.
+
+An example: a stateful candidate dies in AwaitingReady
+------------------------------------------------------
+The incumbent was stopped in Fencing, so there is an outage, and the candidate has been granted the lease.
+`rollout.advancing` sees that it is dead, and calls `rollout.ending.abort`.
+
+* If it had named its lease in a proof, it may have written. The record gets a *hold*, the deploy fails, and
+  nothing starts until an operator runs `resolve`.
+* If not, the deploy becomes a `StateCheck`. Once the candidate has gone and its lease is revoked,
+  `rollout.state_check` compares the state's files with the fingerprint from Fencing. If they differ, or cannot
+  be read, there is a hold as above. If they are the same, the deploy fails without one, and
+  `supervision.begin_recovery` starts the admitted release again.
+
+With no admitted release, or when the candidate runs the admitted one, nothing older could be started on
+what it wrote, so the rollout simply fails.
+
+Where things are
+----------------
+    stages        the rules, in order           binding       edits, deletions and takedowns
+    draft         what rules are written in     requests      the operator's commands
+    deploys       when a deploy begins          supervision   deaths and recoveries
+    rollout/      the phases                    readiness/    how each kind of app proves itself
+    retirement    draining and stopping         pruning       deleting old releases
+    writers       who wrote the state           leases        the lease file
+    providers     choosing dependencies         offers        what dependents are told
+    routes        what should be routed         brakes        what may not begin
+    incidents     what an operator is told      lost_records  mending a record before its first pass
 """
 
-from reconciler.diff import (
-    cleanup,
-    incidents,
-    intent,
-    lifecycle,
-    odin,
-    providers,
-    requests,
-    routes,
-    supervision,
-    writers,
-)
+from reconciler.diff import incidents, offers, stages
 from reconciler.diff.draft import Draft
 from reconciler.model.actions import Decision
 from reconciler.model.facts import Desired, Now, Observed
 from reconciler.model.record import Record
 
-RULES = (
-    odin.remember,
-    writers.remember_roots,
-    intent.follow_binding,
-    requests.take,
-    supervision.notice_death,
-    intent.withdraw,
-    writers.check,
-    intent.begin_deploy,
-    supervision.begin_restart,
-    providers.open_inner_listener,
-    routes.converge,
-    lifecycle.advance_restart,
-    lifecycle.advance_deploy,
-    supervision.watch,
-    cleanup.retire,
-    cleanup.prune,
-    requests.confirm_stop,
-    requests.refuse_held_restarts,
-    incidents.review,
-)
 MAX_ROUNDS = 200
+"""Far more than any pass takes, beside one for each request. Past it, two rules are undoing each other."""
 
 
 def diff(desired: Desired, record: Record, observed: Observed, now: Now) -> Decision:
+    """Run the rules until the record is settled, and then report on it."""
     draft = Draft(desired, record, observed, now)
     for _ in range(MAX_ROUNDS + len(desired.requests)):
-        draft.begin_round()
-        before = draft.record
-        for rule in RULES:
+        if _run_round(draft):
+            continue
+        incidents.review(draft)
+        return draft.decision(offers.offer(draft))
+    raise RuntimeError(f"the rules for {record.name} do not settle")
+
+
+def _run_round(draft: Draft) -> bool:
+    """Run the rules in order until one changes the record. Return whether one did."""
+    draft.begin_round()
+    before = draft.record
+    for rules in stages.STAGES.values():
+        for rule in rules:
             rule(draft)
             if draft.record is not before:
-                break
-        else:
-            return draft.decision(providers.offer(draft))
-    raise RuntimeError(f"the rules for {record.name} do not settle")
+                return True
+    return False

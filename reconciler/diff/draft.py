@@ -1,12 +1,15 @@
-"""A decision in the making, and the few verbs that every rule is written in."""
+"""A decision in the making: the record so far, and the few verbs that every rule is written in.
 
-from dataclasses import replace
-from typing import Any
+Methods that return an answer about the draft change nothing. The `run_` methods are commands: they ask for an
+action and take its result, and differ in what happens when it fails.
+"""
 
 from reconciler.model import ledger
-from reconciler.model.actions import Action, Decision, Note, Reply
-from reconciler.model.facts import Desired, Now, Observed, Offer, Result
-from reconciler.model.record import Brake, Failure, Record, Wait
+from reconciler.model.actions import Action, Decision
+from reconciler.model.codes import Cause, FailureCode, WaitCode
+from reconciler.model.events import EventKind, Note, Reply
+from reconciler.model.facts import Desired, Errored, Now, Observed, Offer, Result, Succeeded
+from reconciler.model.record import Failure, Part, Record, Wait
 
 FIRST_RETRY = 0.5
 MAX_RETRY = 60.0
@@ -19,97 +22,128 @@ class Draft:
         self.observed = observed
         self.clock = now
         self.now = now.time
-        self.notes: list[Note] = []
-        self.replies: list[Reply] = []
+        self._notes: list[Note] = []
+        self._replies: list[Reply] = []
         self._results = dict(observed.results)
         self.begin_round()
 
     def begin_round(self) -> None:
-        self.actions: list[Action] = []
+        """Drop the needs of the last round. They were those of a record that has since changed."""
+        self._actions: list[Action] = []
         self._wakes: list[float] = []
         self._waits: list[Wait] = []
-        self._asked: set[str] = set()
-        self._working = False
+        self._retried_keys: set[str] = set()
+        self._has_work = False
 
-    def update(self, **changes: Any) -> None:
-        self.record = replace(self.record, **changes)
+    # Changes. They are kept from round to round.
 
-    def note(self, kind: str, message: str) -> None:
-        self.notes.append(Note(kind, message))
+    def change(self, *parts: Part) -> None:
+        """Replace parts of the record. Derive each from `self.record` as it is now, not from an earlier copy."""
+        self.record = self.record.replacing(*parts)
 
-    def reply(self, requests: tuple[int, ...], message: str, *, ok: bool) -> None:
-        self.replies += [Reply(request, ok, message) for request in requests]
+    def note(self, kind: EventKind, message: str) -> None:
+        self._notes.append(Note(kind, message))
 
-    def due(self, time: float) -> bool:
-        """Whether `time` has come. If it has not, the target is woken then."""
-        if self.now < time:
+    def confirm(self, requests: tuple[int, ...], message: str) -> None:
+        """Tell those who asked that it has happened."""
+        self._replies += [Reply(request, True, message) for request in requests]
+
+    def refuse(self, requests: tuple[int, ...], cause: Cause) -> None:
+        """Tell those who asked that it will not happen, with the target's name and the cause."""
+        self.deny(requests, cause.code, f"{self.record.name}: {cause}")
+
+    def deny(self, requests: tuple[int, ...], code: FailureCode, message: str) -> None:
+        """Like `refuse`, for a message that is a whole sentence."""
+        self._replies += [Reply(request, False, message, code) for request in requests]
+
+    # Needs. Only those of the last round count.
+
+    def wake_at(self, time: float) -> None:
+        """Have the target looked at again at that time, if it is still to come."""
+        if time > self.now:
             self._wakes.append(time)
-        return self.now >= time
 
-    def wait(self, what: str, until: float | None = None, *, blocked: bool = False) -> None:
-        self._waits.append(Wait(what, until, blocked))
-
-    def brake(self, brake: Brake) -> str | None:
-        """What halts deploys or restarts, if anything."""
-        if self.observed.unwritable:
-            return f"the store to be writable ({self.observed.unwritable})"
-        reason = self.record.brakes.get(brake) or self.observed.brakes.get(brake)
-        return f"the {brake} brake to be released ({reason})" if reason else None
+    def wait(self, code: WaitCode, what: str, until: float | None = None, *, blocked: bool = False) -> None:
+        """Say what the target is waiting for, and have it woken when that wait ends."""
+        self._waits.append(Wait(code=code, what=what, until=until, blocked=blocked))
+        if until is not None:
+            self.wake_at(until)
 
     def ask(self, action: Action, *, routine: bool = False) -> None:
-        self.actions.append(action)
-        self._working |= not routine
+        """Have an action performed. A `routine` one does not count as work that `--once` stays for."""
+        self._actions.append(action)
+        self._has_work = self._has_work or not routine
 
-    def reported(self, action: Action) -> bool:
-        return action.key in self._results
-
-    def result(self, action: Action) -> Result | None:
-        """The action's result, once. Until there is one, the action is asked for."""
+    def run_once(self, action: Action) -> Result | None:
+        """Ask for an action until it has a result, and return that. The caller deals with a failure."""
         result = self._results.pop(action.key, None)
         if result is None:
             self.ask(action)
         return result
 
-    def achieve(self, action: Action) -> Result | None:
-        """Like `result`, but a failure is tried again on a backoff and only success is returned."""
-        failure = self.failure(action)
-        if failure and not self.reported(action):
+    def run_with_retry(self, action: Action) -> Succeeded | None:
+        """Ask for an action until it succeeds, with a backoff after each failure."""
+        self.count_if_failed(action)
+        failure = self.failure_of(action)
+        if failure and not self.has_result(action):
             again = failure.at + ledger.backoff(FIRST_RETRY, failure.count, MAX_RETRY)
-            if not self.due(again):
-                self.wait(f"the next try of `{action.kind}` ({failure.message})", again, blocked=True)
+            if self.now < again:
+                what = f"the next try of `{action.kind}` ({failure.cause})"
+                self.wait(WaitCode.ACTION_BACKOFF, what, again, blocked=True)
                 return None
-        return self.result(action)
+        result = self.run_once(action)
+        return result if isinstance(result, Succeeded) else None
 
-    def ensure(self, action: Action) -> None:
-        """Ask for an action whose effect is observed. Still needing it after its success is a failure."""
-        if self.achieve(action):
-            self._count_failure(action, "it had no effect")
+    def run_until_observed(self, action: Action) -> None:
+        """Ask for an action whose effect is missing from the facts, with a backoff after each failure.
 
-    def failure(self, action: Action) -> Failure | None:
-        """Why an action last failed, even if its budget keeps it from being asked for now."""
-        self._asked.add(action.key)
+        If it has just succeeded and its effect is still missing, that counts as a failure too.
+        """
+        if self.run_with_retry(action):
+            self._count_failure(action, Cause(FailureCode.NO_EFFECT, "it had no effect"))
+
+    def count_if_failed(self, action: Action) -> None:
+        """Keep an action's run of failures in the record, and add the latest if there is one.
+
+        `run_with_retry` does this. Call it for an action that is needed but may not be asked for now.
+        """
+        self._retried_keys.add(action.key)
         result = self._results.get(action.key)
-        if result and result.error:
+        if isinstance(result, Errored):
             del self._results[action.key]
-            self._count_failure(action, result.error)
-        return self.record.retries.get(action.key)
+            self._count_failure(action, Cause(FailureCode.ACTION_FAILED, result.message))
+
+    # Questions.
+
+    def has_result(self, action: Action) -> bool:
+        return action.key in self._results
+
+    def failure_of(self, action: Action) -> Failure | None:
+        return self.record.accounting.retries.get(action.key)
 
     def retries(self) -> dict[str, Failure]:
-        """The failures of the actions that this round still needs."""
-        return {key: failure for key, failure in self.record.retries.items() if key in self._asked}
+        """Return the failures of the actions that the rules of this round have needed so far."""
+        return {key: failure for key, failure in self.record.accounting.retries.items() if key in self._retried_keys}
 
     def decision(self, offer: Offer) -> Decision:
-        retries = self.retries()
-        waiting = self._waits[0] if self._waits else None
-        if (retries, waiting) != (self.record.retries, self.record.waiting):
-            self.update(retries=retries, waiting=waiting)
-        busy = self._working or any(not wait.blocked for wait in self._waits)
-        wake = min(self._wakes, default=None)
-        return Decision(self.record, tuple(self.actions), wake, tuple(self.notes), tuple(self.replies), offer, busy)
+        """Return the decision, after the last round. Its record names the first wait, and only live retries."""
+        accounting, waiting = self.record.accounting, self._waits[0] if self._waits else None
+        record, retries = self.record, self.retries()
+        if (retries, waiting) != (accounting.retries, accounting.waiting):
+            record = record.replacing(accounting.with_retries(retries).with_waiting(waiting))
+        return Decision(
+            record=record,
+            actions=tuple(self._actions),
+            wake=min(self._wakes, default=None),
+            notes=tuple(self._notes),
+            replies=tuple(self._replies),
+            offer=offer,
+            busy=self._has_work or any(not wait.blocked for wait in self._waits),
+        )
 
-    def _count_failure(self, action: Action, error: str) -> None:
-        earlier = self.record.retries.get(action.key)
+    def _count_failure(self, action: Action, cause: Cause) -> None:
+        earlier, accounting = self.failure_of(action), self.record.accounting
         if earlier is None:
-            self.note("failed", f"`{action.kind}` failed: {error}")
-        failure = Failure(error, self.now, earlier.count + 1 if earlier else 1)
-        self.update(retries={**self.record.retries, action.key: failure})
+            self.note(EventKind.FAILED, f"`{action.kind}` failed: {cause}")
+        failure = Failure.after(earlier, cause, self.now)
+        self.change(accounting.with_retries({**accounting.retries, action.key: failure}))

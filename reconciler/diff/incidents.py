@@ -1,35 +1,49 @@
-"""Incidents follow from the record, so each opens once and closes once. No decision reads them."""
+"""Opens and closes incidents. They follow from the settled record, so each opens once and closes once.
+
+This runs after the last round, and no rule reads them.
+"""
 
 from reconciler.diff.draft import Draft
 from reconciler.model import ledger
+from reconciler.model.events import EventKind
 from reconciler.model.ledger import Budget
 
 STUCK = 8
 """A step that has failed this often in a row has been failing for about two minutes."""
+LOOPS = {"crash-loop": Budget.RESTART, "gateway-loop": Budget.GATEWAY}
 
 
 def review(draft: Draft) -> None:
-    before, now = draft.record.incidents, _conditions(draft)
+    accounting = draft.record.accounting
+    before, now = accounting.incidents, _conditions(draft)
+    for kind in LOOPS.keys() & now.keys():
+        draft.wake_at(_loop_ends(draft, LOOPS[kind]))
     if before.keys() == now.keys():
         return
     for kind in sorted(now.keys() - before.keys()):
-        draft.note("incident-opened", f"{kind}: {now[kind]}")
+        draft.note(EventKind.INCIDENT_OPENED, f"{kind}: {now[kind]}")
     for kind in sorted(before.keys() - now.keys()):
-        draft.note("incident-closed", kind)
-    draft.update(incidents=now)
+        draft.note(EventKind.INCIDENT_CLOSED, kind)
+    draft.change(accounting.with_incidents(now))
 
 
 def _conditions(draft: Draft) -> dict[str, str]:
-    record, name, found = draft.record, draft.record.name, {}
-    if record.hold:
-        found["operator-required"] = f"run `reconcile resolve {name} --restore` or `--redeploy`"
-    if record.restart and record.restart.overdue:
-        found["restart-overdue"] = f"see `reconcile logs {name}`; `restart` or `up` replaces the launch"
-    for kind, budget in (("crash-loop", Budget.RESTART), ("gateway-loop", Budget.GATEWAY)):
-        times = record.ledger[budget].times
-        looping = len(times) >= ledger.CRASH_LOOP and not record.withdrawn
-        if looping and not draft.due(times[-ledger.CRASH_LOOP] + ledger.WINDOW):
-            found[kind] = f"{ledger.CRASH_LOOP} or more {budget} within an hour; see `reconcile events {name}`"
+    """Return the incidents that should be open, each with its advice."""
+    record, name = draft.record, draft.record.name
+    conditions = {}
+    if record.state.hold:
+        conditions["operator-required"] = f"run `reconcile resolve {name} --restore` or `--redeploy`"
+    if record.rollouts.recovery and record.rollouts.recovery.overdue:
+        conditions["restart-overdue"] = f"see `reconcile logs {name}`; `restart` or `up` replaces the launch"
+    for kind, budget in LOOPS.items():
+        if draft.now < _loop_ends(draft, budget) and not record.intent.withdrawn:
+            conditions[kind] = f"{ledger.CRASH_LOOP} or more {budget} within an hour; see `reconcile events {name}`"
     if stuck := [failure for failure in draft.retries().values() if failure.count >= STUCK]:
-        found["step-failing"] = stuck[0].message
-    return found
+        conditions["step-failing"] = stuck[0].cause.text
+    return conditions
+
+
+def _loop_ends(draft: Draft, budget: Budget) -> float:
+    """Return the time from which fewer than `CRASH_LOOP` uses of the budget lie within the window."""
+    times = draft.record.accounting.ledger[budget].times
+    return times[-ledger.CRASH_LOOP] + ledger.WINDOW if len(times) >= ledger.CRASH_LOOP else draft.now

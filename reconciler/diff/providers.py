@@ -1,128 +1,108 @@
-"""Both sides of a dependency: what a target offers, and which offers a deploy takes."""
-
-import math
+"""Chooses, from the other targets' offers, a provider for each dependency of a deploy."""
 
 from reconciler.diff.draft import Draft
-from reconciler.model import urls
-from reconciler.model.facts import Offer
+from reconciler.diff.outcomes import Failed, Waiting
+from reconciler.model.codes import FailureCode, WaitCode
 from reconciler.model.record import Release
-from reconciler.model.target import SIGNING, Dependency, Provider, Target
-
-CURRENT_INTERVALS = 2
+from reconciler.model.target import Dependency, Provider, Target
 
 
-def offer(draft: Draft) -> Offer:
-    """Judged by the reconciler's own latest proof, and by nobody's word."""
-    admitted, running = draft.record.admitted, draft.record.running
-    declared = next(draft.record.targets(), draft.record.wanted)
-    promised = declared.provides if declared else ()
-    if not (admitted and running):
-        record = draft.record
-        starting = bool(record.starts_cold or record.restart or record.deploy) and not record.hold
-        return Offer(
-            "is not running",
-            capabilities=promised,
-            awaits=_awaited(draft),
-            starting=starting,
-            stopping=bool(record.withdrawn and record.retiring),
-        )
-    if running.degraded:
-        return Offer(f"is degraded: {running.degraded.cause}", capabilities=promised)
-    target, proof = admitted.release.target, draft.observed.proofs.get(running.launch.id)
-    endpoint, expected = target.route.endpoint if target.route else None, admitted.started.expected_digest
-    if target.readiness == "worker":
-        return Offer(None, math.inf, promised, endpoint, expected)
-    if proof is None or proof.verdict != "ready":
-        return Offer("has no current proof", capabilities=promised)
-    signed = target.readiness in SIGNING
-    until = proof.at + CURRENT_INTERVALS * target.challenge_seconds
-    return Offer(None, until, proof.capabilities if signed else promised, endpoint, expected, url=_url(draft, target))
-
-
-def open_inner_listener(draft: Draft) -> None:
-    """Give a target that is needed an address that works, if its route has none. It keeps that for good."""
-    record = draft.record
-    if draft.desired.needed and record.inner is None and any(map(urls.needs_inner, record.targets())):
-        draft.update(inner=urls.inner_address(draft.observed.home, record.name))
-
-
-def select(draft: Draft, target: Target) -> tuple[Provider, ...] | str:
-    """A provider for every dependency, or what has to be waited for."""
+def select(draft: Draft, target: Target) -> tuple[Provider, ...] | Waiting | Failed:
+    """Return a provider for every dependency, or the first that has to be waited for, or why there can be none."""
+    if failed := _conflict(draft, target) or _cycle(draft):
+        return failed
     chosen = []
     for dependency in target.dependencies:
-        provider = _choose(draft, dependency)
-        if isinstance(provider, str) and dependency.kind != "optional":
-            return provider
-        chosen.append(Provider(dependency) if isinstance(provider, str) else provider)
+        choice = _choose(draft, dependency)
+        if isinstance(choice, Provider):
+            chosen.append(choice)
+        elif dependency.kind == "optional":
+            chosen.append(Provider(dependency))
+        else:
+            return choice
     return tuple(chosen)
 
 
-def starting(draft: Draft, release: Release) -> str | None:
-    """A provider that the plan needs before its start, and that is on its way or has not been looked at yet."""
+def still_starting(draft: Draft, release: Release) -> str | None:
+    """Return a provider that the release needs before its start, and that is on its way or not looked at yet."""
     for name in release.needed_at_start:
         if name not in draft.observed.offers or draft.observed.offers[name].starting:
             return name
     return None
 
 
-def conflict(draft: Draft, target: Target) -> str | None:
-    for name, offered in sorted(draft.observed.offers.items()) if target.conflicts else ():
-        for capability in (each.capability for each in offered.capabilities if not offered.problem):
-            if capability in target.conflicts:
-                return f"it conflicts with {capability}, which {name} provides: {target.conflicts[capability]}"
+def sole_awaited(draft: Draft) -> str | None:
+    """Return a target that this one's first deploy waits for, where no other could stand in for it."""
+    rollouts = draft.record.rollouts
+    if draft.record.releases.admitted or not (rollouts.deploy and rollouts.awaits_providers):
+        return None
+    for dependency in rollouts.deploy.target.dependencies:
+        if dependency.kind == "optional" or isinstance(_choose(draft, dependency), Provider):
+            continue
+        names = list(_capacities(draft, dependency))
+        if len(names) == 1:
+            return names[0]
     return None
 
 
-def cycle(draft: Draft) -> str | None:
-    """Recipes are read only as they are deployed, so a cycle among them first shows here."""
-    path, name = [draft.record.name], _awaited(draft)
+def _conflict(draft: Draft, target: Target) -> Failed | None:
+    """Return the failure if a working target provides a capability that this one may not run beside."""
+    if not target.conflicts:
+        return None
+    for name, offer in sorted(draft.observed.offers.items()):
+        for offered in offer.capabilities:
+            if offered.capability in target.conflicts and not offer.problem:
+                reason = target.conflicts[offered.capability]
+                text = f"it conflicts with {offered.capability}, which {name} provides: {reason}"
+                return Failed(FailureCode.CONFLICT, text)
+    return None
+
+
+def _cycle(draft: Draft) -> Failed | None:
+    """Return the failure if the target waits, through others, for itself.
+
+    Recipes are read only as they are deployed, so a cycle among them first shows here.
+    """
+    path, name = [draft.record.name], sole_awaited(draft)
     while name and name not in path:
         path.append(name)
-        name = draft.observed.offers[name].awaits if name in draft.observed.offers else None
-    return f"its dependencies form a cycle: {' -> '.join([*path, path[0]])}; break it" if name == path[0] else None
-
-
-def _url(draft: Draft, target: Target) -> str | None:
-    inner = urls.inner_listener(draft.record, target)
-    site = draft.observed.sites.get(inner.key) if inner else None
-    listens = inner is None or (site is not None and site.running and any(site.selectors.values()))
-    return urls.for_dependents(draft.record) if listens else None
-
-
-def _awaited(draft: Draft) -> str | None:
-    record = draft.record
-    if record.admitted or not (record.deploy and record.awaits_providers):
+        offer = draft.observed.offers.get(name)
+        name = offer.awaits if offer else None
+    if name != draft.record.name:
         return None
-    needed = (each for each in record.deploy.target.dependencies if each.kind != "optional")
-    unmet = (list(_candidates(draft, each)) for each in needed if isinstance(_choose(draft, each), str))
-    return next((names[0] for names in unmet if len(names) == 1), None)
+    return Failed(FailureCode.CYCLE, f"its dependencies form a cycle: {' -> '.join([*path, name])}; break it")
 
 
-def _candidates(draft: Draft, dependency: Dependency) -> dict[str, int]:
-    """Those that offer it or promise to, with their capacities."""
-    offers, wants = draft.observed.offers, dependency.wants
-    if dependency.target:
-        return {dependency.target: wants.capacity} if dependency.target in offers else {}
-    offered = ((name, each) for name in sorted(offers) for each in offers[name].capabilities)
-    return {name: each.capacity for name, each in offered if each.identity == wants.identity}
-
-
-def _choose(draft: Draft, dependency: Dependency) -> Provider | str:
+def _choose(draft: Draft, dependency: Dependency) -> Provider | Waiting:
+    """Return the first target, by name, that can provide the dependency now, or else what is wrong with each."""
     if dependency.external:
         return Provider(dependency, *dependency.external)
     wants, problems = dependency.wants, []
-    for name, capacity in _candidates(draft, dependency).items():
-        offered = draft.observed.offers[name]
-        if offered.problem or offered.until < draft.now:
-            problems.append(f"{name}, which {offered.problem or 'has no current proof'}")
+    for name, capacity in _capacities(draft, dependency).items():
+        offer = draft.observed.offers[name]
+        if offer.problem or offer.until < draft.now:
+            problems.append(f"{name}, which {offer.problem or 'has no current proof'}")
         elif capacity < wants.capacity:
             problems.append(f"{name}, which has capacity {capacity} of the {wants.capacity} needed")
-        elif dependency.variable and offered.endpoint and not offered.url:
+        elif dependency.variable and offer.endpoint and not offer.url:
             problems.append(f"{name}, which does not listen for its dependents yet")
         else:
-            return Provider(
-                dependency, name, offered.url if dependency.variable else offered.endpoint, offered.expected
-            )
+            endpoint = offer.url if dependency.variable else offer.endpoint
+            return Provider(dependency, name, endpoint, offer.expected)
     if dependency.target:
-        return f"its provider {problems[0] if problems else f'{dependency.target}, which has no binding'}"
-    return f"a provider of {wants}: {'; '.join(problems) or 'no target offers it'}"
+        problem = problems[0] if problems else f"{dependency.target}, which has no binding"
+        return Waiting(WaitCode.PROVIDER, f"its provider {problem}")
+    return Waiting(WaitCode.PROVIDER, f"a provider of {wants}: {'; '.join(problems) or 'no target offers it'}")
+
+
+def _capacities(draft: Draft, dependency: Dependency) -> dict[str, int]:
+    """Return the targets that offer the dependency or promise to, each with its capacity."""
+    offers, wants = draft.observed.offers, dependency.wants
+    if dependency.target:
+        return {dependency.target: wants.capacity} if dependency.target in offers else {}
+    capacities = {}
+    for name in sorted(offers):
+        for offered in offers[name].capabilities:
+            if offered.identity == wants.identity:
+                capacities[name] = offered.capacity
+    return capacities

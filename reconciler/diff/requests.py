@@ -1,19 +1,21 @@
-"""What each of the operator's commands does to the record, and when it is refused."""
+"""What each of the operator's commands does to the record, and when it is refused.
 
-from dataclasses import replace
+Each verb has a function, which checks first and changes the record only if it does not refuse. It returns the
+cause of a refusal, or `Finished` if that was all, or `Accepted` if a later rule will answer.
+"""
 
-from reconciler.diff import lifecycle, transitions, writers
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from reconciler.diff import messages, replies, retirement, writers
 from reconciler.diff.draft import Draft
-from reconciler.model.facts import Request
+from reconciler.diff.rollout import advancing, ending
+from reconciler.model.codes import Cause, FailureCode
+from reconciler.model.events import EventKind
+from reconciler.model.facts import Request, Verb
+from reconciler.model.kinds import POLICIES, Kind, Origin
 from reconciler.model.ledger import Budget
-from reconciler.model.record import (
-    DeployKind,
-    Inquest,
-    Order,
-    Record,
-    Rollout,
-    Stopped,
-)
+from reconciler.model.record import QueuedDeploy, Rollout, Takedown, Work
 
 COMMANDS = {
     "halt": "down --all",
@@ -24,178 +26,167 @@ COMMANDS = {
 """What the operator typed, where that is not the verb."""
 
 
-class Refused(Exception):
-    pass
+@dataclass(frozen=True)
+class Accepted:
+    """The request is in the record, and is answered when what it asked for has happened or failed."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    message: str
+
+
+Answer = Accepted | Finished | Cause
 
 
 def take(draft: Draft) -> None:
-    request = next((each for each in draft.desired.requests if each.id > draft.record.last_request), None)
+    """Carry out the oldest request that has not been taken."""
+    record = draft.record
+    request = next((request for request in draft.desired.requests if request.id > record.requests.last_id), None)
     if request is None:
         return
-    draft.update(last_request=request.id)
-    try:
-        answer = VERBS[request.verb](draft, request)
-    except Refused as refusal:
-        draft.reply((request.id,), f"{draft.record.name}: {refusal}", ok=False)
-    else:
-        draft.note("request", answer or f"`{COMMANDS.get(request.verb, request.verb)}` was asked for")
-        if answer:
-            draft.reply((request.id,), f"{draft.record.name}: {answer}", ok=True)
+    draft.change(record.requests.having_taken(request.id))
+    match VERBS[request.verb](draft, request):
+        case Accepted():
+            draft.note(EventKind.REQUEST, f"`{COMMANDS.get(request.verb, request.verb)}` was asked for")
+        case Finished(message):
+            draft.note(EventKind.REQUEST, message)
+            draft.confirm((request.id,), f"{record.name}: {message}")
+        case Cause() as refusal:
+            draft.refuse((request.id,), refusal)
 
 
-def confirm_stop(draft: Draft) -> None:
-    record = draft.record
-    stopped = record.withdrawn and not (record.retiring or record.listeners or record.deploy)
-    asked = tuple(request for request, what in record.awaiting.items() if what == "stop")
-    if asked and (stopped or not record.withdrawn):
-        outcome = "is down" if stopped else "was brought up again before it had stopped"
-        transitions.answer_awaiting(draft, "stop", f"{record.name} {outcome}", ok=stopped)
-
-
-def refuse_held_restarts(draft: Draft) -> None:
-    """Nobody is left waiting for a start that now needs an operator."""
-    record = draft.record
-    if record.hold and "restart" in record.awaiting.values():
-        transitions.answer_awaiting(draft, "restart", f"{record.name}: {held(record)}", ok=False)
-
-
-def held(record: Record) -> str:
-    return f"an operator is required first: run `reconcile resolve {record.name} --restore` or `--redeploy`"
-
-
-def _place(draft: Draft, kind: DeployKind, request: Request) -> None:
-    record = draft.record
-    if record.wanted is None:
-        raise Refused(draft.desired.rejection or "it has no binding")
-    if kind in ("deploy", "redeploy") and draft.desired.rejection:
-        raise Refused(f"its binding is rejected: {draft.desired.rejection}")
-    if record.hold and kind != "redeploy":
-        raise Refused(held(record))
-    if record.order and record.order.kind != kind:
-        raise Refused(f"a {record.order.kind} is already waiting to begin")
-    earlier = record.order or Order(kind, (), if_changed=True)
-    order = Order(kind, (*earlier.requests, request.id), earlier.if_changed and request.if_changed)
-    draft.update(order=order, stop=None)
-    _end_route_backoffs(draft)
-
-
-def _end_route_backoffs(draft: Draft) -> None:
-    """An operator who has removed the cause need not wait minutes for the next try. The ceilings stay."""
-    draft.update(ledger=draft.record.ledger.forgive(Budget.GATEWAY, Budget.REPAIR))
-
-
-def _up(draft: Draft, request: Request) -> None:
-    _place(draft, "deploy", request)
-
-
-def _rollback(draft: Draft, request: Request) -> None:
-    record = draft.record
-    if not (record.admitted and record.history):
-        raise Refused("there is no earlier release to return to")
-    if isinstance(record.deploy, Inquest) or (isinstance(record.deploy, Rollout) and record.deploy.owns):
-        raise Refused(f"a deploy is in {record.deploy.timer.phase}; wait for it, or `expire` it")
-    if any(deploy and deploy.kind == "rollback" for deploy in (record.order, record.deploy)):
-        raise Refused("a rollback is already under way; wait for it, or `expire` it")
-    if not (record.hold or request.accept_state or writers.may_read(draft, record.history[0])):
-        raise Refused(
-            "the earlier release would start on state that a later one has written; "
-            "pass --accept-state if it can read that"
-        )
-    _place(draft, "rollback", request)
-
-
-def _restart(draft: Draft, request: Request) -> None:
-    record = draft.record
-    if record.admitted is None or record.withdrawn:
-        raise Refused("it is not up; `reconcile up` deploys it")
-    if record.deploy:
-        raise Refused(f"a deploy is in {record.deploy.timer.phase}; wait for it, or `expire` it")
-    if record.running or record.hold:
-        _place(draft, "relaunch", request)
+def answer_stops(draft: Draft) -> None:
+    """Answer `down` once nothing of the target is left, or once it is wanted again."""
+    record, askers = draft.record, draft.record.requests.awaiting_stop
+    if not askers:
         return
-    if record.restart:
-        transitions.abort(draft, record.restart, "a restart was asked for", blame=False)
-    _revive(draft, request)
+    if not record.intent.withdrawn:
+        draft.deny(askers, FailureCode.SUPERSEDED, f"{record.name} was brought up again before it had stopped")
+    elif record.launches.retiring or record.routing.listeners or record.rollouts.deploy:
+        return
+    else:
+        draft.confirm(askers, f"{record.name} is down")
+    draft.change(record.requests.with_awaiting_stop(()))
 
 
-def _revive(draft: Draft, request: Request) -> None:
-    admitted = draft.record.admitted
-    if admitted and isinstance(admitted.life, Stopped):
-        draft.update(
-            admitted=replace(admitted, life=replace(admitted.life, free=True)),
-            awaiting={**draft.record.awaiting, request.id: "restart"},
+def refuse_held_starts(draft: Draft) -> None:
+    """Tell those who wait for a start that it now needs an operator."""
+    if draft.record.state.hold and draft.record.requests.awaiting_start:
+        replies.refuse_awaiting_start(draft, messages.operator_required(draft.record.name))
+
+
+def _up(draft: Draft, request: Request) -> Answer:
+    return _queue(draft, Kind.DEPLOY, request)
+
+
+def _rollback(draft: Draft, request: Request) -> Answer:
+    record, deploy, queued = draft.record, draft.record.rollouts.deploy, draft.record.requests.queued
+    if not (record.releases.admitted and record.releases.history):
+        return Cause(FailureCode.NO_RELEASE, "there is no earlier release to return to")
+    if deploy and record.rollouts.deploy_has_target:
+        return _in_progress("deploy", deploy)
+    if (queued and queued.kind is Kind.ROLLBACK) or (isinstance(deploy, Rollout) and deploy.kind is Kind.ROLLBACK):
+        return Cause(FailureCode.IN_PROGRESS, "a rollback is already under way; wait for it, or `expire` it")
+    # During a hold it is refused in any case, with a more useful message.
+    if not (record.state.hold or request.accept_state or writers.may_read(draft, record.releases.history[0])):
+        return Cause(
+            FailureCode.NEWER_STATE,
+            "the earlier release would start on state that a later one has written; "
+            "pass --accept-state if it can read that",
         )
-        _end_route_backoffs(draft)
+    return _queue(draft, Kind.ROLLBACK, request)
 
 
-def _down(draft: Draft, request: Request) -> None:
+def _restart(draft: Draft, request: Request) -> Answer:
+    """Replace the serving launch as a deploy would. During an outage, begin the recovery afresh and at once."""
     record = draft.record
-    draft.update(
-        stop="down" if request.verb == "down" and record.stop != "shared" else record.stop or "halt",
-        awaiting={**record.awaiting, request.id: "stop"},
+    if record.releases.admitted is None or record.intent.withdrawn:
+        return Cause(FailureCode.NOT_UP, "it is not up; `reconcile up` deploys it")
+    if record.rollouts.deploy:
+        return _in_progress("deploy", record.rollouts.deploy)
+    if record.launches.serving or record.state.hold:
+        return _queue(draft, Kind.RESTART, request)
+    if record.rollouts.recovery:
+        ending.abort(draft, record.rollouts.recovery, Cause(FailureCode.SUPERSEDED, "a restart was asked for"))
+    return _recover_now(draft, request)
+
+
+def _down(draft: Draft, request: Request) -> Answer:
+    record = draft.record
+    draft.change(
+        record.intent.taken_down(Takedown.DOWN if request.verb == "down" else Takedown.HALT),
+        record.requests.with_awaiting_stop((*record.requests.awaiting_stop, request.id)),
     )
     _end_route_backoffs(draft)
-    transitions.answer_awaiting(draft, "restart", f"{record.name} was taken down", ok=False)
+    draft.deny(replies.take_awaiting_start(draft), FailureCode.WITHDRAWN, f"{record.name} was taken down")
+    return Accepted()
 
 
-def _resume(draft: Draft, request: Request) -> str | None:
-    record, admitted = draft.record, draft.record.admitted
-    if record.stop == "halt":
-        draft.update(stop=None)
-        if admitted and isinstance(admitted.life, Stopped) and admitted.life.free:
-            draft.update(admitted=replace(admitted, life=replace(admitted.life, since=draft.now, cold=True)))
+def _resume(draft: Draft, request: Request) -> Answer:
+    """End a halt. The loop files this for itself when it starts, and then nobody waits for an answer."""
+    record, outage = draft.record, draft.record.launches.outage
+    if record.intent.takedown is Takedown.HALT:
+        draft.change(record.intent.brought_up())
+        if outage and outage.uncounted:
+            draft.change(record.launches.with_outage(replace(outage, since=draft.now, cold=True)))
     if not request.wait:
-        return None
-    if admitted is None or record.running or record.hold or draft.record.withdrawn:
-        return "it is left as it is"
-    _revive(draft, request)
-    return None
+        return Accepted()
+    if outage is None or record.state.hold or draft.record.intent.withdrawn:
+        return Finished("it is left as it is")
+    return _recover_now(draft, request)
 
 
-def _expire(draft: Draft, request: Request) -> str:
-    record = draft.record
-    transaction = record.deploy or record.restart
-    if transaction is None:
-        raise Refused("nothing is in progress")
-    if transaction is record.restart and transaction.owns:
-        raise Refused(
+def _expire(draft: Draft, request: Request) -> Answer:
+    """Act as if the deadline of the present phase had passed."""
+    work = draft.record.rollouts.current
+    if work is None:
+        return Cause(FailureCode.NOTHING_IN_PROGRESS, "nothing is in progress")
+    if isinstance(work, Rollout) and advancing.outlives_deadlines(work):
+        return Cause(
+            FailureCode.ONLY_COPY,
             "this restart is the only running copy, so it is not aborted; "
-            "`restart` starts it afresh, `up` replaces it and `down` stops it"
+            "`restart` starts it afresh, `up` replaces it and `down` stops it",
         )
-    lifecycle.expire(draft, transaction, "it was expired by request")
-    return f"{transaction.timer.phase} was ended"
+    advancing.expire(draft, work, Cause(FailureCode.EXPIRED, "it was expired by request"))
+    return Finished(f"{work.timer.phase} was ended")
 
 
-def _resolve(draft: Draft, request: Request) -> str | None:
-    record = draft.record
-    if record.hold is None:
-        raise Refused("no operator is required")
-    if record.deploy:
-        raise Refused(f"a redeploy is in {record.deploy.timer.phase}; wait for it, or `expire` it")
-    if request.verb == "redeploy":
-        _place(draft, "redeploy", request)
-    elif record.order:
-        raise Refused("a redeploy is already waiting to begin")
-    elif record.admitted is None and not record.withdrawn:
-        raise Refused(f"no release is known that could be started; run `reconcile resolve {record.name} --redeploy`")
-    transitions.stop_held_candidate(draft)
-    if request.verb == "restore":
-        draft.update(hold=None, failure=None)
-        if record.admitted:
-            writers.accept(draft, record.admitted.release.target)
-        if record.withdrawn:
-            return "resolved; the target stays down"
-        _revive(draft, request)
-    return None
+def _redeploy(draft: Draft, request: Request) -> Answer:
+    """Deploy the binding in spite of a hold. The hold lasts until that deploy is admitted."""
+    answer = _why_not_resolve(draft) or _queue(draft, Kind.REDEPLOY, request)
+    if isinstance(answer, Accepted):
+        retirement.retire_held(draft)
+    return answer
 
 
-def _brake(draft: Draft, request: Request) -> str:
-    others = {brake: reason for brake, reason in draft.record.brakes.items() if brake != request.brake}
-    draft.update(brakes=others | ({request.brake: request.reason} if request.reason else {}))
-    return f"the {request.brake} brake is {'engaged' if request.reason else 'released'}"
+def _restore(draft: Draft, request: Request) -> Answer:
+    """End a hold: the operator vouches that the admitted release can start on the state as it is."""
+    record, admitted = draft.record, draft.record.releases.admitted
+    if refusal := _why_not_resolve(draft):
+        return refusal
+    if record.requests.queued:
+        return Cause(FailureCode.IN_PROGRESS, "a redeploy is already waiting to begin")
+    if admitted is None and not record.intent.withdrawn:
+        text = f"no release is known that could be started; run `reconcile resolve {record.name} --redeploy`"
+        return Cause(FailureCode.NO_RELEASE, text)
+    draft.change(record.state.with_hold(None), record.rollouts.without_failure())
+    if record.intent.attempt:
+        draft.change(record.intent.with_attempt(replace(record.intent.attempt, overridden=True)))
+    retirement.retire_held(draft)
+    if admitted:
+        writers.accept(draft, admitted.target)
+    if record.intent.withdrawn:
+        return Finished("resolved; the target stays down")
+    return _recover_now(draft, request)
 
 
-VERBS = {
+def _brake(draft: Draft, request: Request) -> Answer:
+    draft.change(draft.record.intent.with_brake(request.brake, request.reason))
+    return Finished(f"the {request.brake} brake is {'engaged' if request.reason else 'released'}")
+
+
+VERBS: dict[Verb, Callable[[Draft, Request], Answer]] = {
     "up": _up,
     "rollback": _rollback,
     "restart": _restart,
@@ -203,7 +194,56 @@ VERBS = {
     "halt": _down,
     "resume": _resume,
     "expire": _expire,
-    "restore": _resolve,
-    "redeploy": _resolve,
+    "redeploy": _redeploy,
+    "restore": _restore,
     "brake": _brake,
 }
+
+
+def _queue(draft: Draft, kind: Kind, request: Request) -> Answer:
+    """Queue a rollout, for `deploys.begin`. Several requests for the same kind share one."""
+    record, policy, rejection = draft.record, POLICIES[kind], draft.desired.rejection
+    earlier = record.requests.queued or QueuedDeploy(kind=kind, if_changed=True)
+    if record.intent.wanted is None:
+        return Cause(FailureCode.NO_BINDING, rejection or "it has no binding")
+    if rejection and policy.origin is Origin.BINDING:
+        return Cause(FailureCode.BINDING_REJECTED, f"its binding is rejected: {rejection}")
+    if record.state.hold and not policy.passes_hold:
+        return messages.operator_required(record.name)
+    if earlier.kind is not kind:
+        return Cause(FailureCode.IN_PROGRESS, f"a {POLICIES[earlier.kind].noun} is already waiting to begin")
+    if_changed = earlier.if_changed and request.if_changed
+    queued = QueuedDeploy(kind=kind, requests=(*earlier.requests, request.id), if_changed=if_changed)
+    draft.change(record.requests.with_queued(queued), record.intent.brought_up())
+    _end_route_backoffs(draft)
+    return Accepted()
+
+
+def _recover_now(draft: Draft, request: Request) -> Answer:
+    """End the outage's backoff, and have the request answered when the admitted release serves."""
+    record, outage = draft.record, draft.record.launches.outage
+    if outage:
+        draft.change(
+            record.launches.with_outage(replace(outage, uncounted=True)),
+            record.requests.with_awaiting_start((*record.requests.awaiting_start, request.id)),
+        )
+        _end_route_backoffs(draft)
+    return Accepted()
+
+
+def _end_route_backoffs(draft: Draft) -> None:
+    """Let the route be repaired at once, as the operator may have removed the cause. The ceilings stay."""
+    accounting = draft.record.accounting
+    draft.change(accounting.with_ledger(accounting.ledger.forgive(Budget.GATEWAY, Budget.REPAIR)))
+
+
+def _why_not_resolve(draft: Draft) -> Cause | None:
+    if draft.record.state.hold is None:
+        return Cause(FailureCode.NO_OPERATOR_REQUIRED, "no operator is required")
+    if deploy := draft.record.rollouts.deploy:
+        return _in_progress("redeploy", deploy)
+    return None
+
+
+def _in_progress(noun: str, work: Work) -> Cause:
+    return Cause(FailureCode.IN_PROGRESS, f"a {noun} is in {work.timer.phase}; wait for it, or `expire` it")

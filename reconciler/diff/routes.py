@@ -4,21 +4,27 @@ import math
 from dataclasses import dataclass, replace
 
 from reconciler.diff.draft import Draft
+from reconciler.diff.outcomes import Failed
 from reconciler.model import actions, urls
 from reconciler.model.actions import Membership
+from reconciler.model.codes import FailureCode, WaitCode
 from reconciler.model.facts import Site
+from reconciler.model.kinds import Kind
 from reconciler.model.ledger import BOUNDS, Budget, Ledger
 from reconciler.model.phases import Phase
 from reconciler.model.record import Record, Started
-from reconciler.model.target import ANY_HOST, Listener, Target
+from reconciler.model.target import ANY_HOST, Address, Listener, Target
 from reconciler.nginx import fragments
 
 NOTHING = Site()
 
 
 @dataclass(frozen=True)
-class Trouble:
-    error: str | None
+class Pending:
+    """A route that is not yet as wanted."""
+
+    failure: Failed | None
+    """Why its last change failed, or cannot be made."""
 
 
 def decide(wanted: Membership, found: Site, ledger: Ledger) -> list[actions.OnRoute]:
@@ -29,54 +35,80 @@ def decide(wanted: Membership, found: Site, ledger: Ledger) -> list[actions.OnRo
 def converge(draft: Draft) -> None:
     record = draft.record
     wanted, listeners = memberships(record, draft.observed.home)
-    if new := tuple(listener for listener in listeners if listener not in record.listeners):
+    if new := tuple(listener for listener in listeners if listener not in record.routing.listeners):
         # Nothing goes on disk that a stored record could not find again.
         if not draft.observed.unwritable:
-            draft.update(listeners=record.listeners + new)
+            draft.change(record.routing.with_listeners(new))
         return
-    leaving = [listener for listener in record.listeners if listener not in listeners]
+    leaving = [listener for listener in record.routing.listeners if listener not in listeners]
     for listener in leaving:
         _withdraw(draft, listener, wanted.get(listener.key))
     for key, membership in wanted.items():
         # Overlapping sockets cannot both be bound, so the old one goes first.
         displaced = any(old.key != key and _displaces(membership.listener, old) for old in leaving)
-        for action in decide(membership, draft.observed.sites.get(key, NOTHING), record.ledger):
+        for action in decide(membership, draft.observed.sites.get(key, NOTHING), record.accounting.ledger):
             if not displaced and _allowed(draft, action):
-                draft.ensure(action)
+                draft.run_until_observed(action)
 
 
-def trouble(draft: Draft, target: Target) -> Trouble | None:
-    """Why the target's route is not yet as wanted, if it is not."""
+def pending(draft: Draft, target: Target) -> Pending | None:
+    """Return how the target's route is not yet as wanted, if it is not."""
     wanted, _ = memberships(draft.record, draft.observed.home)
+    ledger = draft.record.accounting.ledger
     for listener in target.listeners:
-        for action in decide(
-            wanted[listener.key], draft.observed.sites.get(listener.key, NOTHING), draft.record.ledger
-        ):
-            failure, ledger = draft.failure(action), draft.record.ledger
+        for action in decide(wanted[listener.key], draft.observed.sites.get(listener.key, NOTHING), ledger):
+            if failure := draft.failure_of(action):
+                return Pending(Failed(FailureCode.ROUTE, failure.cause.text))
             spent = action.budget is not None and ledger.reopens(action.budget) > draft.now
-            if spent and action.membership.deploying and not (failure or action.key in draft.observed.under_way):
-                return Trouble(ceiling_message(max(ledger.reopens(Budget.DEPLOY) - draft.now, 0)))
-            return Trouble(failure.message if failure else None)
+            if spent and action.membership.deploying and action.key not in draft.observed.under_way:
+                return Pending(_ceiling_reached(draft))
+            return Pending(None)
     return None
 
 
-def ceiling_message(seconds: float) -> str:
+def lack_of_reloads(draft: Draft, target: Target) -> Failed | None:
+    """Return the failure if routing the target to a new port takes a reload, and deploys have used theirs."""
+    known = draft.record.routing.listeners
+    installs = any(listener.host_nginx and listener not in known for listener in target.listeners)
+    reloads = installs or any(listener.driver != "http" for listener in target.listeners)
+    if reloads and draft.record.accounting.ledger.reopens(Budget.DEPLOY) > draft.now:
+        return _ceiling_reached(draft)
+    return None
+
+
+def leads_to(draft: Draft, backend: Address) -> bool:
+    """Whether a selector of the target's still points at that address."""
+    return any(str(backend) in site.selectors.values() for site in draft.observed.sites.values())
+
+
+def last_repair(draft: Draft) -> float:
+    """Return when the target's gateway was last started again or reloaded, to repair it."""
+    ledger = draft.record.accounting.ledger
+    return max((*ledger[Budget.GATEWAY].times, *ledger[Budget.REPAIR].times), default=-math.inf)
+
+
+def _ceiling_reached(draft: Draft) -> Failed:
     ceiling = BOUNDS[Budget.DEPLOY].ceiling
-    return f"deploys have used their {ceiling} reloads for this hour; one is free in {math.ceil(seconds)} s"
+    seconds = math.ceil(max(draft.record.accounting.ledger.reopens(Budget.DEPLOY) - draft.now, 0))
+    text = f"deploys have used their {ceiling} reloads for this hour; one is free in {seconds} s"
+    return Failed(FailureCode.RELOAD_CEILING, text)
 
 
 def memberships(record: Record, home: str) -> tuple[dict[str, Membership], list[Listener]]:
     """The admitted route, overlaid with the route of a candidate that has reached Routing."""
     layers: list[tuple[Listener, Membership]] = []
-    if record.admitted and not (record.withdrawn or record.parked):
-        layers += _layer(
-            record, record.admitted.release.target, record.admitted.started, home, live=bool(record.running)
-        )
-    for rollout in record.rollouts:
-        if rollout.reached(Phase.ROUTING) and rollout.launch.started:
-            deploying = rollout.kind != "continuity"
-            top = _layer(record, rollout.target, rollout.launch.started, home, live=True, deploying=deploying)
-            top = [(listener, replace(membership, reserved=rollout.reserved)) for listener, membership in top]
+    admitted, launches = record.releases.admitted, record.launches
+    is_down = record.intent.withdrawn or (launches.outage is not None and launches.outage.taken_down)
+    if admitted and launches.last_served and not is_down:
+        layers += _layer(record, admitted.target, launches.last_served, home, live=launches.serving is not None)
+    for rollout in record.rollouts.sealed:
+        started = record.candidate(rollout).launch.started
+        if rollout.reached(Phase.ROUTING) and started:
+            deploying = rollout.kind is not Kind.RECOVERY
+            top = _layer(record, rollout.target, started, home, live=True, deploying=deploying)
+            top = [
+                (listener, replace(membership, reserved=rollout.uses_reserved_reload)) for listener, membership in top
+            ]
             layers = [under for under in layers if not any(_hides(over, under) for over in top)] + top
     wanted: dict[str, Membership] = {}
     for listener, membership in layers:
@@ -162,16 +194,18 @@ def _withdraw(draft: Draft, listener: Listener, successor: Membership | None) ->
     action = actions.Withdraw(
         replace(listener, names=names), reason=f"{listener.address} is no longer routed", budget=budget
     )
-    if not names or (_allowed(draft, action) and draft.achieve(action)):
-        draft.update(listeners=tuple(other for other in draft.record.listeners if other != listener))
+    if not names or (_allowed(draft, action) and draft.run_with_retry(action)):
+        draft.change(draft.record.routing.without_listener(listener))
 
 
 def _allowed(draft: Draft, action: actions.Action) -> bool:
-    failure = draft.failure(action)
-    due = draft.record.ledger.due(action.budget) if action.budget else draft.now
-    if draft.reported(action) or (math.isfinite(due) and draft.due(due)):
+    draft.count_if_failed(action)
+    failure = draft.failure_of(action)
+    due = draft.record.accounting.ledger.due(action.budget) if action.budget else draft.now
+    if draft.has_result(action) or draft.now >= due:
         return True
     if not math.isfinite(due):
         return False  # A rollback has used its reserved reload, and fails or succeeds by that.
-    draft.wait(f"the next of its {action.budget} ({failure.message if failure else action.reason})", due, blocked=True)
+    what = f"the next of its {action.budget} ({failure.cause if failure else action.reason})"
+    draft.wait(WaitCode.ROUTE_BUDGET, what, due, blocked=True)
     return False

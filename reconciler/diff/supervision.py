@@ -1,119 +1,69 @@
-"""Looks after the admitted incarnation. Only its death restarts it; a failed proof only marks it."""
+"""Looks after the admitted release: notices its launch's death, begins its recovery, and has it challenged."""
 
-import math
-import zlib
-from dataclasses import replace
-
-from reconciler.diff import leases, providers, transitions, writers
+from reconciler.diff import brakes, leases, messages, providers, readiness, retirement, writers
 from reconciler.diff.draft import Draft
-from reconciler.model import actions, ledger
-from reconciler.model.facts import Proof, Via
+from reconciler.diff.rollout import beginning
+from reconciler.model.codes import Cause, WaitCode
+from reconciler.model.events import EventKind
+from reconciler.model.facts import Dead, Unknown
+from reconciler.model.kinds import Kind
 from reconciler.model.ledger import Budget
-from reconciler.model.record import Degraded, Generation, Inquest, Rollout, Running, Stopped
-from reconciler.model.target import Target
+from reconciler.model.record import Outage, Record
 
-SLOTS = 6
 PROVIDER_SECONDS = 60.0
 """How long a start after a reboot waits for the providers that are starting too."""
 
 
-def notice_death(draft: Draft) -> None:
-    record = draft.record
-    held = record.hold.candidate if record.hold else None
-    if held and (process := draft.observed.processes.get(held.id)) and not process.alive:
-        transitions.stop_held_candidate(draft)
-    running = record.running
-    process = draft.observed.processes.get(running.launch.id) if running else None
-    if not (record.admitted and running and process) or process.alive:
-        return
-    rebooted = process.host_restarted
-    cause = "the host restarted" if rebooted else f"the app {process.ending}"
-    draft.note("died", cause)
-    transitions.demote(
-        draft, cause + transitions.output(draft, running.launch), free=rebooted, drain=None, cold=rebooted
-    )
+def notice_deaths(draft: Draft) -> None:
+    """Retire a serving or held launch that is dead. A candidate's death is its rollout's matter."""
+    held, serving = draft.record.launches.held, draft.record.launches.serving
+    if held and isinstance(draft.observed.launches.get(held.launch.id), Dead):
+        retirement.retire_held(draft)
+    if serving and isinstance(dead := draft.observed.launches.get(serving.launch.id), Dead):
+        cause = messages.death(dead)
+        draft.note(EventKind.DIED, cause.text)
+        with_output = Cause(cause.code, cause.text + messages.output_of(draft, serving.launch))
+        retirement.take_out_of_service(draft, with_output, drain=None)
 
 
-def begin_restart(draft: Draft) -> None:
-    record, admitted = draft.record, draft.record.admitted
-    owned = isinstance(record.deploy, Inquest) or (isinstance(record.deploy, Rollout) and record.deploy.owns)
-    if record.hold and not record.deploy:
-        draft.wait("an operator", blocked=True)
-    if not admitted or isinstance(admitted.life, Running) or owned:
+def begin_recovery(draft: Draft) -> None:
+    """Start the admitted release during an outage, as soon as nothing stands against that."""
+    record, admitted, outage = draft.record, draft.record.releases.admitted, draft.record.launches.outage
+    if record.state.hold and not record.rollouts.deploy:
+        draft.wait(WaitCode.OPERATOR, "an operator", blocked=True)
+    if not (admitted and outage and _needs_recovery(record, outage)):
         return
-    if record.restart or record.hold or record.withdrawn:
-        return
-    stopped: Stopped = admitted.life
-    if stopped.parked and record.deploy and record.deploy.timer.paused_at is None:
-        return
-    allowed = draft.now if stopped.free else record.ledger.due(Budget.RESTART, since=stopped.since)
-    patience = stopped.since + PROVIDER_SECONDS
-    if brake := draft.brake("lifecycle"):
-        draft.wait(brake, blocked=True)
-    elif user := writers.in_use(draft, admitted.release.target):
-        draft.wait(f"its state directory: {user}", blocked=True)
-    elif stopped.cold and (provider := providers.starting(draft, admitted.release)) and not draft.due(patience):
-        draft.wait(f"its provider {provider} to start first", patience)
-    elif draft.due(allowed):
-        transitions.begin_rollout(draft, "continuity", admitted.release, free=stopped.free)
+    allowed_at = draft.now if outage.uncounted else record.accounting.ledger.due(Budget.RESTART, since=outage.since)
+    patience_ends = outage.since + PROVIDER_SECONDS
+    if brake := brakes.holding(draft, "lifecycle"):
+        draft.wait(brake.code, brake.what, blocked=True)
+    elif user := writers.other_user(draft, admitted.target):
+        draft.wait(WaitCode.STATE_IN_USE, f"its state directory: {user}", blocked=True)
+    elif outage.cold and draft.now < patience_ends and (provider := providers.still_starting(draft, admitted)):
+        draft.wait(WaitCode.PROVIDER, f"its provider {provider} to start first", patience_ends)
+    elif draft.now < allowed_at:
+        draft.wait(WaitCode.RESTART_BACKOFF, "the next restart", allowed_at, blocked=True)
     else:
-        draft.wait("the next restart", allowed, blocked=True)
+        beginning.begin_rollout(draft, Kind.RECOVERY, admitted, uncounted=outage.uncounted)
 
 
 def watch(draft: Draft) -> None:
-    admitted, running, deploy = draft.record.admitted, draft.record.running, draft.record.deploy
-    if not (admitted and running):
+    """Keep the serving launch's lease on disk, and its health up to date."""
+    admitted, serving = draft.record.releases.admitted, draft.record.launches.serving
+    if not (admitted and serving):
         return
-    leases.keep(draft, running.launch, admitted.release)
-    target = admitted.release.target
+    if isinstance(liveness := draft.observed.launches.get(serving.launch.id), Unknown):
+        draft.wait(WaitCode.DRIVER, f"word of whether it still runs ({liveness.why})", blocked=True)
+    leases.keep_on_disk(draft, serving.launch, admitted)
     # From Fencing on, the route may lead to the candidate, and an answer from that proves nothing here.
-    if target.readiness == "worker" or (isinstance(deploy, Rollout) and deploy.owns):
-        return
-    proof = draft.observed.proofs.get(running.launch.id)
-    if (
-        proof
-        and proof.verdict == "warming"
-        and proof.via == "odin"
-        and running.launch.writer
-        and not running.launch.lease
-    ):
-        # An unrouted restart did not wait for Odin, so this is the first proof that a lease can name.
-        leased = replace(running, launch=leases.issue(draft, running.launch, proof))
-        draft.update(admitted=replace(admitted, life=leased))
-        return
-    if proof and _judge(draft, admitted, running, proof):
-        return
-    if proof is None or draft.due(_next_challenge(draft, target, running, proof)):
-        via: Via = "stable" if target.route else "odin"
-        mark = draft.record.mark(running.launch)
-        challenge = actions.Challenge(running.launch, target, target.readiness, via, mark=mark, reason="supervision")
-        draft.ask(challenge, routine=proof is not None)
+    if not draft.record.rollouts.deploy_has_target:
+        readiness.strategy(admitted.target.readiness).watch(draft, serving, admitted.target)
 
 
-def _judge(draft: Draft, admitted: Generation, running: Running, proof: Proof) -> bool:
-    """Record a change of health, and say whether there was one."""
-    was = running.degraded
-    if proof.verdict == "ready":
-        degraded = None
-    elif was and proof.at <= was.at:
-        degraded = was
-    else:
-        degraded = Degraded(was.failures + 1 if was else 1, proof.at, proof.detail)
-    if degraded == was:
+def _needs_recovery(record: Record, outage: Outage) -> bool:
+    """Whether the outage is unwanted, and nothing else is about to end it."""
+    rollouts = record.rollouts
+    if record.intent.withdrawn or record.state.hold or rollouts.recovery or rollouts.deploy_has_target:
         return False
-    if not (was and degraded):
-        draft.note("degraded" if degraded else "recovered", proof.detail)
-    draft.update(admitted=replace(admitted, life=replace(running, degraded=degraded)))
-    return True
-
-
-def _next_challenge(draft: Draft, target: Target, running: Running, proof: Proof) -> float:
-    interval, degraded = target.challenge_seconds, running.degraded
-    if degraded:
-        used = draft.record.ledger
-        repaired = max((*used[Budget.GATEWAY].times, *used[Budget.REPAIR].times), default=-math.inf)
-        backoff = degraded.at + ledger.backoff(interval, degraded.failures)
-        return repaired if repaired > proof.asked else backoff
-    # Targets are spread over the interval, but in a few slots: a challenge on a cold cache costs twice as much.
-    offset = zlib.crc32(target.name.encode()) % SLOTS / SLOTS * interval
-    return offset + (math.floor((proof.at - offset) / interval + 1e-6) + 1) * interval
+    is_being_brought_up = outage.taken_down and rollouts.deploy is not None and not rollouts.deploy.timer.paused
+    return not is_being_brought_up

@@ -1,303 +1,178 @@
-"""The loop itself: it feeds the workers their bindings and requests, and lends them what they share."""
+"""The loop as a whole: builds its parts, runs until it is stopped, and scans for whatever raised no event."""
 
 import asyncio
-import contextlib
 import gc
-import json
 import resource
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any
 
-from reconciler import control
-from reconciler.actuate.performer import Performer
 from reconciler.desired import settings as host_settings
 from reconciler.desired.directory import Directory
-from reconciler.desired.problems import Problem
-from reconciler.errors import Refusal
-from reconciler.linux import threads
-from reconciler.linux.exits import Exits
+from reconciler.loop import control_server
+from reconciler.loop.bindings import Bindings
+from reconciler.loop.dependents import Dependents
 from reconciler.loop.exporters import Exporters
+from reconciler.loop.fleet import Fleet
 from reconciler.loop.inbox import Inbox
-from reconciler.loop.journal import StoreWriter
-from reconciler.loop.watch import Watch
+from reconciler.loop.run_mode import RunMode
+from reconciler.loop.services import Services
+from reconciler.loop.settling import Settling
 from reconciler.loop.worker import Worker
-from reconciler.model import actions
-from reconciler.model.actions import Action, Decision, Note, Reply
-from reconciler.model.facts import EVERYTHING, Desired, Offer, Result
-from reconciler.model.record import Record, Wait
+from reconciler.model.actions import Decision
+from reconciler.model.events import EventKind, Note
+from reconciler.model.record import Record
 from reconciler.observed import host
-from reconciler.observed.probes import Prober
 from reconciler.status import report
+from reconciler.status.shapes import Status
 from reconciler.store import loading
 from reconciler.store.context import Context
 from reconciler.store.database import Store
 
 SCAN_SECONDS = 5.0
 POLL_SECONDS = 0.5
-SOON_SECONDS = 0.02
-OWED_SECONDS = 30.0
+"""The interval of the scan while the bindings directory cannot be watched."""
 STORE_SECONDS = 0.1
 """How long the running loop waits for a lock on the store, before it carries on without."""
-MAX_PASSES = 8
-"""At once. A thousand in one turn of the event loop would make every challenge in flight time out."""
+THREADS = 32
+MAX_DESCRIPTORS = 65536
 
 
 class Engine:
     def __init__(
         self, context: Context, store: Store, tell: Callable[[str, Note], None], *, only: Collection[str] | None = None
     ) -> None:
-        """The caller holds the home's lock. With `only`, it is there for one command and the targets that it names."""
-        self.home, self.store = context.home, store
-        self.directory = Directory(context.directory(store), context.run_as)
-        self.settings = host_settings.read(self.home.settings)
-        loaded = loading.load(self.home, store)
-        loading.settle(self.home, store, loaded, self.directory.path)
+        """Load the home, whose lock the caller holds. `tell` is given each event, with its target's name.
+
+        With `only`, the loop is there for one command and the targets that it names.
+        """
+        home = context.home
+        directory = Directory(context.directory(store), context.run_as)
+        settings = host_settings.read(home.settings)
+        loaded = loading.load(home, store)
+        loading.settle(home, store, loaded, directory.path)
         for name, saved in loaded.corrections.items():
             tell(name, saved.notes[-1])
-        self.clock = loaded.clock
-        self.exits = Exits()
-        self.store_writer = StoreWriter(self.home, store)
-        self.turns = asyncio.Semaphore(MAX_PASSES)
-        self.newcomers = asyncio.Lock()
-        self.performer = Performer(self.home, self.settings, context.run_as, self.exits)
-        self.offers: dict[str, Offer] = {}
-        self.rejected: list[Problem] = []
-        self.damaged = loaded.damaged
-        self.workers = {name: Worker(self, record) for name, record in loaded.records.items()}
-        self.inbox = Inbox(self)
-        self.watch = Watch(self.directory.path, self.refresh)
-        self._prober = Prober(self.home, self.settings, self.clock.time)
-        self._tell, self._only = tell, only
-        self._active: set[str] = set()
-        self._providers: set[str] = set()
-        """With `only`: the other targets that have to be looked after, because those need them."""
-        self._purging: set[str] = set()
-        self._dependents: set[str] = set()
-        self._owed: dict[str, Wait] = {}
-        self._changed = asyncio.Event()
-        self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
-        self._stopping = False
+
         self.lost_store = False
         """It stopped because its store was deleted or replaced, and should be run again on the new one."""
+        self._store, self._tell = store, tell
+        self._services = Services(context, settings, store, loaded.clock, RunMode(only))
+        self.fleet = Fleet(self._services, loaded.damaged, self._on_decided, self._on_idle)
+        for record in loaded.records.values():
+            self.fleet.add(record)
+        self._bindings = Bindings(directory, self.fleet, tell)
+        self._dependents = Dependents(self._services, self.fleet, self._bindings)
+        self.inbox = Inbox(self._services, self.fleet, self._bindings, on_halt=self._on_idle)
+        self._exporters = Exporters(home, settings, loaded.damaged)
+        self._settling = Settling()
+        self._may_end = asyncio.Event()
+        self._next_scan: asyncio.TimerHandle | None = None
+        self._stopping = False
 
     async def run(self, *, once: bool, ready: Callable[[], None] = lambda: None) -> None:
-        """Until it is stopped or, with `once`, until nothing more happens by itself."""
+        """Run until it is stopped or, with `once`, until nothing more happens by itself."""
         _raise_descriptor_limit()
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
-        self._exporters = Exporters(self.home, self.settings, self.damaged, lasting=not once)
-        for worker in self.workers.values():
-            self.performer.ports.follow(worker.record)
-            self._exporters.adopt(worker.record)
-        for name, why in self.damaged.items():
-            self._tell(name, Note("damaged", report.damage(name, why)))
-        server = await asyncio.start_unix_server(self._serve, sock=control.listen(self.home))
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
+        self._exporters.open(self.fleet.records().values(), lasting=not once)
+        server = await control_server.start(self._services.home, self.report, self._on_request)
         try:
-            records = [worker.record for worker in self.workers.values()]
-            self.performer.tend(records)
-            await asyncio.wait([asyncio.create_task(self.performer.protect_releases(records))], timeout=1)
-            self.watch.arm()
-            self.directory.scan()
-            await self.inbox.open(resume=self._only is None)
-            await self.store_writer.call(lambda store: store.wait_for_locks(STORE_SECONDS))
-            self._later(SCAN_SECONDS, self.scan)
-            gc.freeze()  # What is loaded by now stays, and need not be searched for garbage again.
+            await self._start()
             ready()
-            while not (self._stopping or ((once or self.inbox.halting) and self._settled())):
-                self._changed.clear()
-                await self._changed.wait()
+            while not self._has_ended(once=once):
+                self._may_end.clear()
+                await self._may_end.wait()
             await self.inbox.close()
         finally:
             server.close()
-            self.watch.close()
-            for timer in self._timers.values():
-                timer.cancel()
-            await asyncio.gather(*(worker.close() for worker in self.workers.values()))
+            self._bindings.close()
+            if self._next_scan:
+                self._next_scan.cancel()
+            await self.fleet.close()
             await self._exporters.close()
-            await self.store_writer.close()
-            await self.performer.close()
-            self.exits.close()
+            await self._services.close()
 
     def stop(self) -> None:
+        """Make `run` return. Apps and gateways stay as they are."""
         self._stopping = True
-        self._changed.set()
-
-    async def without(self, name: str, delete: Callable[[], str]) -> str:
-        """Forget a stopped target, while `delete` removes its files. A new binding of that name waits meanwhile."""
-        self._purging.add(name)
-        self._active.discard(name)
-        self._dependents.discard(name)
-        worker = self.workers.pop(name, None)
-        try:
-            if worker:
-                await worker.close()
-            outcome = await threads.run(delete)
-            await self.store_writer.forget(name)
-        except BaseException:
-            self.workers |= {name: Worker(self, worker.record)} if worker else {}
-            raise
-        finally:
-            self._purging.discard(name)
-            self.resolve()
-        self.performer.ports.follow(Record(name))
-        return outcome
+        self._may_end.set()
 
     def scan(self) -> None:
-        """Covers lost events, and whatever raises none."""
+        """Look at everything, to cover lost events and whatever raises none. It schedules the next scan too."""
         self._check_store()
-        self._later(POLL_SECONDS if self.watch.trouble else SCAN_SECONDS, self.scan)
-        self.watch.arm()
-        self.refresh(None)
-        now, gateway_facts = self.clock.time(), host.GatewayFactsByKey()
-        for name in self._active:
-            self.workers[name].scan(now, gateway_facts)
+        self._schedule_scan()
+        self._bindings.watch.arm()
+        self._bindings.refresh()
+        now, gateway_facts, workers = self._services.clock.time(), host.GatewayFactsByKey(), self.fleet.active
+        for worker in workers:
+            worker.scan(now, gateway_facts)
         self._exporters.scan()
-        self.performer.tend([self.workers[name].record for name in self._active])
-        self._changed.set()
+        self._services.performer.tend([worker.record for worker in workers])
+        self._may_end.set()
 
-    def refresh(self, names: set[str] | None) -> None:
-        if changed := self.directory.scan(names):
-            if amended := self.directory.amend(changed, self.workers):
-                self._hand_out(amended)
-            else:
-                self.resolve()
-        if self.directory.unfinished:
-            self._later(SOON_SECONDS, self._reread)
+    def report(self) -> Status:
+        views = {}
+        for name, worker in self.fleet.workers.items():
+            views[name] = report.TargetView(worker.record, worker.memory.desired, worker.memory.proofs, worker.trouble)
+        warnings = self._exporters.troubles
+        if self._bindings.watch.trouble:
+            warnings.insert(0, self._bindings.watch.trouble)
+        if trouble := self._services.store_writer.trouble:
+            warnings.append(f"commands have to wait, as the store cannot be written ({trouble})")
+        home, now, rejected = self._services.home, self._services.clock.time(), self._bindings.rejected
+        return report.status(home, views, self.fleet.damaged, rejected, now, loop=True, warnings=warnings)
 
-    def resolve(self) -> None:
-        """Give every worker what is now desired of it."""
-        resolution = self.directory.resolve({name: worker.record for name, worker in self.workers.items()})
-        known = set(self.rejected)
-        for problem in resolution.rejected:
-            if problem not in known and not self.directory.is_unfinished(problem.file):
-                self._tell("", Note("rejected", str(problem)))
-        self.rejected = resolution.rejected
-        self._hand_out(resolution.desired)
+    async def _start(self) -> None:
+        performer, records = self._services.performer, list(self.fleet.records().values())
+        for record in records:
+            performer.ports.follow(record)
+        for name, why in self.fleet.damaged.items():
+            self._tell(name, Note(EventKind.DAMAGED, report.damage(name, why)))
+        performer.tend(records)
+        await asyncio.wait([asyncio.create_task(performer.protect_releases(records))], timeout=1)
+        self._bindings.open()
+        await self.inbox.open(self._store)
+        await self._services.store_writer.call(lambda store: store.wait_for_locks(STORE_SECONDS))
+        self._schedule_scan()
+        gc.freeze()  # What is loaded by now stays, and need not be searched for garbage again.
 
-    def _hand_out(self, wishes: dict[str, Desired]) -> None:
-        for name, desired in wishes.items():
-            self.performer.ports.avoid(desired.target.listeners if desired.target else ())
-            if name in self.damaged or name in self._purging or (self.inbox.halting and name not in self.workers):
-                continue
-            worker = self.workers.get(name) or self.workers.setdefault(name, Worker(self, Record(name)))
-            if name in self._providers and worker.record.admitted and worker.record.wanted:
-                desired = replace(desired, presence="present", target=worker.record.wanted)  # Nobody asked about it.
-            if self._only is not None or self.inbox.halting:
-                desired = replace(desired, on_request=True)
-            changed, worker.desired = worker.desired != desired, desired
-            looked_after = (
-                self._only is None or EVERYTHING in self._only or name in self._only or name in self._providers
-            )
-            if looked_after and (changed or name not in self._active):
-                self._active.add(name)
-                worker.wake()
+    def _has_ended(self, *, once: bool) -> bool:
+        ends_when_settled = once or bool(self._services.mode.halt_request)
+        return self._stopping or (ends_when_settled and self._settling.is_settled(self.fleet.active))
 
-    async def perform(self, target: str, action: Action) -> Result:
-        if isinstance(action, actions.Preflight) and (
-            action.target.state or action.target.workload.sandbox.read_write_paths
-        ):
-            self.performer.reserve_user(action.target)
-        if isinstance(action, actions.Probe):
-            return await self._prober.probe(action)
-        return await self.performer.perform(target, action)
-
-    async def save(self, record: Record, notes: Sequence[Note], replies: Sequence[Reply]) -> None:
-        """`down --all` is answered by the inbox, once every target has stopped."""
-        own = [reply for reply in replies if reply.request != self.inbox.halting]
-        await self.store_writer.save(record, self.clock.time(), notes, own)
-
-    def decided(self, worker: Worker, before: Record, decision: Decision) -> None:
-        record, name, notes = worker.record, worker.record.name, decision.notes
-        for note in notes:
-            self._tell(name, note)
+    def _on_decided(self, worker: Worker, before: Record, decision: Decision) -> None:
+        record, now = worker.record, self._services.clock.time()
+        for note in decision.notes:
+            self._tell(record.name, note)
         if record is not before:
-            self.performer.ports.follow(record)
-        self._exporters.follow(before, record, worker.proofs, notes, self.clock.time())
-        until = record.waiting.until if record.waiting else None
-        if name not in self.offers and record.waiting and until and until < self.clock.time() + OWED_SECONDS:
-            self._owed[name] = record.waiting
-        self._follow_providers(record, decision.offer)
-        if (self.rejected or worker.desired.presence == "vanished") and _claims(before) != _claims(record):
-            self.resolve()
+            self._services.performer.ports.follow(record)
+        self._exporters.follow(before, record, worker.memory.proofs, decision.notes, now)
+        self._settling.follow(record, now)
+        self._dependents.follow(record, decision.offer)
+        self._bindings.follow(worker, before)
 
-    def _follow_providers(self, record: Record, offer: Offer) -> None:
-        """Wake those that wait for a provider whenever an offer changes."""
-        if record.awaits_providers or record.starts_cold:
-            self._dependents.add(record.name)
-            # Only their own workers can prove its providers.
-            if self._only is not None and (more := self._providers_of(record) - self._providers - set(self._only)):
-                self._providers |= more
-                self.resolve()
-        else:
-            self._dependents.discard(record.name)
-        if self.offers.get(record.name) != offer:
-            self.offers[record.name] = offer
-            for dependent in self._dependents - {record.name}:
-                self.workers[dependent].wake()
+    def _on_idle(self) -> None:
+        if self.inbox.halt:
+            self.inbox.halt.advance()
+        self._may_end.set()
 
-    def _providers_of(self, record: Record) -> set[str]:
-        """The targets that the record needs by name, or that have a capability which it needs."""
-        needs = [dependency for target in record.targets() for dependency in target.dependencies]
-        names, wanted = {need.target for need in needs if need.target}, {need.wants.identity for need in needs}
-        for name, worker in self.workers.items():
-            if any(offered.identity in wanted for target in worker.record.targets() for offered in target.provides):
-                names.add(name)
-        return names
+    async def _on_request(self) -> None:
+        self._check_store()
+        self._bindings.refresh()  # A command often follows an edit at once.
+        await self.inbox.collect()
 
     def _check_store(self) -> None:
-        if self.store.is_replaced():
+        if self._store.is_replaced():
             self.lost_store = True
             self.stop()
 
-    def rested(self) -> None:
-        if self.inbox.halt:
-            self.inbox.halt.advance()
-        self._changed.set()
-
-    def _settled(self) -> bool:
-        """A backoff that was already running at the start is sat out, if it is short."""
-        owed = any(self.workers[name].record.waiting == self._owed[name] for name in self._active & self._owed.keys())
-        return not owed and not any(self.workers[name].busy for name in self._active)
-
-    def _reread(self) -> None:
-        self.refresh(set(self.directory.unfinished))
-
-    def _later(self, seconds: float, call: Callable[[], None]) -> None:
-        if call in self._timers:
-            self._timers[call].cancel()
-        self._timers[call] = asyncio.get_running_loop().call_later(seconds, call)
-
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.closing(writer), contextlib.suppress(OSError, Refusal, asyncio.CancelledError):
-            answer: dict[str, Any] = {}
-            if await reader.read(1) == control.REPORT:
-                answer = self.report()
-            else:
-                self._check_store()
-                self.refresh(None)  # A command often follows an edit at once.
-                await self.inbox.collect()
-            writer.write(json.dumps(answer).encode())
-            await writer.drain()
-
-    def report(self) -> dict[str, Any]:
-        views = {
-            name: report.View(each.record, each.desired, each.proofs, each.trouble)
-            for name, each in self.workers.items()
-        }
-        warnings = ([self.watch.trouble] if self.watch.trouble else []) + self._exporters.troubles
-        if self.store_writer.trouble:
-            warnings.append(f"commands have to wait, as the store cannot be written ({self.store_writer.trouble})")
-        return report.status(
-            self.home, views, self.damaged, self.rejected, self.clock.time(), loop=True, warnings=warnings
-        )
-
-
-def _claims(record: Record) -> tuple[object, ...]:
-    return record.listeners, record.stop, record.wanted
+    def _schedule_scan(self) -> None:
+        if self._next_scan:
+            self._next_scan.cancel()
+        seconds = POLL_SECONDS if self._bindings.watch.trouble else SCAN_SECONDS
+        self._next_scan = asyncio.get_running_loop().call_later(seconds, self.scan)
 
 
 def _raise_descriptor_limit() -> None:
-    """Each launch takes two descriptors, and each of nginx's connections one."""
+    """Allow as many open files as the hard limit does. Each launch takes two, and each of nginx's connections one."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MAX_DESCRIPTORS)), hard))

@@ -1,50 +1,64 @@
-"""The optional things that follow the records: Odin's projection, the listener and the webhook."""
+"""The optional things that follow the records: Odin's projection, the status page with its metrics, and the webhook."""
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from reconciler.actuate.projection import Projector
 from reconciler.desired.settings import Settings
 from reconciler.home import Home
-from reconciler.model.actions import Note
+from reconciler.model import events
+from reconciler.model.events import Note
 from reconciler.model.facts import Proof
 from reconciler.model.record import Record
 
+if TYPE_CHECKING:
+    from reconciler.monitor.server import MonitorServer
+    from reconciler.monitor.webhook import Webhook
+
 
 class Exporters:
-    """Each is imported only if it is set up, as their libraries would add a third to the loop's memory."""
-
-    def __init__(self, home: Home, settings: Settings, damaged: Collection[str], *, lasting: bool) -> None:
+    def __init__(self, home: Home, settings: Settings, damaged: Collection[str]) -> None:
+        self._home, self._settings = home, settings
         self._projector = Projector(settings.odin.projection, damaged) if settings.odin.projection else None
-        self._server = self._webhook = None
-        if settings.listen and lasting:
-            from reconciler.monitor.server import MonitorServer
-
-            self._server = MonitorServer(home, settings.listen)
-        if settings.webhook:
-            from reconciler.monitor.webhook import Webhook
-
-            self._webhook = Webhook(home, settings.webhook)
+        self._server: MonitorServer | None = None
+        self._webhook: Webhook | None = None
 
     @property
     def troubles(self) -> list[str]:
-        return [each.trouble for each in (self._projector, self._server, self._webhook) if each and each.trouble]
+        exporters = (self._projector, self._server, self._webhook)
+        return [exporter.trouble for exporter in exporters if exporter and exporter.trouble]
 
-    def adopt(self, record: Record) -> None:
+    def open(self, records: Iterable[Record], *, lasting: bool) -> None:
+        """Start those that are set up. Only a `lasting` loop serves the page.
+
+        Each is imported here, as their libraries would add a third to the memory of a loop that has none.
+        """
+        if self._settings.listen and lasting:
+            from reconciler.monitor.server import MonitorServer
+
+            self._server = MonitorServer(self._home, self._settings.listen)
+        if self._settings.webhook:
+            from reconciler.monitor.webhook import Webhook
+
+            self._webhook = Webhook(self._home, self._settings.webhook)
         if self._projector:
-            self._projector.follow(record)
+            for record in records:
+                self._projector.follow(record)
 
     def follow(
         self, before: Record, after: Record, proofs: Mapping[str, Proof], notes: Sequence[Note], now: float
     ) -> None:
-        if after is not before:
-            self.adopt(after)
+        """Pass on one decision of a target's."""
+        if self._projector and after is not before:
+            self._projector.follow(after)
         if self._server:
             self._server.follow(before, after, proofs, now)
-        if self._webhook and any(note.kind.startswith("incident-") for note in notes):
+        if self._webhook and any(note.kind in events.INCIDENTS for note in notes):
             self._webhook.wake()
 
     def scan(self) -> None:
+        """Try again whatever has failed."""
         if self._projector:
             self._projector.repair()
         if self._server:

@@ -1,140 +1,117 @@
-"""Carries filed requests to their workers, and answers those that no worker can."""
+"""Carries the requests that commands file in the store to whoever carries them out, and answers the refused ones."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from reconciler.actuate import leftovers
-from reconciler.diff import recovery
 from reconciler.errors import Refusal, describe, unknown_target
 from reconciler.linux import clock
+from reconciler.loop.bindings import Bindings
+from reconciler.loop.fleet import Fleet
 from reconciler.loop.halting import Halt
-from reconciler.loop.worker import Worker
-from reconciler.model.actions import Note, Reply
+from reconciler.loop.maintenance import Maintenance
+from reconciler.loop.services import Services
+from reconciler.model.events import Reply
 from reconciler.model.facts import EVERYTHING, Request
-from reconciler.model.record import Record
-from reconciler.observed import receipts
+from reconciler.model.record import Takedown
 from reconciler.status import report
-from reconciler.store import loading, record_files
+from reconciler.store import loading
+from reconciler.store.database import Store
 
-if TYPE_CHECKING:
-    from reconciler.loop.engine import Engine
+Filed = list[tuple[int, str, Request]]
+"""Requests as the store has them: the id, the target's name, and what is asked."""
 
 
 class Inbox:
-    def __init__(self, engine: "Engine") -> None:
-        self._engine = engine
-        self._last = 0
-        self._lock = asyncio.Lock()
+    def __init__(self, services: Services, fleet: Fleet, bindings: Bindings, on_halt: Callable[[], None]) -> None:
         self.halt: Halt | None = None
-        self.halting = 0
-        """The id of the `down --all` that is being carried out."""
+        self._services, self._fleet, self._bindings, self._on_halt = services, fleet, bindings, on_halt
+        self._mode = services.mode
+        self._maintenance = Maintenance(services, fleet, bindings)
+        self._last_id = 0
+        self._lock = asyncio.Lock()
 
-    async def open(self, *, resume: bool) -> None:
-        """The first requests reach their workers together with the bindings, so nothing starts only to be stopped."""
-        store = self._engine.store
-        self.halting = next((number for number, target, _ in store.requests(0) if target == EVERYTHING), 0)
-        for name, worker in self._engine.workers.items():
-            if resume and not self.halting and worker.record.stop == "halt":
-                store.file(name, Request("resume"))
+    async def open(self, store: Store) -> None:
+        """Wake the workers, with their first requests and their bindings at once, so nothing starts only to be stopped.
+
+        A run that is not for one command also ends the last `down --all`.
+        """
+        self._mode.halt_request = next((number for number, name, _ in store.requests(0) if name == EVERYTHING), 0)
+        if not (self._mode.is_for_one_command or self._mode.halt_request):
+            for name, record in self._fleet.records().items():
+                if record.intent.takedown is Takedown.HALT:
+                    store.file(name, Request("resume"))
         filed = store.requests(0)
-        self._engine.resolve()
+        self._bindings.resolve()
         await self._deliver(filed)
 
     async def collect(self) -> None:
+        """Deliver the requests that have been filed since the last time."""
         async with self._lock:
-            await self._deliver(await self._engine.store_writer.call(lambda store: store.requests(self._last)))
+            await self._deliver(await self._services.store_writer.call(lambda store: store.requests(self._last_id)))
 
     async def halt_for_shutdown(self) -> None:
         """Stop everything with no request in the store, which may be locked or on a full disk."""
         async with self._lock:
-            taken = [worker.record.last_request for worker in self._engine.workers.values()]
-            number = max(clock.wall_ms(), self._last, *taken) + 1
+            taken = [record.requests.last_id for record in self._fleet.records().values()]
+            number = max(clock.wall_ms(), self._last_id, *taken) + 1
             await self._deliver([(number, EVERYTHING, Request("halt"))])
 
     async def close(self) -> None:
-        if not self.halting:
+        """Answer `down --all`, if that is why the loop ends."""
+        if not self._mode.halt_request:
             return
-        workers = self._engine.workers.items()
-        left = [name for name, worker in workers if worker.record.listeners or worker.record.launches()]
-        names = ", ".join((*left, *self._engine.damaged))
-        if not names:
-            await leftovers.stop_gateways(self._engine.home, self._engine.exits)
-        outcome = f"could not stop {names}" if names else "everything is down"
-        await self._engine.store_writer.answer(Reply(self.halting, not names, outcome))
+        records = self._fleet.records().values()
+        left = [record.name for record in records if record.routing.listeners or record.launches.all]
+        left += self._fleet.damaged
+        if not left:
+            await leftovers.stop_gateways(self._services.home, self._services.exits)
+        outcome = f"could not stop {', '.join(left)}" if left else "everything is down"
+        await self._services.store_writer.answer(Reply(self._mode.halt_request, not left, outcome))
 
-    async def _deliver(self, filed: list[tuple[int, str, Request]]) -> None:
-        answers = []
+    async def _deliver(self, filed: Filed) -> None:
+        replies = []
         for number, name, request in filed:
-            self._last = number
+            self._last_id = number
             try:
-                if outcome := await self._route(name, replace(request, id=number)):
-                    answers.append(Reply(number, True, outcome))
+                if outcome := await self._hand_over(name, replace(request, id=number)):
+                    replies.append(Reply(number, True, outcome))
             except (Refusal, OSError) as error:
-                answers.append(Reply(number, False, describe(error)))
-        if answers:
-            await self._engine.store_writer.answer(*answers)
+                replies.append(Reply(number, False, describe(error)))
+        if replies:
+            await self._services.store_writer.answer(*replies)
 
-    async def _route(self, name: str, request: Request) -> str | None:
-        """Hand a request to whoever carries it out. Returns its outcome if that is known at once."""
-        engine, worker = self._engine, self._engine.workers.get(name)
-        if self.halt or (name == EVERYTHING and self.halting not in (0, request.id)):
+    async def _hand_over(self, name: str, request: Request) -> str | None:
+        """Hand a request to whoever carries it out. Return its outcome if that is known at once."""
+        worker = self._fleet.workers.get(name)
+        if self.halt or (name == EVERYTHING and self._mode.halt_request not in (0, request.id)):
             raise Refusal("everything is already being stopped")
         if name == EVERYTHING:
-            self.halting, self.halt = request.id, Halt(request, engine.workers)
-            engine.resolve()
-            engine.rested()
-        elif name in engine.damaged:
-            return await self._salvage(name, request)
+            self._begin_halt(request)
+        elif name in self._fleet.damaged:
+            return await self._maintenance.salvage(name, request)
         elif request.verb == "purge":
-            return await self._purge(name)
-        elif worker and (worker.desired.target or report.shown(worker.record)):
+            if worker is None and name not in loading.entries(self._services.home.targets):
+                raise self._unknown(name)
+            return await self._maintenance.purge(name)
+        elif worker and (worker.memory.desired.target or report.is_shown(worker.record)):
             worker.request(request)
         else:
-            raise Refusal(self._unknown(name))
+            raise self._unknown(name)
         return None
 
-    async def _salvage(self, name: str, request: Request) -> str | None:
-        """Keep an unreadable record aside, and go on from its own file, or from what the disk says was started."""
-        engine, home, now = self._engine, self._engine.home, self._engine.clock.time()
-        saved, launches = record_files.read(home, name), receipts.of_target(home, name)
-        if request.verb == "restore" and saved:
-            record = loading.with_strays(home, saved.record, now)
-        elif request.verb == "redeploy":
-            record = recovery.salvage(
-                name, engine.damaged[name], launches, loading.leases_of(home, name, launches), now
-            )
-        else:
-            raise Refusal(f"{name}: {report.damage(name, engine.damaged[name], has_copy=saved is not None)}")
-        await engine.store_writer.call(lambda store: store.set_aside(name))
-        await engine.save(record, [Note("restored", "its unreadable record was set aside")], [])
-        del engine.damaged[name]
-        engine.workers[name] = Worker(engine, record)
-        engine.resolve()
-        if request.verb == "restore":
-            return f"{name}: its record is restored from its own file; see `reconcile status {name}`"
-        engine.workers[name].request(request)
-        return None
+    def _begin_halt(self, request: Request) -> None:
+        self._mode.halt_request = request.id
+        self.halt = Halt(request, self._fleet.workers)
+        self._bindings.resolve()
+        self._on_halt()
 
-    async def _purge(self, name: str) -> str:
-        engine, worker = self._engine, self._engine.workers.get(name)
-        if worker is None and name not in loading.entries(engine.home.targets):
-            raise Refusal(self._unknown(name))
-        if worker and worker.desired.presence in ("present", "rejected"):
-            raise Refusal(f"{name} still has a binding; delete that first")
-        if worker and (worker.record.launches() or worker.record.listeners):
-            raise Refusal(f"{name} has not stopped yet; run `reconcile down {name}` first")
-        record = worker.record if worker else Record(name)
-        others = [
-            target
-            for other in engine.workers.values()
-            for target in (*other.record.targets(), other.desired.target)
-            if target and other is not worker
-        ]
-        return await engine.without(name, lambda: engine.performer.purge(record, others))
-
-    def _unknown(self, name: str) -> str:
-        engine = self._engine
-        rejected = next((each for each in engine.rejected if each.file.endswith(f"/{name}.toml")), None)
-        known = [other for other, worker in engine.workers.items() if worker.record.wanted or worker.desired.target]
-        return f"{name}: its binding is rejected: {rejected}" if rejected else unknown_target(name, known)
+    def _unknown(self, name: str) -> Refusal:
+        """Return the refusal for a name that no target has. A rejected file of that name is the likely reason."""
+        for problem in self._bindings.rejected:
+            if problem.file.endswith(f"/{name}.toml"):
+                return Refusal(f"{name}: its binding is rejected: {problem}")
+        workers = self._fleet.workers.items()
+        known = [other for other, worker in workers if worker.record.intent.wanted or worker.memory.desired.target]
+        return Refusal(unknown_target(name, known))

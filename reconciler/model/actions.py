@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from reconciler.model.events import Note, Reply
 from reconciler.model.facts import Offer, Via
 from reconciler.model.ledger import Budget
-from reconciler.model.record import Launch, Mark, Record, Release
+from reconciler.model.record import Launch, OdinSequence, Record, Release
 from reconciler.model.target import Address, Certificate, Listener, Readiness, Target, Workload
 
 
@@ -30,6 +31,8 @@ class Membership:
 
 @dataclass(frozen=True)
 class Action:
+    """Something for the loop to do. It is known by its `key`: two with the same key are the same action."""
+
     kind: ClassVar[str]
     background: ClassVar[bool] = False
     reason: str = field(kw_only=True)
@@ -37,6 +40,7 @@ class Action:
 
     @property
     def subject(self) -> str:
+        """Tells this action from others of its kind."""
         raise NotImplementedError
 
     @property
@@ -74,7 +78,7 @@ class OnRoute(Action):
 
 
 class Probe(Action):
-    """Only observes, so it is neither logged nor part of a plan."""
+    """An observation that takes time. It changes nothing, so it is neither an event nor part of a dry run's plan."""
 
     background = True
 
@@ -93,14 +97,18 @@ class Preflight(OnBuild, Probe):
 
 @dataclass(frozen=True)
 class Challenge(OnLaunch, Probe):
+    """Ask a launch to prove itself. Its value is a `Proof`, which the next pass finds in `Observed.proofs`."""
+
     kind = "challenge"
     target: Target
     readiness: Readiness
     via: Via
     patient: bool = False
     """Keep knocking for a while if nothing listens yet."""
-    mark: Mark | None = None
+    last_sequence: OdinSequence | None = None
+    """For Odin's word: the newest report that was accepted."""
     incumbent: Launch | None = None
+    """For Odin's word: the serving launch, whose reports may stand where the candidate's will."""
 
     @property
     def subject(self) -> str:
@@ -109,17 +117,24 @@ class Challenge(OnLaunch, Probe):
 
 @dataclass(frozen=True)
 class AwaitIdle(OnLaunch, Probe):
+    """Wait until the launch has no open connection."""
+
     kind = "drain"
 
 
 @dataclass(frozen=True)
 class Fingerprint(OnBuild, Probe):
+    """Sum up the target's state files. Its value is a string that differs after any write."""
+
     kind = "fingerprint"
 
 
 @dataclass(frozen=True)
 class Compare(OnBuild, Probe):
-    """Find whether the source is one of the `kept` releases, or the files that a rollback `left`."""
+    """Find whether the source is one of the `kept` releases, or the files that a rollback `left`.
+
+    Its value is a `Comparison`.
+    """
 
     kind = "compare"
     kept: tuple[Release, ...]
@@ -128,7 +143,7 @@ class Compare(OnBuild, Probe):
 
 @dataclass(frozen=True)
 class Fetch(OnBuild):
-    """Select and freeze the source, and complete the target from its recipe."""
+    """Select and freeze the source, and complete the target from its recipe. Its value is that `Target`."""
 
     kind = "fetch"
     background = True
@@ -139,6 +154,8 @@ class Fetch(OnBuild):
 
 @dataclass(frozen=True)
 class Seal(OnBuild):
+    """Copy or build the files of a new release. Its value is their digest."""
+
     kind = "seal"
     background = True
     like: Release | None = None
@@ -149,6 +166,8 @@ class Seal(OnBuild):
 
 @dataclass(frozen=True)
 class Prune(Action):
+    """Delete a release's directory."""
+
     kind = "prune"
     background = True
     directory_id: str
@@ -161,16 +180,19 @@ class Prune(Action):
 
 @dataclass(frozen=True)
 class Start(OnLaunch):
+    """Start a launch, unless an earlier try has. Its value is what was `Started`."""
+
     kind = "start"
     release: Release
     prefer: Address | None
+    """The address to give it, if that is free."""
     writes_at_once: bool = False
     """It is stateful, and does not wait for a lease."""
 
 
 @dataclass(frozen=True)
 class Stop(OnLaunch):
-    """End the launch with all its strays, and remove its keys."""
+    """End the launch with all its strays, and remove its keys. Its value is a `StopReport`."""
 
     kind = "stop"
     background = True
@@ -187,6 +209,8 @@ class Stop(OnLaunch):
 
 @dataclass(frozen=True)
 class Grant(OnLaunch):
+    """Write the launch's lease, and name the launch as the writer of its state."""
+
     kind = "grant"
     release: Release
 
@@ -201,6 +225,8 @@ class RecordWriter(OnLaunch):
 
 @dataclass(frozen=True)
 class Revoke(OnLaunch):
+    """Remove the lease, if this launch holds it."""
+
     kind = "revoke"
 
 
@@ -231,26 +257,15 @@ class Withdraw(Action):
         return f"{self.listener.key} {self.listener.names}"
 
 
-@dataclass(frozen=True)
-class Note:
-    """One line of the target's history."""
-
-    kind: str
-    message: str
-
-
-@dataclass(frozen=True)
-class Reply:
-    request: int
-    ok: bool
-    message: str
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Decision:
+    """What `diff` returns. The record is stored, with the notes and replies, before any action begins."""
+
     record: Record
     actions: tuple[Action, ...]
+    """All that is needed now, including what is already under way."""
     wake: float | None
+    """When to decide again, if nothing happens before."""
     notes: tuple[Note, ...]
     replies: tuple[Reply, ...]
     offer: Offer

@@ -1,4 +1,4 @@
-"""Between a stored launch and the wire records that name it."""
+"""Builds Idunn's Expected, Activation and Lease records from a stored release or launch."""
 
 import re
 import weakref
@@ -17,7 +17,7 @@ _decoded: weakref.WeakKeyDictionary[Started, activation.Authority] = weakref.Wea
 
 
 def expect(release: Release, backend: Address | None, signer_id: str) -> expected.Expected:
-    """The same for every launch of a plan on one port."""
+    """Build the Expected record. It depends only on the release and the port, so a recovery keeps its digest."""
     target, route, state = release.target, release.target.route, release.target.state
     described = None
     if route and route.transport != "udp":

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reconciler.model.record import Brake, Mark, Started
+from reconciler.model.record import Brake, OdinSequence, Started
 from reconciler.model.target import Capability, Certificate, Target
 
 Verb = Literal["up", "rollback", "restart", "down", "halt", "resume", "expire", "restore", "redeploy", "brake", "purge"]
@@ -25,6 +25,8 @@ class Now:
 
 @dataclass(frozen=True)
 class Request:
+    """One command of an operator's, for one target."""
+
     verb: Verb
     id: int = 0
     accept_state: bool = False
@@ -38,6 +40,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Desired:
+    """What the operator wants of one target: its binding as it is on disk, and the commands that are new."""
+
     presence: Literal["present", "rejected", "vanished", "absent"]
     """`vanished`: gone, but with all other bindings, or with its directory."""
     target: Target | None = None
@@ -50,11 +54,31 @@ class Desired:
 
 
 @dataclass(frozen=True)
-class Process:
-    alive: bool
-    ending: str = "ended"
+class Alive:
+    """The launch runs."""
+
+    output: str = ""
+    """The end of what it has printed. It is read only for a candidate, whose failure would quote it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dead:
+    """The launch has surely ended, though it may have left processes behind."""
+
+    ending: str
+    """Completes "the app", as in "exited with status 1"."""
     output: str = ""
     host_restarted: bool = False
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """The launch's driver cannot tell. It may be running, so it is never replaced as a dead one is."""
+
+    why: str
+
+
+Liveness = Alive | Dead | Unknown
 
 
 @dataclass(frozen=True)
@@ -68,8 +92,9 @@ class Proof:
     detail: str
     digest: str | None = None
     adopted: bool = False
+    """It names the launch's lease."""
     capabilities: tuple[Capability, ...] = ()
-    mark: Mark | None = None
+    sequence: OdinSequence | None = None
 
 
 @dataclass(frozen=True)
@@ -113,10 +138,13 @@ class Writer:
 
 @dataclass(frozen=True)
 class StateDirectory:
+    """What a state directory itself says of who writes to it."""
+
     writer: Writer | None = None
     empty: bool = True
     in_use: bool = False
     """Another target, of this home or any other, may be writing to it."""
+    path: str = ""
 
 
 @dataclass(frozen=True)
@@ -137,12 +165,14 @@ class StopReport:
     killed: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Offer:
     """What a target offers to its dependents, by the reconciler's own evidence."""
 
-    problem: str | None
+    problem: str | None = None
+    """Why it cannot be depended on now."""
     until: float = 0
+    """When the proof behind it is no longer current."""
     capabilities: tuple[Capability, ...] = ()
     endpoint: str | None = None
     expected: str | None = None
@@ -157,27 +187,43 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Result:
-    """How an action ended. It is reported once."""
+class Succeeded:
+    """An action did its work. What `value` holds is told at the action's class."""
 
-    error: str | None = None
     value: Started | Target | Proof | Comparison | StopReport | str | None = None
 
 
 @dataclass(frozen=True)
+class Errored:
+    """An action failed, though it may have had its effect all the same."""
+
+    message: str
+
+
+Result = Succeeded | Errored
+"""How an action ended. `diff` is told once."""
+
+
+@dataclass(frozen=True)
 class Observed:
+    """All that one pass knows of the world outside the record."""
+
     home: str
-    processes: Mapping[str, Process] = field(default_factory=dict)
+    launches: Mapping[str, Liveness] = field(default_factory=dict)
     """By launch id, for launches that have started."""
     sites: Mapping[str, Site] = field(default_factory=dict)
     leases: Mapping[str | None, LeaseFile] = field(default_factory=dict)
     """By `Workload.lease_path`."""
     brakes: Mapping[Brake, str] = field(default_factory=dict)
+    """The reason for each brake that one of Idunn's files engages."""
     proofs: Mapping[str, Proof] = field(default_factory=dict)
+    """The latest of each live launch, by its id."""
     results: Mapping[str, Result] = field(default_factory=dict)
+    """By `Action.key`, for the actions that have ended since the last pass."""
     under_way: Collection[str] = ()
     """The keys of the actions that have begun and have no result yet."""
     offers: Mapping[str, Offer] = field(default_factory=dict)
+    """By the name of the target that makes each."""
     states: Mapping[str | None, StateDirectory] = field(default_factory=dict)
     """By `Workload.state_root`."""
     unwritable: str | None = None

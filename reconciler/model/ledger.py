@@ -45,6 +45,8 @@ def backoff(first: float, failures: int, longest: float = MAX_WAIT) -> float:
 
 @dataclass(frozen=True)
 class Meter:
+    """The uses of one budget: when the recent ones were, how many came in a row, and how many there have been."""
+
     times: tuple[float, ...] = ()
     streak: int = 0
     total: int = 0
@@ -57,6 +59,7 @@ class Meter:
 class Ledger:
     meters: dict[Budget, Meter] = field(default_factory=dict)
     undo_reserved: bool = False
+    """A deploy has reloaded and is not yet admitted, so one more reload is kept to undo that."""
 
     def __getitem__(self, budget: Budget) -> Meter:
         return self.meters.get(budget, UNUSED)
@@ -79,8 +82,10 @@ class Ledger:
         return max(self.reopens(budget), max((since, *meter.times[-1:])) + wait)
 
     def charge(self, budget: Budget, now: float) -> "Ledger":
+        """Count one use of the budget."""
         meter = self[budget]
-        # A restart's streak ends only with a long run, which a slow failure must not pass for.
+        # Other streaks end after a quiet spell. That of restarts ends only with as much uptime, which
+        # `retirement.take_out_of_service` sees, or an app that fails slowly would never back off.
         calm = budget is not Budget.RESTART and all(now - time >= STREAK_RESET for time in meter.times)
         charged = Meter((*meter.recent(now), now), 1 if calm else meter.streak + 1, meter.total + 1)
         reserved = budget is Budget.DEPLOY or (self.undo_reserved and budget is not Budget.UNDO)
@@ -90,6 +95,10 @@ class Ledger:
         """End the streaks. What counts against the ceilings stays."""
         ended = {budget: replace(self.meters[budget], streak=0) for budget in budgets if budget in self.meters}
         return replace(self, meters=self.meters | ended)
+
+    def without_reserve(self) -> "Ledger":
+        """Give up the reload that was kept to undo a deploy, as that has been admitted."""
+        return replace(self, undo_reserved=False)
 
     def _has_spare_undo(self) -> bool:
         """Whether one of the last hour's deploys has not used the reload that it reserved."""

@@ -1,4 +1,4 @@
-"""The phase table. Deploys and restarts both walk it, and the lifecycle page is generated from it."""
+"""The phase table. Every kind of rollout walks it, and the lifecycle page is generated from it."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -13,10 +13,10 @@ def envelopes(record: Record) -> tuple[container.Envelope, ...]:
     def put(key: str, value: codec.WireRecord, stored_ms: int) -> None:
         found[value.TYPE, key] = container.wrap(key, value, stored_ms)
 
-    if record.withdrawn or all(target.readiness in UNMODIFIED for target in record.targets()):
+    if record.intent.withdrawn or all(target.readiness in UNMODIFIED for target in record.targets()):
         return ()
-    live = {launch.started: launch for launch in record.live_launches() if launch.started}
-    for started in (*([record.admitted.started] if record.admitted else ()), *live):
+    live = {launch.started: launch for launch in record.launches.live if launch.started}
+    for started in filter(None, (record.launches.last_served, *live)):
         issued = authority.decode(started)
         expected, activation = issued.expected, issued.activation
         key = topology.incarnation_key(expected)

@@ -24,6 +24,14 @@ HOST, PORT, STATE = "\0host\0", "\0port\0", "\0state\0"
 Readiness = Literal["signed", "odin", "plain", "connect", "worker"]
 SIGNING: tuple[Readiness, ...] = ("signed", "odin")
 UNMODIFIED: tuple[Readiness, ...] = ("plain", "connect")
+READINESS_LABELS: dict[Readiness, str] = {
+    "signed": "route proof",
+    "odin": "Odin-correlated",
+    "plain": "plain",
+    "connect": "plain",
+    "worker": "worker",
+}
+"""What `status` calls each."""
 Driver = Literal["http", "tcp", "udp"]
 Transport = Literal["http", "tcp", "udp", "rudp"]
 

@@ -15,7 +15,7 @@ INNER_PORT = 20080
 
 def for_dependents(record: Record) -> str | None:
     """The URL of the admitted release. None if it has no route, or lacks the inner listener that it needs."""
-    target = record.admitted.release.target if record.admitted else None
+    target = record.releases.admitted.target if record.releases.admitted else None
     if target is None or target.route is None:
         return None
     if inner := inner_listener(record, target):
@@ -24,6 +24,7 @@ def for_dependents(record: Record) -> str | None:
 
 
 def needs_inner(target: Target) -> bool:
+    """Whether its route answers only to a client that knows its name."""
     listener = target.route.listener if target.route else None
     return (
         listener is not None
@@ -33,13 +34,16 @@ def needs_inner(target: Target) -> bool:
 
 
 def inner_address(home: str, name: str) -> Address:
+    """Derive a loopback address from the home and the target's name, so that no two targets are likely to share one."""
     first, second, third = hashlib.sha256(f"{home} {name}".encode(errors="surrogateescape")).digest()[:3]
     return Address(f"127.{first % 250 + 2}.{second}.{third % 254 + 1}", INNER_PORT)
 
 
 def inner_listener(record: Record, target: Target) -> Listener | None:
-    if record.inner is None or target.route is None or target.route.listener.driver != "http":
+    if record.routing.inner is None or target.route is None or target.route.listener.driver != "http":
         return None
     outer = target.route.listener
     name = None if outer.names == (ANY_HOST,) else outer.names[0]
-    return Listener("http", record.inner, outer.route_id, poses_as=Disguise(name, secure=bool(outer.certificate)))
+    return Listener(
+        "http", record.routing.inner, outer.route_id, poses_as=Disguise(name, secure=bool(outer.certificate))
+    )

@@ -1,20 +1,19 @@
 """Prometheus metrics. All but the phase durations are read from the status at each scrape."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from prometheus_client import CollectorRegistry, Histogram, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from reconciler.model.record import Record
+from reconciler.model.record import Record, Work
+from reconciler.status.shapes import State, Status
 
-STATES = ("serving", "degraded", "deploying", "waiting", "down", "operator-required")
 BUCKETS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600, 1800)
 
 
 class Metrics(Collector):
-    def __init__(self, status: Callable[[], dict[str, Any]]) -> None:
+    def __init__(self, status: Callable[[], Status]) -> None:
         self._status = status
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -27,9 +26,9 @@ class Metrics(Collector):
         )
 
     def follow(self, before: Record, after: Record, now: float) -> None:
-        for old, new in ((before.deploy, after.deploy), (before.restart, after.restart)):
-            if old and not (new and (new.timer.phase, new.timer.entered) == (old.timer.phase, old.timer.entered)):
-                self._phases.labels(old.timer.phase).observe(now - old.timer.entered)
+        """Count the duration of each phase that a decision has ended."""
+        self._time_phase(before.rollouts.deploy, after.rollouts.deploy, now)
+        self._time_phase(before.rollouts.recovery, after.rollouts.recovery, now)
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
@@ -42,8 +41,8 @@ class Metrics(Collector):
         restarts = CounterMetricFamily("reconcile_restarts", "Restarts after its death", labels=["target"])
         incidents = GaugeMetricFamily("reconcile_incidents", "Incidents that are open", labels=["target"])
         for name, target in status["targets"].items():
-            for each in STATES:
-                state.add_metric([name, each], target["state"] == each)
+            for possible in State:
+                state.add_metric([name, possible.value], target["state"] == possible)
             if target["proof_age_seconds"] is not None:
                 age.add_metric([name], target["proof_age_seconds"])
             reloads.add_metric([name], target["reloads"])
@@ -52,3 +51,9 @@ class Metrics(Collector):
         rejected = len({problem["file"] for problem in status["rejected"]})
         yield from (state, age, reloads, restarts, incidents)
         yield GaugeMetricFamily("reconcile_rejected_files", "Bindings that are rejected", rejected)
+
+    def _time_phase(self, old: Work | None, new: Work | None, now: float) -> None:
+        if old is None:
+            return
+        if new is None or (new.timer.phase, new.timer.entered) != (old.timer.phase, old.timer.entered):
+            self._phases.labels(old.timer.phase).observe(now - old.timer.entered)

@@ -6,74 +6,94 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
-from typing import Any
 
+from reconciler.model.events import EventKind
+from reconciler.status.shapes import State, Status, TargetStatus
 from reconciler.store.database import Event
 from reconciler.wording import duration
 
 SPANS = {"10 min": 600, "1 h": 3600, "24 h": 86400, "7 d": 604800}
 LANES = {
-    "deploys": {"deploy": "busy", "admitted": "good", "failed": "bad", "aborted": "busy"},
-    "proofs": {"degraded": "bad", "recovered": "good"},
-    "restarts": {"died": "bad"},
-    "reloads": {"reload": "busy"},
+    "deploys": {
+        EventKind.DEPLOY: "busy",
+        EventKind.ADMITTED: "good",
+        EventKind.FAILED: "bad",
+        EventKind.ABORTED: "busy",
+    },
+    "proofs": {EventKind.DEGRADED: "bad", EventKind.RECOVERED: "good"},
+    "restarts": {EventKind.DIED: "bad"},
+    "reloads": {EventKind.RELOAD: "busy"},
 }
-TONES = {"serving": "good", "degraded": "bad", "operator-required": "bad", "down": "off"}
+"""The rows of a target's timeline, with the events that each shows and their tones."""
+TONES = {State.SERVING: "good", State.DEGRADED: "bad", State.OPERATOR_REQUIRED: "bad", State.DOWN: "off"}
 
 Proofs = Mapping[str, Sequence[tuple[float, bool]]]
 """For each target, when it was lately challenged and whether it passed."""
 
 
-def render(status: dict[str, Any], events: Iterable[Event], proofs: Proofs, now: float, span: int) -> str:
-    marks: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for name, recent in proofs.items():
-        for when, passed in recent:
-            marks[name, "proofs"].append(
-                _mark(when, now, span, "tick good" if passed else "tick bad", "passed" if passed else "failed")
-            )
-    restarting: set[str] = set()
-    for event in events:
-        # A restart ends as a deploy does, so what began last says whose lane the ending is in.
-        if event.kind in ("died", "deploy"):
-            (restarting.add if event.kind == "died" else restarting.discard)(event.target)
-        for lane, tones in LANES.items():
-            if event.kind in tones:
-                lane = "restarts" if lane == "deploys" and event.target in restarting else lane
-                marks[event.target, lane].append(
-                    _mark(event.time, now, span, tones[event.kind], f"{event.kind}: {event.message}")
-                )
-    targets = status["targets"]
-    troubles = [f"{os.path.basename(each['file'])}:{each['line']}: {each['message']}" for each in status["rejected"]]
-    ranges = (
-        f'<a href="?seconds={each}"{" aria-current=true" * (each == span)}>{label}</a>' for label, each in SPANS.items()
-    )
-    serving = sum(each["state"] == "serving" for each in targets.values())
+Marks = dict[tuple[str, str], list[str]]
+"""By target and lane, the HTML of each mark."""
+
+
+def render(status: Status, events: Iterable[Event], proofs: Proofs, now: float, span: int) -> str:
+    """Return the page, with timelines of the last `span` seconds."""
+    targets, marks = status["targets"], _marks(events, proofs, now, span)
+    troubles = []
+    for problem in status["rejected"]:
+        troubles.append(f"{os.path.basename(problem['file'])}:{problem['line']}: {problem['message']}")
+    links = []
+    for label, seconds in SPANS.items():
+        current = " aria-current=true" if seconds == span else ""
+        links.append(f'<a href="?seconds={seconds}"{current}>{label}</a>')
+    serving = sum(target["state"] == State.SERVING for target in targets.values())
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         '<meta http-equiv="refresh" content="5"><title>reconcile</title><link rel="icon" href="data:,">'
         f"<style>{importlib.resources.files(__package__).joinpath('page.css').read_text()}</style>"
         f"<header><h1>reconcile</h1><p>{serving} of {len(targets)} serving</p>"
-        f"<nav>{''.join(ranges)}</nav></header><main>"
+        f"<nav>{''.join(links)}</nav></header><main>"
         + "".join(f'<p class="trouble">{escape(trouble)}</p>' for trouble in (*troubles, *status["warnings"]))
         + "".join(_target(name, target, marks, span) for name, target in targets.items())
         + "</main></html>"
     )
 
 
-def _target(name: str, target: dict[str, Any], marks: Mapping[tuple[str, str], list[str]], span: int) -> str:
-    age, uptime = target["proof_age_seconds"], target["uptime_seconds"]
+def _marks(events: Iterable[Event], proofs: Proofs, now: float, span: int) -> Marks:
+    marks: Marks = defaultdict(list)
+    for name, recent in proofs.items():
+        for when, passed in recent:
+            tone, said = ("tick good", "passed") if passed else ("tick bad", "failed")
+            marks[name, "proofs"].append(_mark(when, now, span, tone, said))
+    recovering: set[str] = set()
+    for event in events:
+        # A recovery ends as a deploy does, so what began last says whose lane the ending is in.
+        if event.kind == EventKind.DIED:
+            recovering.add(event.target)
+        elif event.kind == EventKind.DEPLOY:
+            recovering.discard(event.target)
+        for lane, tones in LANES.items():
+            if event.kind in tones:
+                shown_in = "restarts" if lane == "deploys" and event.target in recovering else lane
+                mark = _mark(event.time, now, span, tones[EventKind(event.kind)], f"{event.kind}: {event.message}")
+                marks[event.target, shown_in].append(mark)
+    return marks
+
+
+def _target(name: str, target: TargetStatus, marks: Marks, span: int) -> str:
+    age, uptime, proof = target["proof_age_seconds"], target["uptime_seconds"], target["proof"]
     facts = {
         "endpoint": " ".join(filter(None, (target["endpoint"], *target["hosts"][:3]))),
         "release": target["release"],
-        "up": uptime is not None and duration(uptime),
-        "proof": target["proof"] and target["proof"] + ("" if age is None else f", {duration(age)} ago"),
+        "up": None if uptime is None else duration(uptime),
+        "proof": f"{proof}, {duration(age)} ago" if proof and age is not None else proof,
         "restarts": str(target["restarts"]),
         "reloads": str(target["reloads"]),
     }
     remarks = [("trouble", _headline(target["error"]))] if target["error"] else []
     remarks += [("trouble", f"Incident {kind}: {advice}") for kind, advice in target["incidents"].items()]
     remarks += [("wait", notice) for notice in target["notices"]]
-    remarks += [("wait", f"Waiting for {target['waiting_for']}")] if target["waiting_for"] else []
+    if target["waiting_for"]:
+        remarks.append(("wait", f"Waiting for {target['waiting_for']}"))
     state = " in ".join(filter(None, (target["state"], target["phase"])))
     return (
         f'<section id="{escape(name)}"><h2>{escape(name)} '
@@ -97,5 +117,5 @@ def _mark(when: float, now: float, span: int, tone: str, said: str) -> str:
 
 
 def _headline(message: str) -> str:
-    """Any local user can open the page, so the app's output, which follows the first line, stays off it."""
+    """Return the first line. The app's output follows it, and any local user can open the page."""
     return message.partition("\n")[0]

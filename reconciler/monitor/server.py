@@ -1,4 +1,4 @@
-"""The opt-in, read-only listener: the status page at `/`, and `/metrics`."""
+"""The opt-in, read-only web server: the status page at `/`, and `/metrics`."""
 
 import collections
 import contextlib
@@ -22,6 +22,7 @@ from reconciler.model.record import Record
 from reconciler.model.target import Address
 from reconciler.monitor import page
 from reconciler.monitor.metrics import Metrics
+from reconciler.status.shapes import Status
 from reconciler.store.database import Store
 
 KEPT_PROOFS = 120
@@ -42,7 +43,7 @@ class MonitorServer:
         self.open()
 
     def open(self) -> None:
-        """Targets matter more than their page, so a port that is taken is only reported, and tried again."""
+        """Listen, if it does not yet. A taken port is only reported, as targets matter more than their page."""
         try:
             self._server, self.trouble = self._server or _Server(self._address, self), None
         except OSError as error:
@@ -53,14 +54,16 @@ class MonitorServer:
             self._server.server_close()
 
     def follow(self, before: Record, after: Record, proofs: Mapping[str, Proof], now: float) -> None:
+        """Keep what the page and the metrics show of one decision: the ends of phases, and a new proof."""
         self._metrics.follow(before, after, now)
-        proof = proofs.get(after.running.launch.id) if after.running else None
+        proof = proofs.get(after.launches.serving.launch.id) if after.launches.serving else None
         if proof and proof is not self._latest.get(after.name):
             self._latest[after.name] = proof
             recent = self._proofs.setdefault(after.name, collections.deque(maxlen=KEPT_PROOFS))
             recent.append((time.time(), proof.verdict == "ready"))
 
     def answer(self, target: str, host: str) -> tuple[int, str, bytes]:
+        """Return the HTTP status, the content type and the body for a request."""
         address = urllib.parse.urlsplit(target)
         # Otherwise any web page could read this one, by pointing a name of its own at 127.0.0.1.
         if re.match(r"127\.|::1$", self._address.host) and not LOCAL_NAME.fullmatch(host):
@@ -69,14 +72,14 @@ class MonitorServer:
             return 200, CONTENT_TYPE_LATEST, self._metrics.render()
         if address.path != "/":
             return 404, "text/plain", b"There is only / and /metrics.\n"
-        span = next((each for each in page.SPANS.values() if address.query == f"seconds={each}"), 3600)
+        span = next((seconds for seconds in page.SPANS.values() if address.query == f"seconds={seconds}"), 3600)
         with contextlib.closing(Store(self._home, writable=False)) as store:
             events = store.events(last=MAX_EVENTS)
         proofs = {name: tuple(recent) for name, recent in self._proofs.copy().items()}
         return 200, "text/html; charset=utf-8", page.render(self._status(), events, proofs, time.time(), span).encode()
 
-    def _status(self) -> dict[str, Any]:
-        if status := control.call(self._home, control.REPORT):
+    def _status(self) -> Status:
+        if status := control.status(self._home):
             return status
         raise Refusal("the loop does not answer")
 
@@ -84,9 +87,9 @@ class MonitorServer:
 class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, address: Address, listener: MonitorServer) -> None:
+    def __init__(self, address: Address, monitor: MonitorServer) -> None:
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        self.listener = listener
+        self.monitor = monitor
         self._clients = threading.Semaphore(MAX_CLIENTS)
         super().__init__((address.host, address.port), _Handler)
         threading.Thread(target=self.serve_forever, args=(3600,), daemon=True).start()
@@ -107,7 +110,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         try:
-            status, kind, body = self.server.listener.answer(self.path, self.headers.get("Host", ""))
+            status, kind, body = self.server.monitor.answer(self.path, self.headers.get("Host", ""))
         except (Refusal, ValueError) as error:
             status, kind, body = 503, "text/plain", f"{error}\n".encode()
         self.send_response(status)
@@ -122,4 +125,4 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def log_message(self, *_: Any) -> None:
-        """The loop says nothing in a steady state."""
+        """Log no request, as the loop says nothing in a steady state."""

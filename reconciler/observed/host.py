@@ -3,13 +3,14 @@
 import functools
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from reconciler.drivers import handles
 from reconciler.home import Home
 from reconciler.linux import clock, files, processes, threads
 from reconciler.linux.processes import ProcessId
-from reconciler.model.facts import LeaseFile, Observed, Process, Site, StateDirectory
+from reconciler.model.facts import Alive, Dead, LeaseFile, Liveness, Observed, Site, StateDirectory
 from reconciler.model.record import Brake, Record
 from reconciler.model.target import Listener, Target, Workload
 from reconciler.nginx import fragments
@@ -19,7 +20,6 @@ from reconciler.observed.idunn import brakes
 from reconciler.wire import container, lease
 
 Ending = Callable[[ProcessId], str | None]
-ALIVE = Process(alive=True)
 
 
 class GatewayFacts(NamedTuple):
@@ -58,28 +58,31 @@ def look_up(process: ProcessId) -> str | None:
 def observe(
     home: Home, record: Record, wanted: Target | None, known: GatewayFactsByKey, ending: Ending = look_up
 ) -> Observed:
-    found, leases = {}, {}
-    judged = {rollout.launch.id for rollout in record.rollouts}
-    for launch in record.launches():
+    found: dict[str, Liveness] = {}
+    leases = {}
+    candidates = {candidate.launch.id for candidate in record.launches.candidates}
+    for launch in record.launches.all:
         if launch.started:
             process = handles.process_of(launch.started.handle)
-            ended = ending(process)
-            if ended or launch.id in judged:
-                tail = output.of_launch(home, record, launch)
-                found[launch.id] = Process(not ended, ended or "", tail, process.boot != clock.boot_id())
+            if ended := ending(process):
+                tail, rebooted = output.of_launch(home, record, launch), process.boot != clock.boot_id()
+                found[launch.id] = Dead(ending=ended, output=tail, host_restarted=rebooted)
             else:
-                found[launch.id] = ALIVE
+                found[launch.id] = Alive(output.of_launch(home, record, launch) if launch.id in candidates else "")
         if launch.writer and (held := _held_lease(home, record.name, launch.workload)):
             leases[launch.workload.lease_path] = held
     sharing: dict[str, list[Listener]] = {}
-    for listener in (*record.listeners, *(listener for each in record.rollouts for listener in each.target.listeners)):
+    for listener in (
+        *record.routing.listeners,
+        *(listener for each in record.rollouts.sealed for listener in each.target.listeners),
+    ):
         sharing.setdefault(listener.key, []).append(listener)
     for listener in (listener for target in (*record.targets(), wanted) if target for listener in target.listeners):
         sharing.setdefault(listener.key, [listener])
     for key, listeners in sharing.items():
         known[key] = known.get(key) or _gateway_facts(home, listeners[-1], ending)
     sites = {key: _site(known[key], record.name, listeners) for key, listeners in sharing.items()}
-    newest = wanted or record.wanted
+    newest = wanted or record.intent.wanted
     return Observed(home.path, found, sites, leases, _brakes(newest), states=_states(home, record, wanted))
 
 
@@ -97,14 +100,17 @@ def _brakes(target: Target | None) -> dict[Brake, str]:
 def _states(home: Home, record: Record, wanted: Target | None) -> dict[str | None, StateDirectory]:
     """The state directories of the admitted release, of any that may follow it, and of the one before it."""
     targets = [
-        target for target in (*record.targets(), *(release.target for release in record.history[:1])) if target.state
+        target
+        for target in (*record.targets(), *(release.target for release in record.releases.history[:1]))
+        if target.state
     ]
-    if wanted and wanted.digest != record.tried and (wanted.state or wanted.source):
+    if wanted and not record.intent.has_attempted(wanted) and (wanted.state or wanted.source):
         targets.append(wanted)  # For the dry run, which observes only once.
     states = {}
     for root, target in {target.workload.state_root: target for target in targets}.items():
         look = functools.partial(writers.observe, home, target)
-        states[root] = _state_directories.read(f"{home.state(target)}, the state of {target.name},", look)
+        path = home.state(target)
+        states[root] = replace(_state_directories.read(f"{path}, the state of {target.name},", look), path=path)
     return states
 
 

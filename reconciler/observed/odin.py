@@ -9,7 +9,7 @@ from reconciler.linux import files
 from reconciler.model import authority
 from reconciler.model.actions import Challenge
 from reconciler.model.facts import Proof, Verdict
-from reconciler.model.record import Launch, Mark, Started
+from reconciler.model.record import Launch, OdinSequence, Started
 from reconciler.model.target import Capability
 from reconciler.wire import codec, container, identity, keys, topology
 
@@ -29,10 +29,10 @@ class Topology:
             anchor = identity.read_anchor(keys.ODIN, _read(self._settings.anchor))
             topology.authenticate(found, anchor.public_key, now_ms=now_ms)
             topology.require_about(found, launched, lease_digest=_lease_digest(asked.launch))
-            mark = Mark(found.signer_identity_id, found.publisher_sequence, found.digest)
-            last = asked.mark
-            replayed = last and last != mark and last.signer == mark.signer and mark.sequence <= last.sequence
-            codec.require(not replayed, f"it is replayed, with the sequence {mark.sequence}")
+            number = OdinSequence(found.signer_identity_id, found.publisher_sequence, found.digest)
+            last = asked.last_sequence
+            replayed = last and last != number and last.signer == number.signer and number.sequence <= last.sequence
+            codec.require(not replayed, f"it is replayed, with the sequence {number.sequence}")
         except (codec.WireError, OSError) as error:
             cause = describe(error) if isinstance(error, OSError) else str(error)
             return Proof("odin", now, now, "silent", f"Odin's store gives no evidence: {cause}")
@@ -43,7 +43,7 @@ class Topology:
             Proof("odin", now, now, verdict, _told(found), found.signed_presence_sha256),
             adopted=found.observed_write_lease_sha256 is not None,
             capabilities=tuple(map(Capability.of, found.observed_capabilities)),
-            mark=mark,
+            sequence=number,
         )
 
     def _find(self, key: str) -> topology.Correlation:

@@ -61,12 +61,16 @@ def secrets_in(home: Home, record: Record) -> set[str]:
     """The best guess for a log that has none stored: those of every known release and running launch."""
     targets = [
         target
-        for target in (*record.targets(), *(release.target for release in record.history), record.wanted)
+        for target in (
+            *record.targets(),
+            *(release.target for release in record.releases.history),
+            record.intent.wanted,
+        )
         if target
     ]
     variables = {variable for target in targets for variable in target.secret_files}
     copies = [
-        f"{home.launch(record.name, launch)}/{variable}" for launch in record.launches() for variable in variables
+        f"{home.launch(record.name, launch)}/{variable}" for launch in record.launches.all for variable in variables
     ]
     return contents_of(copies).union(*map(secrets_of, targets))
 

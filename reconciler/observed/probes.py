@@ -10,7 +10,7 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import clock, threads
 from reconciler.model import actions
-from reconciler.model.facts import Comparison, Proof, Result
+from reconciler.model.facts import Comparison, Proof, Result, Succeeded
 from reconciler.model.record import Started
 from reconciler.observed import odin, preflight, proofs, state
 from reconciler.observed.releases import comparing
@@ -32,14 +32,14 @@ class Prober:
     async def probe(self, action: actions.Probe) -> Result:
         match action:
             case actions.Challenge(launch, via="odin") if launch.started:
-                return Result(value=await asyncio.to_thread(self._ask_odin, action, launch.started))
+                return Succeeded(await asyncio.to_thread(self._ask_odin, action, launch.started))
             case actions.Challenge():
-                return Result(value=await self._challenger.prove(action))
+                return Succeeded(await self._challenger.prove(action))
             case actions.Fingerprint():
                 written = self._home.state(action.target), *action.target.workload.sandbox.read_write_paths
-                return Result(value=await threads.run(lambda: state.fingerprint(*written)))
+                return Succeeded(await threads.run(lambda: state.fingerprint(*written)))
             case actions.Compare():
-                return Result(value=await threads.run(lambda: compare(self._home, action)))
+                return Succeeded(await threads.run(lambda: compare(self._home, action)))
             case actions.AwaitIdle():
                 await asyncio.sleep(SETTLE_SECONDS)
                 await self._drivers.of(action.launch).drain(action.launch)
@@ -47,7 +47,7 @@ class Prober:
                 await threads.run(lambda: self._preflight(action))
             case _:
                 raise TypeError(f"nobody performs {action.kind}")
-        return Result()
+        return Succeeded()
 
     def _preflight(self, asked: actions.Preflight) -> None:
         if asked.sealed and asked.intact and (alteration := comparing.alteration(self._home, asked.sealed)):

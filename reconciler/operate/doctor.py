@@ -134,7 +134,7 @@ def _descriptors() -> str:
 
 
 def _loop(context: Context) -> str:
-    status = control.call(context.home, control.REPORT)
+    status = control.status(context.home)
     if status is None:
         raise Caution("none is running, so nothing is restarted or repaired; run `reconcile`, or install its unit")
     if status["warnings"]:
@@ -163,7 +163,7 @@ def _refuse(message: str) -> str:
 
 
 def _target(target: Target, record: Record, context: Context, settings: Settings) -> str:
-    preflight.check(actions.Preflight("", target, record.listeners, reason="doctor"), context.home, settings)
+    preflight.check(actions.Preflight("", target, record.routing.listeners, reason="doctor"), context.home, settings)
     if (
         target.environment
         and os.stat(target.file).st_mode & 0o004

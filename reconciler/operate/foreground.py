@@ -9,10 +9,11 @@ import signal
 import threading
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from reconciler.loop import notify
-from reconciler.model.actions import Note
+from reconciler.model.events import Note
+from reconciler.status.shapes import Status
 from reconciler.store.context import Context
 from reconciler.store.database import Store
 
@@ -26,21 +27,21 @@ STATUS_SECONDS = 0.1
 class ForegroundLoop:
     context: Context
     on_event: Callable[[str, Note], None]
-    on_status: Callable[[dict[str, Any]], None] | None
+    on_status: Callable[[Status], None] | None
     once: bool
     """End when nothing more happens by itself."""
     only: Collection[str] | None = None
     """The targets to look after, if it runs for one command."""
     _notifier: notify.Notifier = field(default_factory=notify.Notifier, init=False)
 
-    def run(self, store: Store) -> dict[str, Any] | None:
+    def run(self, store: Store) -> Status | None:
         """Return the status at its end, or None if it ended because its store was replaced.
 
         The caller holds the home's lock.
         """
         return asyncio.run(self._run(store))
 
-    async def _run(self, store: Store) -> dict[str, Any] | None:
+    async def _run(self, store: Store) -> Status | None:
         # Imported only now that the lock is held, as a command could take that during so slow an import.
         from reconciler.loop.engine import Engine
 

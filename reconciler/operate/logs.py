@@ -101,13 +101,13 @@ class _TargetLogs:
         return self.build + [each for each in self.launches if each in self.launches[-2:] or self.may_grow(each)]
 
     def may_grow(self, source: OutputLog) -> bool:
-        recorded = (self._home.log(self._record.name, launch) for launch in self._record.launches())
+        recorded = (self._home.log(self._record.name, launch) for launch in self._record.launches.all)
         has_pipe = os.path.exists(pipe_of(source.path))
         return has_pipe or source.name == "build" or source.path in recorded
 
     def previous(self) -> OutputLog:
         """The newest launch but the one that serves or, if none does, the one before the newest."""
-        if running := self._record.running:
+        if running := self._record.launches.serving:
             serving = self._home.log(self._record.name, running.launch)
             earlier = [source for source in self.launches if source.path != serving]
         else:
@@ -175,11 +175,11 @@ def _begun(log: str) -> int:
 
 
 def _why_no_access_log(record: Record) -> str:
-    if any(listener.host_nginx for listener in record.listeners):
+    if any(listener.host_nginx for listener in record.routing.listeners):
         return "its route is in the host's nginx, which logs requests as its own configuration says"
-    if record.listeners and all(listener.driver != "http" for listener in record.listeners):
+    if record.routing.listeners and all(listener.driver != "http" for listener in record.routing.listeners):
         return "only http and https routes have one"
-    if record.wanted and record.wanted.route is None:
+    if record.intent.wanted and record.intent.wanted.route is None:
         return "it has no route"
     return "no gateway is serving a route of it"
 

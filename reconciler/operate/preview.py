@@ -14,8 +14,9 @@ from reconciler.errors import Refusal, describe
 from reconciler.home import Home
 from reconciler.model import actions
 from reconciler.model.build import Repository, Tree
-from reconciler.model.facts import Desired, Request, Result
-from reconciler.model.record import Record
+from reconciler.model.events import EventKind
+from reconciler.model.facts import Desired, Errored, Request, Result, Succeeded
+from reconciler.model.record import Record, Takedown
 from reconciler.model.target import ANY_HOST, Listener, Target
 from reconciler.observed import host, preflight, probes
 from reconciler.observed.releases import comparing, sources
@@ -35,9 +36,8 @@ def preview(context: Context) -> dict[str, Any]:
     for name, desired in sorted(resolution.desired.items()):
         if name not in records.damaged:
             record = records.whole.get(name) or Record(name)
-            futures[name] = forecast.Future(
-                _resumed(desired, record), record, host.observe(home, record, desired.target, gateway_facts), now
-            )
+            observed = host.observe(home, record, desired.target, gateway_facts)
+            futures[name] = forecast.Future(record, _resumed(desired, record), observed, now)
 
     unseen: set[str] = set()
 
@@ -47,12 +47,12 @@ def preview(context: Context) -> dict[str, Any]:
             if isinstance(action, actions.Preflight) and action.sealed is None:
                 preflight.check(action, home, settings)
             elif isinstance(action, actions.Compare):
-                return Result(value=probes.compare(home, action))
+                return Succeeded(probes.compare(home, action))
             elif isinstance(action, actions.Fetch) and action.target.source:
-                return Result(value=_fetched(action.target, action.target.source, home, unseen))
+                return Succeeded(_fetched(action.target, action.target.source, home, unseen))
         except (Refusal, OSError) as error:
-            return Result(describe(error))
-        return Result()
+            return Errored(describe(error))
+        return Succeeded()
 
     steps = forecast.forecast(futures, examine)
     described, explained = [], set()
@@ -91,56 +91,60 @@ def _fetched(target: Target, source: Tree | Repository, home: Home, unseen: set[
 
 def _resumed(desired: Desired, record: Record) -> Desired:
     """A real run begins by ending a `down --all`."""
-    if record.stop != "halt":
+    if record.intent.takedown is not Takedown.HALT:
         return desired
-    return replace(desired, requests=(Request("resume", record.last_request + 1),))
+    return replace(desired, requests=(Request("resume", record.requests.last_id + 1),))
 
 
 def _failures(future: forecast.Future) -> list[str]:
-    return [note.message.partition("\n")[0] for note in future.notes if note.kind == "failed"]
+    return [note.message.partition("\n")[0] for note in future.notes if note.kind is EventKind.FAILED]
 
 
 def _outlook(future: forecast.Future) -> Iterator[str]:
     record = future.record
-    yield from (note.message for note in future.notes if note.kind == "remark")
+    yield from (note.message for note in future.notes if note.kind is EventKind.REMARK)
     if failures := _failures(future):
         yield re.sub(r"^the (\w+) failed", r"the \1 would fail", failures[0])
-    elif record.waiting:
-        yield f"waits for {record.waiting.what}"
-    elif record.failure:
-        cause = record.failure.message.splitlines()[0]
+    elif record.accounting.waiting:
+        yield f"waits for {record.accounting.waiting.what}"
+    elif record.rollouts.failure:
+        cause = record.rollouts.failure.cause.text.splitlines()[0]
         yield f"it is not deployed again until its binding changes or `up` asks: {cause}"
 
 
 def _differs_from_binding(record: Record, records: Mapping[str, Record]) -> bool:
     """Whether the target would still not run what its binding says, after all that can be done by itself."""
-    if record.wanted is None or record.withdrawn:
+    if record.intent.wanted is None or record.intent.withdrawn:
         return False
-    behind = record.admitted is None or record.admitted.release.target.digest != record.wanted.digest
-    return bool(behind or record.hold or notices.is_rolled_back(record) or notices.stale_urls(record, records))
+    behind = record.releases.admitted is None or record.releases.admitted.target.digest != record.intent.wanted.digest
+    return bool(behind or record.state.hold or notices.is_rolled_back(record) or notices.stale_urls(record, records))
 
 
 def _standing(home: Home, record: Record, desired: Desired, records: Mapping[str, Record]) -> list[str]:
     """What there is to say of a target that nothing would be done to."""
-    if record.stop == "down" and record.wanted:
+    if record.intent.takedown is Takedown.DOWN and record.intent.wanted:
         return [f"it is down until its binding changes or `reconcile up {record.name}` asks"]
-    if record.stop == "shared" and record.wanted:
+    if record.intent.takedown is Takedown.SHARED and record.intent.wanted:
         return [f"it shares files with the original of this home, and is down until `reconcile up {record.name}`"]
     found = notices.about(home, record, desired, records)
     if desired.target and desired.target.directory and not os.path.isdir(desired.target.directory):
         found.append(f"its directory {desired.target.directory} is gone; put it back before the next deploy")
-    elif record.admitted and desired.target and not (record.rolled_back_from or record.withdrawn):
+    elif (
+        record.releases.admitted
+        and desired.target
+        and not (record.releases.rolled_back_from or record.intent.withdrawn)
+    ):
         with contextlib.suppress(Refusal, OSError):
-            if changed := comparing.changed_files(home, desired.target, record.admitted.release):
+            if changed := comparing.changed_files(home, desired.target, record.releases.admitted):
                 found.append(
                     f"{_files_changed(changed)} since it was deployed; `reconcile up {record.name}` ships them"
                 )
     return found
 
 
-def _changes(step: forecast.Step, home: Home, record: Record | None) -> dict[str, Any]:
+def _changes(step: forecast.PlannedAction, home: Home, record: Record | None) -> dict[str, Any]:
     """For the first step of a deploy: how its binding and its files differ from the admitted release's."""
-    action, admitted = step.action, record.admitted.release if record and record.admitted else None
+    action, admitted = step.action, record.releases.admitted if record and record.releases.admitted else None
     if isinstance(action, actions.Seal):
         target, keeps_files = action.target, False
     elif isinstance(action, actions.Start) and admitted and action.release.id != admitted.id:
@@ -163,7 +167,7 @@ def _files_changed(paths: list[str]) -> str:
     return f"its files changed ({', '.join(paths[:MAX_NAMED_FILES])}{more})"
 
 
-def _describe(step: forecast.Step, home: Home, records: Mapping[str, Record]) -> dict[str, Any]:
+def _describe(step: forecast.PlannedAction, home: Home, records: Mapping[str, Record]) -> dict[str, Any]:
     action, changes, reloaded = step.action, "", None
     if isinstance(action, actions.OnRoute) and step.found:
         wanted, listener = action.membership, action.membership.listener
@@ -193,7 +197,7 @@ def _disturbed(reloaded: Listener, records: Mapping[str, Record]) -> set[str]:
     return {
         f"the {'UDP flows' if listener.driver == 'udp' else 'keep-alive connections'} of {name} at {listener.address}"
         for name, record in records.items()
-        for listener in record.listeners
+        for listener in record.routing.listeners
         if listener.driver != "tcp"
         and (listener.key == reloaded.key or (listener.host_nginx and listener.host_nginx.reload_unit == unit))
     }

@@ -4,12 +4,12 @@ import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from reconciler import control
 from reconciler.errors import Refusal, unknown_target
-from reconciler.model.actions import Note, Reply
+from reconciler.model.events import EventKind, Note, Reply
 from reconciler.model.facts import EVERYTHING, Request
+from reconciler.status.shapes import Status
 from reconciler.store.context import Context
 from reconciler.store.database import REQUEST_LAPSE, Store
 
@@ -18,7 +18,7 @@ WAKE_SECONDS = 0.5
 RENEW_SECONDS = REQUEST_LAPSE / 6
 
 OnEvent = Callable[[str, Note], None]
-OnStatus = Callable[[dict[str, Any]], None]
+OnStatus = Callable[[Status], None]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Progress:
     """Is shown the status every so often."""
 
 
-def run(context: Context, progress: Progress, *, once: bool) -> dict[str, Any]:
+def run(context: Context, progress: Progress, *, once: bool) -> Status:
     """Be the loop, and return the status at its end. If its store is replaced, it carries on with the new one."""
     from reconciler.operate.foreground import ForegroundLoop
 
@@ -88,16 +88,16 @@ class _FiledRequests:
         with contextlib.suppress(Refusal):
             self._store.answer(*withdrawals)
 
-    def _wake_or_run_loop(self) -> dict[str, Any] | None:
+    def _wake_or_run_loop(self) -> Status | None:
         """Wake the loop. If there is none, run one until nothing more happens, and return its last status."""
         home, on_status = self._context.home, self._progress.on_status
-        if control.call(home, control.WAKE) is None:
+        if not control.wake(home):
             return self._run_loop()
-        if on_status and (status := control.call(home, control.REPORT)):
+        if on_status and (status := control.status(home)):
             on_status(status)
         return None
 
-    def _run_loop(self) -> dict[str, Any] | None:
+    def _run_loop(self) -> Status | None:
         """Be the loop for these targets alone, unless another has just begun."""
         from reconciler.operate.foreground import ForegroundLoop
 
@@ -118,7 +118,7 @@ class _FiledRequests:
         for event in self._store.events(after=self._last_event):
             self._last_event = event.id
             if event.target in self._ids or EVERYTHING in self._ids:
-                self._progress.on_event(event.target, Note(event.kind, event.message))
+                self._progress.on_event(event.target, Note(EventKind(event.kind), event.message))
 
     def _replies(self, store: Store) -> dict[str, Reply]:
         """Return the replies so far, by target."""
@@ -126,7 +126,7 @@ class _FiledRequests:
         return {name: by_id[request_id] for name, request_id in self._ids.items() if request_id in by_id}
 
 
-def _still_waiting(name: str, status: dict[str, Any]) -> Reply:
+def _still_waiting(name: str, status: Status) -> Reply:
     target = status["targets"].get(name)
     waiting_for = target["waiting_for"] if target else None
     return Reply(0, ok=False, message=f"{name} is waiting for {waiting_for or 'a loop'}; run `reconcile` to carry on")

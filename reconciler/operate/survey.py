@@ -13,6 +13,7 @@ from reconciler.errors import Refusal, unknown_target
 from reconciler.model.record import Record
 from reconciler.observed.releases import sources
 from reconciler.status import report
+from reconciler.status.shapes import Status
 from reconciler.store import loading
 from reconciler.store.context import Context
 from reconciler.store.database import Records, Store
@@ -28,9 +29,11 @@ class Survey:
             self.resolution = _scanned(context, store, required=required).resolve(loaded.records)
 
 
-def status(context: Context) -> dict[str, Any]:
+def status(context: Context) -> Status:
     found = Survey(context, required=False)
-    views = {name: report.View(record, found.resolution.desired[name]) for name, record in found.records.whole.items()}
+    views = {
+        name: report.TargetView(record, found.resolution.desired[name]) for name, record in found.records.whole.items()
+    }
     return report.status(
         context.home, views, found.records.damaged, found.resolution.rejected, found.clock.time(), loop=False
     )
@@ -87,8 +90,8 @@ def remains(context: Context, name: str) -> Remains:
     if record is None and name not in on_disk:
         raise Refusal(unknown_target(name, [*found.records.whole, *on_disk]))
     linked = [os.path.realpath(state)] if os.path.islink(state := f"{context.home.target(name)}/state") else []
-    paths = [context.home.target(name), *linked, *(record.state_roots if record else ())]
-    return Remains(paths, is_up=record is not None and report.shown(record))
+    paths = [context.home.target(name), *linked, *(record.state.roots if record else ())]
+    return Remains(paths, is_up=record is not None and report.is_shown(record))
 
 
 def _bindings(context: Context) -> Directory:

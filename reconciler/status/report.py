@@ -1,8 +1,8 @@
-"""What `status` says, as plain data. The loop builds it from memory, and a command without one from the store."""
+"""Builds what `status` says. The loop does so from memory, and a command without one from the store."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from reconciler.drivers import handles
 from reconciler.errors import Refusal
@@ -10,21 +10,22 @@ from reconciler.home import Home
 from reconciler.linux import processes
 from reconciler.model import ledger
 from reconciler.model.facts import Desired, Proof
-from reconciler.model.ledger import Budget
-from reconciler.model.record import Record, Stopped
-from reconciler.model.target import Target
+from reconciler.model.ledger import Budget, Ledger
+from reconciler.model.record import Record, Timer
+from reconciler.model.target import ANY_HOST, READINESS_LABELS, Route
 from reconciler.observed import certificates
 from reconciler.status import notices
+from reconciler.status.shapes import BudgetUse, CertificateStatus, State, Status, TargetStatus
 from reconciler.wording import short
 
 if TYPE_CHECKING:
     from reconciler.desired.problems import Problem
 
-PROOFS = {"signed": "route proof", "odin": "Odin-correlated", "plain": "plain", "connect": "plain", "worker": "worker"}
-
 
 @dataclass(frozen=True)
-class View:
+class TargetView:
+    """All that is known of one target. Without a loop, that is only its record and its binding."""
+
     record: Record
     desired: Desired | None = None
     proofs: Mapping[str, Proof] = field(default_factory=dict)
@@ -33,36 +34,39 @@ class View:
 
 def status(
     home: Home,
-    views: Mapping[str, View],
+    views: Mapping[str, TargetView],
     damaged: Mapping[str, str],
     rejected: Iterable["Problem"],
     now: float,
     *,
     loop: bool,
     warnings: Iterable[str] = (),
-) -> dict[str, Any]:
-    records, targets = {name: view.record for name, view in views.items()}, {}
+) -> Status:
+    records = {name: view.record for name, view in views.items()}
+    targets = {}
     for name, view in views.items():
-        if shown(view.record):
-            told = notices.about(home, view.record, view.desired, records)
-            targets[name] = _target(view, now, watched=loop) | {"notices": told}
+        if is_shown(view.record):
+            targets[name] = _describe(view, now, notices.about(home, view.record, view.desired, records))
+            if not loop:
+                _correct_if_dead(view.record, targets[name])
     for name, why in damaged.items():
-        blank = _target(View(Record(name)), now, watched=True)
-        targets[name] = blank | {"state": "operator-required", "error": damage(name, why), "notices": []}
-    return {
-        "targets": dict(sorted(targets.items())),
-        "rejected": [problem.as_json() for problem in rejected],
-        "loop": loop,
-        "warnings": list(warnings),
-    }
+        targets[name] = _describe(TargetView(Record(name)), now, [])
+        targets[name]["state"], targets[name]["error"] = State.OPERATOR_REQUIRED, damage(name, why)
+    return Status(
+        targets=dict(sorted(targets.items())),
+        rejected=[problem.as_json() for problem in rejected],
+        loop=loop,
+        warnings=list(warnings),
+    )
 
 
-def shown(record: Record) -> bool:
-    """A withdrawn target's record stays, for its ledger, but is no longer news."""
-    return bool(record.wanted or record.hold or record.listeners or record.launches())
+def is_shown(record: Record) -> bool:
+    """Whether `status` lists the target. One that is deleted and stopped keeps its record only for its ledger."""
+    return bool(record.intent.wanted or record.state.hold or record.routing.listeners or record.launches.all)
 
 
 def damage(name: str, why: str, *, has_copy: bool = True) -> str:
+    """Return what an operator is told of a record that cannot be read."""
     restore = f"`reconcile resolve {name} --restore` goes on from the copy of it; " if has_copy else "it has no copy; "
     return (
         f"its record cannot be read ({why}), so it is left exactly as it is. {restore}"
@@ -70,91 +74,107 @@ def damage(name: str, why: str, *, has_copy: bool = True) -> str:
     )
 
 
-def state(record: Record) -> str:
-    deploy, running = record.deploy, record.running
-    if record.hold and not deploy:
-        return "operator-required"
-    if record.withdrawn:
-        return "down"
-    stalled = record.awaits_providers or (deploy and deploy.timer.paused_at is not None)
-    if record.restart or (deploy and not stalled):
-        return "deploying"
-    if running and not deploy:
-        return "degraded" if running.degraded else "serving"
-    return "waiting"
+def state(record: Record) -> State:
+    """Sum up a record in one word."""
+    deploy, serving = record.rollouts.deploy, record.launches.serving
+    if record.state.hold and not deploy:
+        return State.OPERATOR_REQUIRED
+    if record.intent.withdrawn:
+        return State.DOWN
+    if record.rollouts.recovery:
+        return State.DEPLOYING
+    if deploy:
+        return State.WAITING if deploy.timer.paused or record.rollouts.awaits_providers else State.DEPLOYING
+    if serving:
+        return State.DEGRADED if serving.degraded else State.SERVING
+    return State.WAITING
 
 
-def _target(view: View, now: float, *, watched: bool) -> dict[str, Any]:
-    record, running = view.record, view.record.running
-    started = running.launch.started if running else None
-    target = next(record.targets(), record.wanted)
-    transaction = record.deploy or record.restart
-    proof = view.proofs.get(running.launch.id) if running else None
-    dead = started is not None and not watched and not processes.alive(handles.process_of(started.handle))
-    error = "the app is not running, and no loop is there to restart it; run `reconcile`" if dead else _error(view)
-    timer, waiting = transaction.timer if transaction else None, record.waiting
-    return {
-        "state": "down" if dead else state(record),
-        "phase": timer.phase if timer else None,
-        "pid": handles.process_of(started.handle).pid if started and not dead else None,
-        "backend": str(started.backend) if started and started.backend and not dead else None,
-        "reloads": record.ledger.reloads,
-        "restarts": record.ledger[Budget.RESTART].total,
-        "error": f"{record.name}: {error}" if error else None,
-        "endpoint": target.route.endpoint if target and target.route else None,
-        "url": target.route.url if target and target.route else None,
-        "hosts": [name for name in target.route.listener.names if name != "_"] if target and target.route else [],
-        "file": record.wanted.file if record.wanted else None,
-        "release": short(record.admitted.release.id) if record.admitted else None,
-        "rolled_back": notices.is_rolled_back(record),
-        "uptime_seconds": _span(running.since, now) if running and not dead else None,
-        "proof": PROOFS[target.readiness] if target else None,
-        "proof_age_seconds": _span(proof.at, now) if proof else None,
-        "last_proof": proof.detail if proof else None,
-        "phase_seconds_left": _span(now if timer.paused_at is None else timer.paused_at, timer.deadline)
-        if timer
-        else None,
-        "waiting_for": waiting.what if waiting else None,
-        "waiting_seconds_left": _span(now, waiting.until) if waiting and waiting.until else None,
-        "retiring": len(record.retiring),
-        "brakes": dict(record.brakes),
-        "budgets": {
-            budget.value: {"used": len(record.ledger[budget].recent(now)), "of": bound.ceiling}
-            for budget, bound in ledger.BOUNDS.items()
-            if bound.ceiling
-        },
-        "incidents": dict(record.incidents),
-        "certificate": _certificate(target),
-    }
+def _describe(view: TargetView, now: float, told: list[str]) -> TargetStatus:
+    record, serving, admitted = view.record, view.record.launches.serving, view.record.releases.admitted
+    started = serving.launch.started if serving else None
+    proof = view.proofs.get(serving.launch.id) if serving else None
+    target = record.current_target()
+    route = target.route if target else None
+    timer = record.rollouts.current.timer if record.rollouts.current else None
+    used, waiting, errors = record.accounting.ledger, record.accounting.waiting, _errors(view)
+    return TargetStatus(
+        state=state(record),
+        phase=timer.phase if timer else None,
+        pid=handles.process_of(started.handle).pid if started else None,
+        backend=str(started.backend) if started and started.backend else None,
+        reloads=used.reloads,
+        restarts=used[Budget.RESTART].total,
+        error=f"{record.name}: " + "\n".join(errors) if errors else None,
+        endpoint=route.endpoint if route else None,
+        url=route.url if route else None,
+        hosts=[name for name in route.listener.names if name != ANY_HOST] if route else [],
+        file=record.intent.wanted.file if record.intent.wanted else None,
+        release=short(admitted.id) if admitted else None,
+        rolled_back=notices.is_rolled_back(record),
+        uptime_seconds=_seconds(serving.since, now) if serving else None,
+        proof=READINESS_LABELS[target.readiness] if target else None,
+        proof_age_seconds=_seconds(proof.at, now) if proof else None,
+        last_proof=proof.detail if proof else None,
+        phase_seconds_left=_seconds_left(timer, now) if timer else None,
+        waiting_for=waiting.what if waiting else None,
+        waiting_seconds_left=_seconds(now, waiting.until) if waiting and waiting.until else None,
+        retiring=len(record.launches.retiring),
+        brakes={str(brake): reason for brake, reason in record.intent.brakes.items()},
+        budgets=_budgets(used, now),
+        incidents=dict(record.accounting.incidents),
+        certificate=_certificate(route) if route else None,
+        notices=told,
+    )
 
 
-def _error(view: View) -> str | None:
-    record, running = view.record, view.record.running
-    life = record.admitted.life if record.admitted else None
-    errors = [
-        view.trouble,
-        _deploy_error(record),
-        life.cause if isinstance(life, Stopped) and not life.free else None,
-        f"its proof fails: {running.degraded.cause}" if running and running.degraded else None,
-        *(f"`{key.partition(' ')[0]}` fails: {failure.message}" for key, failure in record.retries.items()),
-    ]
-    return "\n".join(filter(None, errors)) or None
+def _correct_if_dead(record: Record, described: TargetStatus) -> None:
+    """Report a serving launch as down if it has died. With no loop, nothing has written that into its record."""
+    started = record.launches.serving.launch.started if record.launches.serving else None
+    if started and not processes.alive(handles.process_of(started.handle)):
+        error = f"{record.name}: the app is not running, and no loop is there to restart it; run `reconcile`"
+        described.update({"state": State.DOWN, "error": error, "pid": None, "backend": None, "uptime_seconds": None})
 
 
-def _deploy_error(record: Record) -> str | None:
-    if record.failure and (record.hold or not record.withdrawn):
-        return record.failure.message
-    return record.hold.cause if record.hold else None
+def _errors(view: TargetView) -> list[str]:
+    """Return all that is wrong with the target, the gravest first."""
+    record, serving, outage = view.record, view.record.launches.serving, view.record.launches.outage
+    failure, hold = record.rollouts.failure, record.state.hold
+    errors = [view.trouble] if view.trouble else []
+    if failure and (hold or not record.intent.withdrawn):
+        errors.append(failure.cause.text)
+    elif hold:
+        errors.append(hold.text)
+    if outage and not outage.uncounted:
+        errors.append(outage.cause.text)
+    if serving and serving.degraded:
+        errors.append(f"its proof fails: {serving.degraded.cause}")
+    for key, retry in record.accounting.retries.items():
+        kind = key.partition(" ")[0]
+        errors.append(f"`{kind}` fails: {retry.cause}")
+    return errors
 
 
-def _certificate(target: Target | None) -> dict[str, str | None] | None:
-    if not (target and target.route and target.route.listener.certificate):
+def _budgets(used: Ledger, now: float) -> dict[str, BudgetUse]:
+    budgets = {}
+    for budget, bound in ledger.BOUNDS.items():
+        if bound.ceiling:
+            budgets[budget.value] = BudgetUse(used=len(used[budget].recent(now)), of=bound.ceiling)
+    return budgets
+
+
+def _certificate(route: Route) -> CertificateStatus | None:
+    if route.listener.certificate is None:
         return None
     try:
-        return {"expires": certificates.load(target.route.listener.certificate).expires.isoformat(), "error": None}
+        return CertificateStatus(expires=certificates.load(route.listener.certificate).expires.isoformat(), error=None)
     except Refusal as refusal:
-        return {"expires": None, "error": str(refusal)}
+        return CertificateStatus(expires=None, error=str(refusal))
 
 
-def _span(start: float, end: float) -> float:
+def _seconds_left(timer: Timer, now: float) -> float:
+    return _seconds(now if timer.paused_at is None else timer.paused_at, timer.deadline)
+
+
+def _seconds(start: float, end: float) -> float:
     return round(max(end - start, 0), 3)

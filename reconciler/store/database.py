@@ -8,7 +8,7 @@ from reconciler import migrations
 from reconciler.home import Home
 from reconciler.linux import clock, disk
 from reconciler.model import codec
-from reconciler.model.actions import Note, Reply
+from reconciler.model.events import Note, Reply
 from reconciler.model.facts import Request
 from reconciler.model.record import Record
 from reconciler.store import schema

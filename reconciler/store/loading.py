@@ -6,17 +6,17 @@
 import contextlib
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from reconciler.diff import recovery
+from reconciler.diff import lost_records
 from reconciler.drivers import handles
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.keeper.layout import Layout
 from reconciler.linux import clock, disk, processes
-from reconciler.model.actions import Note
+from reconciler.model.events import EventKind, Note
 from reconciler.model.facts import LeaseFile
-from reconciler.model.record import Launch, Record
+from reconciler.model.record import Launch, Record, Takedown
 from reconciler.observed import host, receipts, state, writers
 from reconciler.observed.gateways import Gateway
 from reconciler.store import origin, record_files
@@ -37,7 +37,7 @@ class Loaded:
 
     def correct(self, record: Record, message: str) -> None:
         earlier = self.corrections.get(record.name, Saved(record, 0))
-        notes = (*earlier.notes, Note("restored", message))
+        notes = (*earlier.notes, Note(EventKind.RESTORED, message))
         self.records[record.name] = record
         self.corrections[record.name] = Saved(record, self.clock.time(), notes, earlier.replies)
 
@@ -55,7 +55,7 @@ def load(home: Home, store: Store) -> Loaded:
     if loaded.original:
         for record in list(loaded.records.values()):
             shares = any(state.places_outside(home.path, f"{home.target(record.name)}/state").values())
-            copy = recovery.transplant(record, loaded.clock.time(), alive=(), beside_original=True, shares=shares)
+            copy = lost_records.transplant(record, loaded.clock.time(), alive=(), beside_original=True, shares=shares)
             loaded.correct(copy, transplant_message(copy, loaded.original))
     else:
         for name in {*loaded.records, *entries(home.targets)} - loaded.damaged.keys():
@@ -83,7 +83,7 @@ def settle(home: Home, store: Store, loaded: Loaded, bindings: str) -> None:
 
 
 def transplant_message(copy: Record, original: str) -> str:
-    if copy.stop == "shared":
+    if copy.intent.takedown is Takedown.SHARED:
         return f"it stays down, as it shares files with the home {original}; `reconcile up {copy.name}` starts it"
     return f"this home is a copy of {original}, so none of that one's processes are its own"
 
@@ -102,11 +102,11 @@ def leases_of(home: Home, name: str, launches: list[Launch]) -> list[LeaseFile]:
 
 def with_strays(home: Home, record: Record, now: float) -> Record:
     """The record with any launches that are on disk and that it does not know. With none, the very same record."""
-    strays = receipts.of_target(home, record.name, besides=record.launches())
+    strays = receipts.of_target(home, record.name, besides=record.launches.all)
     if not strays:
         return record
-    alive, leases = living(strays + record.launches()), leases_of(home, record.name, strays)
-    return recovery.with_strays(record, strays, alive, leases, now)
+    alive, leases = living(strays + record.launches.all), leases_of(home, record.name, strays)
+    return lost_records.with_strays(record, strays, alive, leases, now)
 
 
 def _check_against_disk(home: Home, loaded: Loaded, stored: Record) -> None:
@@ -114,17 +114,20 @@ def _check_against_disk(home: Home, loaded: Loaded, stored: Record) -> None:
     if record is not stored:
         loaded.correct(record, "the store did not know of every launch on disk")
     if _may_be_outdated(home, record):
-        loaded.correct(replace(record, known_writer=recovery.UNVERIFIED), "the store does not know of every release")
+        loaded.correct(
+            record.replacing(record.state.with_known_writer(lost_records.UNVERIFIED)),
+            "the store does not know of every release",
+        )
 
 
 def _may_be_outdated(home: Home, record: Record) -> bool:
     """Whether state that has no writer file yet lies beside a release that the record has never heard of."""
-    target = record.admitted.release.target if record.admitted else None
-    if target is None or not target.stateful or record.known_writer:
+    target = record.releases.admitted.target if record.releases.admitted else None
+    if target is None or not target.stateful or record.state.known_writer:
         return False
     directory = os.path.dirname(home.release(record.name, target.workload, "any"))
     on_disk = {short(entry) for entry in entries(directory) if re.fullmatch(r"(sha256-)?[0-9a-f]{12,}", entry)}
-    unknown = on_disk - {short(release) for release in record.releases}
+    unknown = on_disk - {short(release) for release in record.releases.directories}
     return bool(unknown) and writers.observe(home, target).writer is None
 
 
@@ -137,7 +140,7 @@ def _original(home: Home, loaded: Loaded) -> str | None:
 
 def _homes_of_processes(home: Home, loaded: Loaded) -> list[str]:
     """For a home that does not say where it was: the homes in which the processes that it names are working."""
-    launches = [launch for record in loaded.records.values() for launch in record.launches()]
+    launches = [launch for record in loaded.records.values() for launch in record.launches.all]
     named = [handles.process_of(launch.started.handle) for launch in launches if launch.started]
     named += filter(None, (Gateway(f"{home.gateways}/{key}").master() for key in entries(home.gateways)))
     homes = []

@@ -14,7 +14,7 @@ from reconciler.home import Home
 from reconciler.linux import clock, disk, files
 from reconciler.migrations.step import Kind
 from reconciler.model import codec
-from reconciler.model.actions import Note, Reply
+from reconciler.model.events import Note, Reply
 from reconciler.model.record import Record
 
 

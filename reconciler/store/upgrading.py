@@ -30,7 +30,7 @@ def open_upgraded(home: Home) -> Store:
             with control.lock(home):
                 schema.migrate(home)
         except control.Occupied:
-            if control.call(home, control.WAKE) is not None:
+            if control.wake(home):
                 answers += 1
             if answers >= ANSWERS_OF_AN_OLDER_LOOP or time.monotonic() > deadline:
                 raise Refusal(

@@ -4,8 +4,9 @@ import random
 import pytest
 
 from reconciler.desired.directory import Directory
+from reconciler.model.kinds import Kind
 from reconciler.model.phases import Phase
-from reconciler.model.record import Build, Record, Timer
+from reconciler.model.record import Build, Intent, Launches, Record, Rollouts, Routing, Timer
 
 
 def binding(route="", run="", top=""):
@@ -30,8 +31,13 @@ def resolve(tmp_path):
         for name, desired in resolution.desired.items():
             if desired.target:
                 target = desired.target
-                deploy = Build("deploy", "", Timer(Phase.SEALING, 0, 1), (), target)
-                records[name] = Record(name, target, deploy=deploy, listeners=target.listeners, serial=1)
+                build = Build(id="", kind=Kind.DEPLOY, timer=Timer(Phase.SEALING, 0, 1), target=target)
+                records[name] = Record(name).replacing(
+                    Intent(wanted=target),
+                    Rollouts(deploy=build),
+                    Routing(listeners=target.listeners),
+                    Launches(serial=1),
+                )
         rejected = {os.path.basename(problem.file): problem.message for problem in resolution.rejected}
         return {name: desired.presence for name, desired in resolution.desired.items()}, rejected
 
@@ -126,6 +132,6 @@ def test_the_short_cut_for_one_file_never_disagrees_with_the_whole_resolution(tm
         desired = directory.resolve(records).desired
         short_cuts += bool(amended)
         assert (amended or {}).items() <= desired.items()
-        records |= {name: Record(name, each.target) for name, each in desired.items() if each.target}
+        records |= {name: Record(name, Intent(wanted=each.target)) for name, each in desired.items() if each.target}
         records = {name: record for name, record in records.items() if desired[name].presence != "absent"}
     assert short_cuts > 50

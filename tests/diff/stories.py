@@ -57,7 +57,7 @@ def refusal(world, verb, **options):
 def decide(world, record=None, after=0, **seen):
     """One pass over `web`, on facts that may differ from the world's."""
     record = record or world.record()
-    observed = replace(world.machine.observe(record), **{"proofs": world.memory["web"].proofs, **seen})
+    observed = replace(world.machine.observe(record), **{"proofs": world.workers["web"].memory.proofs, **seen})
     return diff.diff(world.desired["web"], record, observed, Now(world.now + after, world.machine.boot, 0))
 
 
@@ -80,12 +80,12 @@ def says(message, *phrases):
 
 def waits(world, *phrases, name="web", blocked):
     """Whether `status` names the wait, and `--once` would give up on it or see it through."""
-    wait = world.record(name).waiting
-    return says(wait.what, *phrases) and (wait.blocked, world.memory[name].busy) == (blocked, not blocked)
+    wait = world.record(name).accounting.waiting
+    return says(wait.what, *phrases) and (wait.blocked, world.workers[name].busy) == (blocked, not blocked)
 
 
 def failed(world, *phrases, name="web"):
-    return says(world.record(name).failure.message, *phrases)
+    return says(world.record(name).rollouts.failure.cause.text, *phrases)
 
 
 def about(seconds):

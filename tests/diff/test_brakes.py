@@ -11,7 +11,7 @@ def test_a_braked_deploy_waits_before_sealing_with_its_deadline_suspended():
     assert waits(world.run(1), "deployment brake", "freeze", blocked=True)
     assert (world.effects(), world.times("preflight")) == ([], [])
     assert says(answer(world, "brake", 0).message, "deployment brake is released")
-    assert world.record().waiting.until == about(world.now + 1800)
+    assert world.record().accounting.waiting.until == about(world.now + 1800)
     assert world.run(11).version() == 2
 
 
@@ -33,7 +33,7 @@ def test_a_released_deploy_has_the_time_it_had_left_and_must_prove_itself_again(
     answer(world, "brake", 100, reason="freeze")
     world.candidate().sick = True
     answer(world, "brake", 0)
-    assert world.record().waiting.until == pytest.approx(world.now + left, abs=2.1)
+    assert world.record().accounting.waiting.until == pytest.approx(world.now + left, abs=2.1)
     assert (world.run(4).phase(), world.version()) == ("Warming", 1)
 
 
@@ -56,7 +56,11 @@ def test_the_lifecycle_brake_begins_and_counts_no_restart_and_blocks_no_deploy()
     answer(world, "brake", brake="lifecycle", reason="debugging")
     world.kill()
     assert waits(world.run(1000), "lifecycle brake", "debugging", blocked=True)
-    assert (world.times("start"), world.record().restart, world.record().ledger.meters) == ([], None, {})
+    assert (world.times("start"), world.record().rollouts.recovery, world.record().accounting.ledger.meters) == (
+        [],
+        None,
+        {},
+    )
     assert world.bind("web", 2).run(1).version() == 2
 
 
@@ -76,7 +80,7 @@ def test_releasing_one_brake_leaves_the_other():
     answer(world, "brake", reason="two")
     world.kill()
     answer(world, "brake", brake="lifecycle")
-    assert (world.version(), world.record().brakes) == (1, {"deployment": "two"})
+    assert (world.version(), world.record().intent.brakes) == (1, {"deployment": "two"})
 
 
 def test_a_brake_file_that_is_unreadable_halts_and_no_request_releases_it():

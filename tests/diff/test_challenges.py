@@ -27,9 +27,9 @@ def test_targets_that_were_admitted_together_are_challenged_apart():
 
 def test_a_routine_challenge_is_not_work_but_the_first_of_a_new_reconciler_is():
     world = serving()
-    assert not world.run_until(lambda: world.memory["web"].background).memory["web"].busy
+    assert not world.run_until(lambda: world.workers["web"].running).workers["web"].busy
     world.crash()
-    assert world.run(0).memory["web"].busy
+    assert world.run(0).workers["web"].busy
 
 
 def test_failed_proofs_on_an_exact_fragment_degrade_and_back_off_and_actuate_nothing():
@@ -38,7 +38,7 @@ def test_failed_proofs_on_an_exact_fragment_degrade_and_back_off_and_actuate_not
     world.run(1400)
     assert gaps(world.times("challenge"))[:7] == about([30, 60, 120, 240, 300, 300, 300])
     assert (world.effects(), world.state(), world.told("degraded")) == ([], "degraded", ["it was unready"])
-    assert says(world.record().running.degraded.cause, "unready")
+    assert says(world.record().launches.serving.degraded.cause, "unready")
 
 
 def test_one_good_proof_clears_the_mark_and_the_backoff():

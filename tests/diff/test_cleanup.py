@@ -12,7 +12,7 @@ def test_the_old_launch_is_stopped_when_it_is_idle_or_its_drain_is_over(busy, ke
     old, replaced = world.app(), world.now
     old.busy_until = world.now + busy
     assert waits(world.bind("web", 2).run(1), "connections to end", blocked=False)
-    assert world.record().waiting.until == about(replaced + keys.get("drain_seconds", 30))
+    assert world.record().accounting.waiting.until == about(replaced + keys.get("drain_seconds", 30))
     (stop,) = world.run(40).performed("stop")
     assert (stop.launch.id, stop.grace, world.times("stop")) == (old.launch.id, about(90), about([replaced + drained]))
     assert says(stop.reason, f"launch {old.launch.serial}")
@@ -23,7 +23,7 @@ def test_a_launch_that_ignores_the_signal_is_killed_when_its_time_is_up_whatever
     world = World().bind("web", 1, "deaf", run=run).run(1).bind("web", 2)
     signalled = world.now + 0.27
     assert waits(world.run(5), "launch 2 to exit", "SIGINT" if run else "SIGTERM", blocked=False)
-    assert world.record().waiting.until == about(signalled + seconds)
+    assert world.record().accounting.waiting.until == about(signalled + seconds)
     world.crash()
     assert world.run(90).times("stop")[0] == about(signalled + seconds)
     (killed,) = world.told("killed")
@@ -57,8 +57,8 @@ def test_retiring_launches_block_no_deploy_and_their_number_is_bounded():
     for version in range(35):
         world.bind("web", version, "deaf").run(0.1).app().busy_until = world.now + 1000
         assert world.version() == version
-    draining = [each for each in world.record().retiring if each.kill_at is None]
-    assert (len(draining), len(world.record().retiring)) == (16, 32)
+    draining = [each for each in world.record().launches.retiring if each.type == "draining"]
+    assert (len(draining), len(world.record().launches.retiring)) == (16, 32)
     assert says(world.told("killed")[0], "more than 32 launches")
 
 
@@ -68,7 +68,7 @@ def test_only_the_newest_releases_are_kept(keys, kept):
     for version in range(5):
         world.bind("web", version, rollout=keys).run(1)
     assert world.machine.releases == {each.id for each in world.performed("seal")[-kept:]}
-    assert set(world.record().releases) == world.machine.releases
+    assert set(world.record().releases.directories) == world.machine.releases
     prune = world.performed("prune")[0]
     assert prune.workload == world.app().target.workload and says(prune.reason, "nothing needs it")
 

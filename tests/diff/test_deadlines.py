@@ -66,26 +66,27 @@ def test_a_stalled_deploy_ends_at_its_deadline_and_the_old_release_serves(phase,
     world = serving(run=run, supervision={"challenge_seconds": 600}).bind("web", 2, run=run)
     stall(world)
     deadline = world.reach(phase).now + seconds
-    assert says(world.run(2).record().waiting.what, awaited)
-    assert world.record().waiting.until == about(deadline)
+    assert says(world.run(2).record().accounting.waiting.what, awaited)
+    assert world.record().accounting.waiting.until == about(deadline)
     world.crash()
-    world.run_until(lambda: world.record().failure)
+    world.run_until(lambda: world.record().rollouts.failure)
     assert world.now == about(deadline)
     assert failed(world, f"failed in {phase}: its deadline passed while waiting for {awaited}")
     world.failing, world.stalling = set(), {}
     world.run(70)
     assert (world.state(), world.version(), routed_to(world)) == ("serving", 1, {backend(world.app())})
-    assert (world.machine.of("web"), world.record().incidents) == ([world.app()], {})
+    assert (world.machine.of("web"), world.record().accounting.incidents) == ([world.app()], {})
 
 
 def test_committing_needs_evidence_that_is_still_current_and_has_a_deadline():
     world = serving().bind("web", 2).reach("Routing")
-    deploy = world.record().deploy
+    deploy = world.record().rollouts.deploy
     timer = replace(deploy.timer, phase=Phase.COMMITTING, deadline=world.now + deploy.target.deadline(Phase.COMMITTING))
-    record = replace(world.record(), deploy=replace(deploy, timer=timer))
-    assert decide(world, record, after=119).record.deploy.timer == timer
+    record = world.record().replacing(world.record().rollouts.putting(replace(deploy, timer=timer)))
+    assert decide(world, record, after=119).record.rollouts.deploy.timer == timer
     ended = decide(world, record, after=120).record
-    assert says(ended.failure.message, "failed in Committing") and ended.admitted == record.admitted
+    assert says(ended.rollouts.failure.cause.text, "failed in Committing")
+    assert ended.releases.admitted == record.releases.admitted
 
 
 def test_a_flapping_candidate_and_a_broken_one_each_end_and_do_not_block_a_good_one():
@@ -95,7 +96,7 @@ def test_a_flapping_candidate_and_a_broken_one_each_end_and_do_not_block_a_good_
     for behaviour in ("silent", "stuck", "limps", "silent", "stuck"):
         world.run(1).candidate().behaviour = behaviour
         world.crash()
-    assert world.run_until(lambda: world.record().failure).now == about(began + 6)
+    assert world.run_until(lambda: world.record().rollouts.failure).now == about(began + 6)
     assert failed(world.bind("web", 3, "silent", deadlines=QUICK).run(2.1), "deadline passed")
     assert routed_to(world) == {backend(incumbent)} and not world.times("select")
     assert world.bind("web", 4).run(1).version() == 4
@@ -113,7 +114,7 @@ def test_a_restart_that_expires_before_fencing_is_tried_again_on_the_backoff():
     world = restarting("silent", deadlines=QUICK)
     began = world.now
     assert says(world.run(3).told("failed")[0], "the restart failed in Warming: its deadline passed")
-    assert says(world.record().admitted.life.cause, "deadline passed")
+    assert says(world.record().launches.outage.cause.text, "deadline passed")
     assert world.run_until(world.version).now == about(began + 2 + 5)
 
 
@@ -121,8 +122,8 @@ def test_a_restart_whose_candidate_dies_cleans_up_its_own_lease_and_counts_once(
     world = restarting("limps", run=STATEFUL).reach("AwaitingReady").run(0.1)
     world.kill(app=world.candidate())
     world.run(4)
-    assert (world.machine.apps, world.machine.leases, world.record().hold) == ({}, {}, None)
-    assert sum(meter.total for meter in world.record().ledger.meters.values()) == 1
+    assert (world.machine.apps, world.machine.leases, world.record().state.hold) == ({}, {}, None)
+    assert sum(meter.total for meter in world.record().accounting.ledger.meters.values()) == 1
     assert world.run(2).version() == 1
 
 
@@ -130,7 +131,7 @@ def test_a_living_restart_past_fencing_is_never_aborted_but_retried_on_a_capped_
     world = restarting("unroutable", deadlines={"routing_seconds": 100}).reach("Routing")
     only, spans = world.candidate(), []
     for _ in range(4):
-        timer = world.record().restart.timer
+        timer = world.record().rollouts.recovery.timer
         spans.append(timer.deadline - timer.entered)
         world.run(timer.deadline - world.now + 0.001)
     assert spans == about([100, 100, 200, 300])
@@ -138,7 +139,7 @@ def test_a_living_restart_past_fencing_is_never_aborted_but_retried_on_a_capped_
     assert says(overdue, "overdue in Routing: its deadline passed")
     (incident,) = world.told("incident-opened")
     assert says(incident, "restart-overdue", "reconcile logs web")
-    assert waits(world.run_until(lambda: not world.memory["web"].busy), "through its route", blocked=True)
+    assert waits(world.run_until(lambda: not world.workers["web"].busy), "through its route", blocked=True)
     assert (world.times("reload"), len(world.times("start"))) == ([], 1)
     world.machine.cured.add("web")
     assert world.run(11).app() is only
@@ -163,7 +164,7 @@ def test_a_restart_s_adopted_lease_stands_however_overdue_it_is():
 
 def test_a_lease_that_is_adopted_just_after_the_deadline_stands():
     world = restarting("stuck", run=STATEFUL, deadlines=QUICK)
-    world.run_until(lambda: world.record().restart.overdue).machine.cured.add("web")
+    world.run_until(lambda: world.record().rollouts.recovery.overdue).machine.cured.add("web")
     assert (world.run(1).version(), len(world.times("grant"))) == (1, 1)
 
 
@@ -176,10 +177,10 @@ def test_the_only_copy_cannot_be_expired_and_the_refusal_names_the_ways_out():
 def test_a_deploy_waits_for_a_restart_with_its_deadline_suspended_until_the_restart_is_overdue():
     world = restarting("unroutable", deadlines={"routing_seconds": 10}).reach("Routing")
     world.bind("web", 2, deadlines=QUICK).run(9)
-    assert world.record().deploy.timer.paused_at and not world.told("aborted")
+    assert world.record().rollouts.deploy.timer.paused_at and not world.told("aborted")
     assert world.run(1.5).version() == 2
     assert says(world.told("aborted")[0], "restart ended in Routing: it yields to a deploy")
-    assert (world.machine.of("web"), world.record().incidents) == ([world.app()], {})
+    assert (world.machine.of("web"), world.record().accounting.incidents) == ([world.app()], {})
 
 
 def test_a_restart_that_proves_its_route_commits_instead_of_yielding():
@@ -193,7 +194,7 @@ def test_an_overdue_restart_does_not_yield_to_a_braked_deploy():
     only = world.candidate()
     world.bind("web", 2).run(1)
     answer(world, "brake", 5, reason="freeze")
-    assert only.launch.id in world.machine.apps and world.record().restart.overdue
+    assert only.launch.id in world.machine.apps and world.record().rollouts.recovery.overdue
     answer(world, "brake")
     assert world.version() == 2
 

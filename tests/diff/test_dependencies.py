@@ -20,7 +20,7 @@ def wanting(world, kind="required"):
 
 
 def chosen(world):
-    return [provider.name for provider in world.record().admitted.release.providers]
+    return [provider.name for provider in world.record().releases.admitted.providers]
 
 
 def test_a_dependent_waits_for_its_provider_says_so_and_gets_its_endpoint():
@@ -28,10 +28,10 @@ def test_a_dependent_waits_for_its_provider_says_so_and_gets_its_endpoint():
     assert waits(world, "provider db, which has no binding", blocked=True)
     assert waits(world.bind("db", 1, "slow").run(1), "provider db, which is not running", blocked=True)
     assert world.times("seal") == []
-    db = world.run(22).record("db").admitted
+    db = world.run(22).record("db").releases.admitted
     (dependency,) = world.app().target.dependencies
-    assert world.record().admitted.release.providers == (
-        Provider(dependency, "db", db.release.target.route.endpoint, db.started.expected_digest),
+    assert world.record().releases.admitted.providers == (
+        Provider(dependency, "db", db.target.route.endpoint, world.app("db").started.expected_digest),
     )
 
 
@@ -81,7 +81,7 @@ def test_a_new_reconciler_offers_nothing_until_it_has_a_proof_of_its_own():
 @pytest.mark.parametrize("keys", [{}, {"plain": True}, {"route": "none"}], ids=["signed", "plain", "worker"])
 def test_a_provider_of_any_class_is_found_by_its_capability(keys):
     world = wanting(providing(World().bind("cache"), "db", **keys).run(100)).run(1)
-    (provider,) = world.record().admitted.release.providers
+    (provider,) = world.record().releases.admitted.providers
     assert (provider.name, provider.expected) == ("db", world.app("db").started.expected_digest)
     assert (provider.endpoint is None) == ("route" in keys)
 
@@ -107,7 +107,7 @@ def test_a_cycle_among_recipes_fails_at_once_unless_another_target_can_end_it(wa
         providing(world, "spare", behaviour="slow")
     world.bind("db", changed={"provides": (STORE,), "dependencies": (Dependency(page),)})
     world.bind(changed={"provides": (page,), "dependencies": (Dependency(STORE),)}).run(25)
-    failures = [each.message for name in ("web", "db") if (each := world.record(name).failure)]
+    failures = [each.cause.text for name in ("web", "db") if (each := world.record(name).rollouts.failure)]
     assert (world.version(), world.version("db")) == ((1, 1) if way_out else (None, None))
     assert any(re.search("cycle: (web -> db -> web|db -> web -> db)", each) for each in failures) != way_out
 
@@ -118,14 +118,14 @@ def test_a_named_provider_is_not_replaced_by_one_that_offers_the_same():
 
 
 def test_an_optional_dependency_is_taken_if_it_is_there_and_never_waited_for():
-    providers = wanting(World(), "optional").run(1).record().admitted.release.providers
+    providers = wanting(World(), "optional").run(1).record().releases.admitted.providers
     assert providers == (Provider(Dependency(STORE, "optional")),)
     assert chosen(wanting(providing(World(), "db").run(1), "optional").run(1)) == ["db"]
 
 
 def test_a_provider_that_the_binding_supplies_is_not_waited_for():
     dependency = Dependency(STORE, external=("elsewhere", "tcp://127.0.0.1:9"))
-    release = World().bind(changed={"dependencies": (dependency,)}).run(1).record().admitted.release
+    release = World().bind(changed={"dependencies": (dependency,)}).run(1).record().releases.admitted
     assert release.providers == (Provider(dependency, "elsewhere", "tcp://127.0.0.1:9"),)
 
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from reconciler.model.facts import Desired, Result
+from reconciler.model.facts import Desired, Errored
 from tests.diff.stories import (
     QUICK,
     STATEFUL,
@@ -30,7 +30,7 @@ def test_a_first_deploy_seals_starts_and_proves_before_it_routes():
     assert says(world.performed("seal")[0].reason, "nothing is admitted")
     assert says(world.performed("start")[0].reason, "deploy")
     assert says(world.told("deploy")[0], "deploying")
-    release, app = world.record().admitted.release, world.app()
+    release, app = world.record().releases.admitted, world.app()
     assert release.artifact == "sha256-artifact"
     assert says(
         world.told("admitted")[0],
@@ -38,14 +38,14 @@ def test_a_first_deploy_seals_starts_and_proves_before_it_routes():
         release.target.route.endpoint,
         app.started.handle.label,
     )
-    assert (world.state(), world.record().waiting, world.memory["web"].busy) == ("serving", None, False)
+    assert (world.state(), world.record().accounting.waiting, world.workers["web"].busy) == ("serving", None, False)
 
 
 def test_an_edit_takes_over_by_one_rename_before_the_old_launch_stops():
     world = serving().bind("web", 2).run(1)
     assert world.effects() == ["seal", "start", "select", "stop"]
     assert says(world.performed("seal")[0].reason, "binding changed")
-    assert world.performed("preflight")[0].held == world.record().listeners
+    assert world.performed("preflight")[0].held == world.record().routing.listeners
     assert says(world.performed("select")[0].reason, f"127.0.0.1:1318 should lead to {backend(world.app())}")
     assert (world.version(), routed_to(world), len(world.machine.apps)) == (2, {backend(world.app())}, 1)
 
@@ -59,7 +59,7 @@ def test_a_healthy_target_is_only_challenged_even_across_restarts_of_the_reconci
 
 def test_a_renamed_file_is_no_change():
     world = serving().bind(changed={"file": "other.toml"}).run()
-    assert (world.effects(), world.record().wanted.file) == ([], "other.toml")
+    assert (world.effects(), world.record().intent.wanted.file) == ([], "other.toml")
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_a_hopeless_candidate_is_aborted_at_once_and_the_incumbent_is_untouched(
     incumbent = world.app()
     world.bind("web", 2, behaviour, **keys).run(0.5)
     assert failed(world, *words, "admitted release stays", "reconcile up web")
-    assert world.told("failed") == [world.record().failure.message]
+    assert world.told("failed") == [world.record().rollouts.failure.cause.text]
     assert (world.state(), world.machine.of("web"), routed_to(world)) == ("serving", [incumbent], {backend(incumbent)})
 
 
@@ -91,8 +91,8 @@ def test_a_failed_step_fails_the_deploy_with_its_cause(step, phase):
 
 def test_a_huge_cause_is_cut_short():
     world = serving().bind("web", 2).reach("Sealing")
-    (key,) = world.memory["web"].background
-    assert len(decide(world, results={key: Result("x" * 100_000)}).record.failure.message) < 3000
+    (key,) = world.workers["web"].running
+    assert len(decide(world, results={key: Errored("x" * 100_000)}).record.rollouts.failure.cause.text) < 3000
 
 
 def test_a_failed_deploy_is_repeated_only_for_up_or_an_edit():
@@ -102,12 +102,12 @@ def test_a_failed_deploy_is_repeated_only_for_up_or_an_edit():
     reply = answer(world, "up")
     assert reply.ok is False and says(reply.message, "web: the deploy failed")
     assert len(world.times("start")) == 2
-    assert (world.bind("web", 3).run(1).version(), world.record().failure) == (3, None)
+    assert (world.bind("web", 3).run(1).version(), world.record().rollouts.failure) == (3, None)
 
 
 def test_undoing_a_bad_edit_clears_the_error_and_deploys_nothing():
     world = afresh(serving().bind("web", 2, "exits").run(1)).bind("web", 1).run()
-    assert (world.effects(), world.record().failure) == ([], None)
+    assert (world.effects(), world.record().rollouts.failure) == ([], None)
 
 
 def test_with_no_incumbent_a_failed_deploy_is_retried_on_the_restart_backoff():
@@ -115,10 +115,10 @@ def test_with_no_incumbent_a_failed_deploy_is_retried_on_the_restart_backoff():
     assert gaps(world.times("start")) == about([5, 10, 20, 40, 80, 160, 300, 300])
     assert failed(world, "tried again")
     assert waits(world, "next try of the deploy", blocked=True)
-    due = world.record().waiting.until
+    due = world.record().accounting.waiting.until
     world.machine.cured.add("web")
     world.run_until(world.version)
-    assert (world.now, world.record().failure) == (about(due), None)
+    assert (world.now, world.record().rollouts.failure) == (about(due), None)
 
 
 def test_a_newer_binding_supersedes_a_deploy_before_fencing_and_whoever_asked_for_that_hears_so():
@@ -141,7 +141,7 @@ def test_a_worker_is_ready_after_a_second_and_is_never_challenged():
     assert waits(world, "stay up for a second", blocked=False)
     assert world.run(0.2).version() == 1
     assert world.run(100).times("challenge") == []
-    assert says(world.told("admitted")[0], f"{world.record().admitted.release.directory_id[7:19]} (pid 100)")
+    assert says(world.told("admitted")[0], f"{world.record().releases.admitted.directory_id[7:19]} (pid 100)")
 
 
 def test_a_slow_app_is_admitted_soon_after_it_listens():
@@ -160,18 +160,18 @@ def test_a_warming_app_is_asked_often_at_first_and_then_once_a_second():
 def test_evidence_is_judged_at_the_current_time(age, admitted):
     world = serving().bind("web", 2).reach("Routing")
     launch = world.candidate().launch.id
-    proof = replace(world.memory["web"].proofs[launch], via="stable")
+    proof = replace(world.workers["web"].memory.proofs[launch], via="stable")
     proof = replace(proof, asked=proof.at)
     decision = decide(world, after=proof.at + age - world.now, proofs={launch: proof})
-    assert (decision.record.running.launch.id == launch) == admitted
+    assert (decision.record.launches.serving.launch.id == launch) == admitted
     assert ("challenge" in [action.kind for action in decision.actions]) != admitted
 
 
 def test_a_proof_on_the_private_port_does_not_prove_the_route():
     world = serving().bind("web", 2).reach("Routing")
     launch = world.candidate().launch.id
-    proof = replace(world.memory["web"].proofs[launch], asked=world.now, at=world.now)
-    waiting = decide(world, proofs={launch: proof}).record.waiting
+    proof = replace(world.workers["web"].memory.proofs[launch], asked=world.now, at=world.now)
+    waiting = decide(world, proofs={launch: proof}).record.accounting.waiting
     assert waiting.what.endswith("through its route")
 
 
@@ -197,7 +197,7 @@ def test_a_deleted_binding_is_drained_and_withdrawn_after_five_seconds():
     afresh(world).want("web", Desired("absent"))
     deleted = world.now
     assert waits(world.run(4.9), "deleted binding", blocked=False)
-    assert (world.record().waiting.until, world.effects()) == (deleted + 5, [])
+    assert (world.record().accounting.waiting.until, world.effects()) == (deleted + 5, [])
     world.run(1)
     assert [each.action.kind for each in world.done if each.action.kind != "prune"] == ["withdraw", "drain", "stop"]
     assert says(world.told("removed")[0], "deleted")
@@ -220,7 +220,7 @@ def test_deleting_the_binding_ends_its_deploy():
     world = World().bind("web", 1, "slow").run(1)
     world.want("web", Desired("absent"))
     assert says(world.run(6).told("aborted")[0], "Warming: the binding was deleted")
-    assert (world.machine.apps, world.record().failure) == ({}, None)
+    assert (world.machine.apps, world.record().rollouts.failure) == ({}, None)
 
 
 def test_bindings_that_vanish_together_keep_serving_until_down():
@@ -230,7 +230,7 @@ def test_bindings_that_vanish_together_keep_serving_until_down():
     assert waits(world.run(60), "vanished", "`down` withdraws it", blocked=True)
     assert world.effects() == []
     assert answer(world, "down").ok
-    assert (world.machine.apps, world.record().wanted, world.record().guarded) == ({}, None, False)
+    assert (world.machine.apps, world.record().intent.wanted, world.record().intent.absence) == ({}, None, None)
 
 
 def test_a_binding_that_returns_after_vanishing_can_be_deleted_as_usual():
@@ -244,7 +244,7 @@ def test_an_edit_that_removes_the_route_waits_five_seconds():
     world = serving().bind(route="none")
     edited = world.now
     assert waits(world.run(4.9), "route's removal", blocked=False)
-    assert (world.record().waiting.until, world.effects()) == (edited + 5, [])
+    assert (world.record().accounting.waiting.until, world.effects()) == (edited + 5, [])
     assert (world.run(2).machine.gateways, world.app().target.route) == ({}, None)
 
 
@@ -280,4 +280,4 @@ def test_undoing_an_edit_ends_its_deploy():
 def test_a_deleted_target_forgets_its_last_error():
     world = serving().bind("web", 2, "exits").run(1)
     world.want("web", Desired("absent"))
-    assert world.run(6).record().failure is None
+    assert world.run(6).record().rollouts.failure is None

@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.model.facts import Desired, Now, Result
+from reconciler.model.facts import Comparison, Desired, Errored, Now, Succeeded
 from reconciler.model.target import Capability, Dependency
 from reconciler.operate import forecast
 from tests.diff.stories import STATEFUL, afresh, answer, gateway, says, serving
@@ -10,10 +10,16 @@ from tests.simulation.world import World
 def foresee(world, error=None):
     now = Now(world.now, world.machine.boot, 0)
     futures = {
-        name: forecast.Future(desired, world.record(name), world.machine.observe(world.record(name)), now)
+        name: forecast.Future(world.record(name), desired, world.machine.observe(world.record(name)), now)
         for name, desired in world.desired.items()
     }
-    return forecast.forecast(futures, lambda look: Result(error if look.kind == "preflight" else None)), futures
+
+    def examine(probe):
+        if probe.kind == "compare":
+            return Succeeded(Comparison())
+        return Errored(error) if error and probe.kind == "preflight" else Succeeded()
+
+    return forecast.forecast(futures, examine), futures
 
 
 def kinds(steps):
@@ -70,7 +76,7 @@ def test_a_route_step_shows_what_it_replaces_and_a_new_port_is_not_invented():
 
 def test_the_forecast_counts_reloads_against_the_ledger():
     _, futures = foresee(serving(route="tcp").bind("web", 2, route="tcp"))
-    assert futures["web"].record.ledger.reloads == 1
+    assert futures["web"].record.accounting.ledger.reloads == 1
 
 
 def test_dependents_come_after_their_providers_whatever_their_order():
@@ -93,11 +99,11 @@ def test_a_shared_gateway_is_started_once():
 
 def test_a_deploy_that_would_wait_has_no_steps_and_says_why():
     steps, futures = foresee(World().bind(run={"needs": ["db"]}))
-    assert steps == [] and says(futures["web"].record.waiting.what, "db")
+    assert steps == [] and says(futures["web"].record.accounting.waiting.what, "db")
     world = serving()
     answer(world, "brake", reason="freeze")
     steps, futures = foresee(world.bind("web", 2))
-    assert steps == [] and says(futures["web"].record.waiting.what, "freeze")
+    assert steps == [] and says(futures["web"].record.accounting.waiting.what, "freeze")
 
 
 def test_a_failed_preflight_is_foreseen():

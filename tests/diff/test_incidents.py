@@ -5,7 +5,7 @@ from tests.simulation.world import World
 
 def test_a_crash_loop_opens_one_incident_at_six_restarts_and_closes_below_six_an_hour():
     world = World().bind("web", 1, "flaky", supervision=RARELY)
-    world.run_until(lambda: world.record().incidents)
+    world.run_until(lambda: world.record().accounting.incidents)
     assert len(world.times("start")) == 1 + 6
     world.run(1000).crash()
     world.machine.cured.add("web")
@@ -24,7 +24,7 @@ def test_a_crash_loop_s_incident_closes_when_the_target_is_taken_down():
 def test_a_gateway_that_keeps_dying_opens_an_incident():
     world = serving()
     for _ in range(6):
-        assert world.record().incidents == {}
+        assert world.record().accounting.incidents == {}
         gateway(world).running = False
         world.wake("web")
         world.run(100)
@@ -35,13 +35,13 @@ def test_a_step_that_keeps_failing_backs_off_is_logged_once_and_opens_one_incide
     world = serving()
     world.failing = {"stop"}
     world.bind("web", 2).run(60)
-    assert world.record().incidents == {}
+    assert world.record().accounting.incidents == {}
     assert waits(world, "next try of `stop` (it broke)", blocked=True)
     world.run(140).crash()
     assert gaps(world.run(60).times("stop"))[-3:] == about([60, 60, 60])
     assert world.told("incident-opened") == ["step-failing: it broke"]
     assert says(world.told("failed")[0], "`stop` failed: it broke") and len(world.told("failed")) <= 2
-    due, world.failing = world.record().waiting.until, set()
+    due, world.failing = world.record().accounting.waiting.until, set()
     assert world.run_until(lambda: world.told("incident-closed")).now == about(due)
 
 
@@ -55,7 +55,7 @@ def test_a_step_that_fails_in_new_words_each_time_still_backs_off():
     gateway(world).selectors.clear()
     world.wake("web")
     assert gaps(world.run(64).times("select")) == about([0.5, 1, 2, 4, 8, 16, 32])
-    assert len(world.told("failed")) == 1 and "step-failing" in world.record().incidents
+    assert len(world.told("failed")) == 1 and "step-failing" in world.record().accounting.incidents
 
 
 def test_a_step_that_succeeds_without_effect_backs_off_too():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.diff import recovery
+from reconciler.diff import lost_records
 from reconciler.model.facts import Desired, Writer
 from reconciler.model.record import Record
 from tests.diff.stories import STATEFUL, about, afresh, answer, failed, refusal, says, serving, waits
@@ -25,7 +25,7 @@ def test_a_live_writer_that_the_record_does_not_know_is_left_for_an_operator(key
     writer = world.app()
     world.put_back(Record("web") if lost else old).run(1000)
     assert (world.state(), world.machine.of("web"), world.times("start")) == ("operator-required", [writer], [])
-    assert says(world.record().hold.cause, "store is older", "`--redeploy`")
+    assert says(world.record().state.hold.text, "store is older", "`--redeploy`")
     assert answer(world, "redeploy").ok and (world.version(), len(world.machine.apps)) == (2, 1)
 
 
@@ -45,7 +45,7 @@ def test_with_every_process_gone_the_state_itself_says_who_wrote_it(keys):
     answer(world, "halt")
     afresh(world).put_back(old).run(1000)
     assert (world.state(), world.times("start")) == ("operator-required", [])
-    assert says(world.record().hold.cause, "last written by release", "resolve web --restore")
+    assert says(world.record().state.hold.text, "last written by release", "resolve web --restore")
     assert answer(world.bind(**keys), "restore").ok and world.version() == 1
 
 
@@ -69,7 +69,7 @@ def test_a_missing_writer_file_is_put_back_while_the_writer_runs_and_is_a_doubt_
     assert (world.run(1).effects(), world.machine.writers["web"]) == (["record-writer"], written)
     del world.machine.writers["web"]
     world.reboot()
-    assert world.run(1).state() == "operator-required" and says(world.record().hold.cause, "Nothing says")
+    assert world.run(1).state() == "operator-required" and says(world.record().state.hold.text, "Nothing says")
     assert answer(world, "restore").ok
 
 
@@ -116,23 +116,28 @@ def test_a_new_target_waits_for_a_deleted_one_to_leave_its_state_and_says_whose_
 
 def test_a_copy_starts_its_own_launches_and_stops_none_of_the_original_s():
     world = serving(route="tcp").bind("web", 2, "slow", route="tcp").run(1)
-    copy = recovery.transplant(world.record(), world.now, alive=(), beside_original=True)
-    assert (copy.launches(), copy.listeners, copy.tried, copy.admitted.release) == ([], (), None, world.app().release)
-    assert copy.parked and not copy.stop
+    copy = lost_records.transplant(world.record(), world.now, alive=(), beside_original=True)
+    assert (copy.launches.all, copy.routing.listeners, copy.intent.attempt, copy.releases.admitted) == (
+        [],
+        (),
+        None,
+        world.app().release,
+    )
+    assert copy.launches.outage.taken_down and not copy.intent.takedown
 
 
 @pytest.mark.parametrize("beside_original", [True, False])
 def test_a_copy_leaves_alone_what_lies_outside_it_while_the_original_exists(beside_original):
     world = serving(run=STATEFUL, workload={"state_root": "/srv/state", "release_root": "/srv/releases"})
-    copy = recovery.transplant(world.record(), world.now, alive=(), beside_original=beside_original)
-    assert (copy.withdrawn, copy.releases == {}) == (beside_original, beside_original)
+    copy = lost_records.transplant(world.record(), world.now, alive=(), beside_original=beside_original)
+    assert (copy.intent.withdrawn, copy.releases.directories == {}) == (beside_original, beside_original)
 
 
 def test_no_edit_starts_a_copy_on_its_original_s_state_and_up_does():
     keys = {"run": STATEFUL, "workload": {"state_root": "/srv/state"}}
     world = serving(**keys)
     answer(world, "halt")
-    world.put_back(recovery.transplant(world.record(), world.now, alive=(), beside_original=True))
+    world.put_back(lost_records.transplant(world.record(), world.now, alive=(), beside_original=True))
     for verb in ("resume", "down"):
         world.ask(verb)
         assert world.run(1).bind("web", 2 + len(verb), **keys).run(60).machine.of("web") == []
@@ -144,7 +149,7 @@ def test_the_fence_allows_for_the_drain_and_the_stop():
     world = World().bind("web", 1, "deaf", **keys).run(1)
     world.app().busy_until = world.now + 1000
     fenced = world.bind("web", 2, deadlines={"fencing_seconds": 1}, run=STATEFUL).reach("Fencing").now
-    assert world.record().deploy.timer.deadline == about(fenced + 235)
+    assert world.record().rollouts.deploy.timer.deadline == about(fenced + 235)
     assert (world.run(221).version(), world.times("stop")) == (2, about([fenced + 220]))
 
 
@@ -156,7 +161,7 @@ def test_after_a_reboot_a_provider_starts_first_but_is_not_waited_for_long(provi
     world.reach("Warming", "db").candidate("db").behaviour = provider
     assert waits(world.run(1), "its provider db to start first", blocked=False)
     assert world.run(70).times("start") == [pytest.approx(rebooted + waited, abs=1.5)]
-    assert world.record().ledger.meters.keys() <= {"gateway restarts"}
+    assert world.record().accounting.ledger.meters.keys() <= {"gateway restarts"}
 
 
 def test_a_provider_that_is_down_is_not_waited_for():

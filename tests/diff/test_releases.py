@@ -26,20 +26,24 @@ def rolled_back():
 
 def test_the_same_files_and_binding_are_launched_anew_but_make_no_entry_in_the_history():
     world = shipped(shipped(serving(), "good"), "bad")
-    release, history, app = world.record().admitted.release, world.record().history, world.app()
+    release, history, app = world.record().releases.admitted, world.record().releases.history, world.app()
     afresh(world)
     assert answer(world, "up").ok and answer(world, "up").ok
-    assert (world.record().admitted.release, world.record().history, world.times("seal")) == (release, history, [])
+    assert (world.record().releases.admitted, world.record().releases.history, world.times("seal")) == (
+        release,
+        history,
+        [],
+    )
     assert world.app() is not app
     assert answer(world, "rollback").ok and files(world) == "good"
 
 
 def test_going_back_to_kept_content_launches_that_release_and_keeps_it_once():
     world = shipped(serving(), "good")
-    good = world.record().admitted.release
+    good = world.record().releases.admitted
     shipped(shipped(world, "bad"), "good")
-    assert world.record().admitted.release == good
-    assert [release.files for release in world.record().history] == ["bad", "sha256-artifact"]
+    assert world.record().releases.admitted == good
+    assert [release.files for release in world.record().releases.history] == ["bad", "sha256-artifact"]
 
 
 def test_a_bare_up_leaves_alone_what_has_not_changed():

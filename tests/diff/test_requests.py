@@ -116,10 +116,14 @@ def test_a_different_request_is_refused_while_one_waits_to_begin():
 @pytest.mark.parametrize("run", [{}, STATEFUL])
 def test_restart_replaces_the_launch_uncounted_and_keeps_the_release_and_the_last_error(run):
     world = serving(run=run).bind("web", 2, "exits", run=run).run(1)
-    old, release = world.app(), world.record().admitted.release
+    old, release = world.app(), world.record().releases.admitted
     assert answer(afresh(world), "restart").ok
     assert world.app() is not old and failed(world, "exited")
-    assert (world.record().admitted.release, world.record().history, world.record().ledger.meters) == (release, (), {})
+    assert (
+        world.record().releases.admitted,
+        world.record().releases.history,
+        world.record().accounting.ledger.meters,
+    ) == (release, (), {})
 
 
 def test_a_failed_restart_of_a_writer_needs_no_operator_as_the_release_is_the_same():
@@ -178,7 +182,7 @@ def test_down_answers_once_all_is_gone_and_holds_until_up_or_an_edit():
     request = world.ask("down")
     assert request not in world.run(9).replies and world.machine.gateways == {}
     assert world.run(2).replies[request].ok and says(world.replies[request].message, "web is down")
-    assert says(world.record().admitted.life.cause, "target was taken down")
+    assert says(world.record().launches.outage.cause.text, "target was taken down")
     world.ask("resume")
     world.reboot()
     assert (world.run(1000).machine.apps, world.state()) == ({}, "down")
@@ -210,7 +214,7 @@ def test_a_halt_outlasts_edits_and_ends_with_the_next_run():
     assert answer(world, "halt").ok
     world.ask("resume")
     assert (world.run(1).version(), world.times("seal")) == (1, [])
-    assert world.record().ledger[Budget.RESTART].total == 0
+    assert world.record().accounting.ledger[Budget.RESTART].total == 0
     answer(world, "halt")
     assert afresh(world).bind("web", 2).run(10).effects() == []
     world.ask("resume")
@@ -258,5 +262,5 @@ def test_many_requests_at_once_are_all_answered():
 
 def test_a_target_is_busy_until_its_last_launch_has_stopped():
     world = World().bind("web", 1, "deaf").run(1).bind("web", 2, supervision={"challenge_seconds": 1}).run(1)
-    assert world.run_until(lambda: len(world.memory["web"].background) == 2).memory["web"].busy
-    assert not world.run(90).memory["web"].busy
+    assert world.run_until(lambda: len(world.workers["web"].running) == 2).workers["web"].busy
+    assert not world.run(90).workers["web"].busy

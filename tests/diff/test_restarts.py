@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from reconciler.model.ledger import Budget
@@ -29,19 +27,19 @@ def outage(world):
 
 
 def counted(world):
-    return world.record().ledger[Budget.RESTART].total
+    return world.record().accounting.ledger[Budget.RESTART].total
 
 
 def test_a_dead_app_is_unrouted_and_restarted_at_once_from_its_release_on_its_port():
     world = serving()
-    old, release = world.app(), world.record().admitted.release
+    old, release = world.app(), world.record().releases.admitted
     world.failing = {"start-gateway", "reload"}
     assert outage(world) == about(0)
     assert [each.membership.selectors for each in world.performed("select")] == [{"_": None}, {"_": backend(old)}]
     assert says(world.performed("select")[0].reason, "has no backend")
     assert says(world.performed("start")[0].reason, "admitted release is not running")
     assert world.told("died") == ["the app exited with status 1"]
-    assert (world.record().admitted.release, world.record().history, world.times("seal")) == (release, (), [])
+    assert (world.record().releases.admitted, world.record().releases.history, world.times("seal")) == (release, (), [])
     assert world.app().launch.id != old.launch.id and counted(world) == 1
 
 
@@ -66,7 +64,7 @@ def test_a_restart_whose_port_was_taken_moves_to_another(route, reloads):
     old = world.app().started
     world.machine.squatted.add(old.backend)
     assert outage(world) == about(0)
-    assert world.record().admitted.started.backend != old.backend
+    assert world.record().launches.last_served.backend != old.backend
     assert [each.budget for each in world.performed("reload")] == [Budget.REPAIR] * reloads
 
 
@@ -77,8 +75,8 @@ def test_a_release_that_always_dies_backs_off_stays_under_the_ceiling_and_recove
     assert [gap - 2 for gap in gaps(starts)][:10] == about([0, 5, 10, 20, 40, 80, 160, 300, 300, 300])
     assert most_in_an_hour(starts) <= 30
     assert waits(world, "the next restart", blocked=True)
-    assert says(world.record().admitted.life.cause, "exited with status 1", "The app's output ends with")
-    due = world.record().waiting.until
+    assert says(world.record().launches.outage.cause.text, "exited with status 1", "The app's output ends with")
+    due = world.record().accounting.waiting.until
     world.machine.cured.add("web")
     assert world.run_until(world.version).now == about(due)
 
@@ -88,8 +86,9 @@ def test_no_more_than_thirty_restarts_fall_in_a_sliding_hour():
     world.forgetful = True
     for _ in range(30):
         # Only forgetting the streak each time lets an app get as far as the ceiling.
-        memory = world.memory["web"]
-        memory.record = replace(memory.record, ledger=memory.record.ledger.forgive(Budget.RESTART))
+        memory = world.workers["web"].memory
+        accounting = memory.record.accounting
+        memory.record = memory.record.replacing(accounting.with_ledger(accounting.ledger.forgive(Budget.RESTART)))
         assert outage(world.run(10)) == about(0)
     first = world.times("start")[0]
     outage(world)
@@ -173,7 +172,7 @@ def test_of_a_deploy_and_a_restart_that_race_to_the_fence_one_owns_the_target_at
 def test_a_death_and_a_failed_proof_together_are_one_restart():
     world = serving()
     world.app().sick = True
-    world.run_until(lambda: world.memory["web"].background)
+    world.run_until(lambda: world.workers["web"].running)
     assert outage(world) == about(0)
     assert (world.state(), counted(world)) == ("serving", 1)
 

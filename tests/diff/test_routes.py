@@ -77,7 +77,7 @@ def test_a_reload_that_keeps_failing_backs_off_under_the_ceiling_and_withdraws_n
     assert most_in_an_hour(reloads) == 12
     assert (set(world.effects()), gateway(world).fragment, world.version()) == ({"reload"}, "edited", 1)
     assert waits(world, "reloads by repair (it broke)", blocked=True)
-    due, world.failing = world.record().waiting.until, set()
+    due, world.failing = world.record().accounting.waiting.until, set()
     assert world.run_until(lambda: gateway(world).fragment != "edited").now == about(due)
 
 
@@ -111,7 +111,7 @@ def test_an_operator_need_not_wait_for_a_gateway_s_backoff(verb):
     for _ in range(100):
         drift(world, running=False).run(1)
     world.kill()
-    assert says(world.run(1).record().waiting.what, "gateway restarts")
+    assert says(world.run(1).record().accounting.waiting.what, "gateway restarts")
     assert answer(world, verb).ok and gateway(world).running
 
 
@@ -212,7 +212,7 @@ def test_a_crash_loop_uses_none_of_the_reloads_that_the_rescuing_deploy_needs():
 def test_a_changed_listener_leaves_nothing_of_the_old_one(route):
     world = serving().bind("web", 2, route=route).run(1)
     listeners = world.app().target.listeners
-    assert (world.version(), world.record().listeners) == (2, listeners)
+    assert (world.version(), world.record().routing.listeners) == (2, listeners)
     assert set(world.machine.gateways) == {listener.key for listener in listeners}
 
 
@@ -272,7 +272,7 @@ def test_a_withdrawal_that_keeps_failing_is_bounded_and_reported_and_reloads_not
     world.failing = {"withdraw"}
     request = world.ask("down")
     assert most_in_an_hour(world.run(4000).times("withdraw")) == 12
-    assert "step-failing" in world.record().incidents and request not in world.replies
+    assert "step-failing" in world.record().accounting.incidents and request not in world.replies
     assert world.times("reload") == []
     world.failing = set()
     assert world.run(3600).replies[request].ok

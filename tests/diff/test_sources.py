@@ -14,7 +14,7 @@ def test_the_source_is_fetched_between_two_preflights_and_then_built():
     assert [each.action.kind for each in world.run(1).done][:5] == ["preflight", "fetch", "preflight", "seal", "start"]
     assert [bool(each.target.build) for each in world.performed("preflight")] == [False, True]
     assert says(world.performed("fetch")[0].reason, "freeze its source")
-    assert world.machine.releases == {world.record().admitted.release.directory_id}
+    assert world.machine.releases == {world.record().releases.admitted.directory_id}
 
 
 def test_a_failed_fetch_leaves_the_incumbent_serving():
@@ -26,7 +26,7 @@ def test_a_failed_fetch_leaves_the_incumbent_serving():
 
 def test_a_kept_release_with_the_same_inputs_and_root_spares_the_build():
     world = serving(changed=SOURCED)
-    first = world.record().admitted.release
+    first = world.record().releases.admitted
     world.machine.revision = "second"
     assert answer(world, "up").ok and world.performed("seal")[0].like is None
     world.machine.revision = "first"

@@ -20,7 +20,7 @@ def test_nothing_new_begins_until_the_store_is_writable():
 def test_no_release_is_sealed_that_the_store_does_not_know_of():
     world = serving().bind("web", 2).reach("Sealing")
     world.disk_full = True
-    assert world.run(10).effects() == [] and says(world.record().waiting.what, "store to be writable")
+    assert world.run(10).effects() == [] and says(world.record().accounting.waiting.what, "store to be writable")
 
 
 def test_no_route_is_installed_and_no_lease_granted_that_the_store_does_not_know_of():

@@ -39,12 +39,12 @@ def steps(world):
 
 def test_a_handover_warms_then_stops_revokes_fingerprints_and_grants_on_a_fresh_proof():
     world = handover().reach("Fencing")
-    before_the_fence = world.record().deploy.warming
+    before_the_fence = world.record().launches.candidates[0].warming
     assert steps(world.run(1)) == [
         *("preflight", "seal", "start", "challenge", "drain", "stop", "revoke", "fingerprint"),
         *("challenge", "grant", "challenge", "challenge"),
     ]
-    lease = world.record().running.launch.lease
+    lease = world.record().launches.serving.launch.lease
     assert world.machine.leases["web"] == LeaseFile(world.app().launch.id, lease.warming, 2)
     assert before_the_fence and lease.warming != before_the_fence
     assert lease.issued_ms / 1000 == about(world.times("grant")[0])
@@ -55,7 +55,7 @@ def test_a_handover_warms_then_stops_revokes_fingerprints_and_grants_on_a_fresh_
 def test_a_handover_says_what_it_waits_for_at_each_step():
     world, waited = handover(), []
     while world.version() != 2:
-        waiting = world.run(0.002).record().waiting
+        waiting = world.run(0.002).record().accounting.waiting
         waited += [waiting.what] if waiting else []
     assert all(
         any(says(what, words) for what in waited)
@@ -76,7 +76,7 @@ def test_the_incumbent_is_fenced_when_either_side_is_stateful(old, new):
     world = serving(run=old)
     world.app().busy_until = world.now + 100
     world.bind("web", 2, run=new).reach("Fencing")
-    assert says(world.record().admitted.life.cause, "fenced by a deploy")
+    assert says(world.record().launches.outage.cause.text, "fenced by a deploy")
     assert len(world.reach("Routing").machine.apps) == 1
     assert world.run(1).version() == 2
 
@@ -90,23 +90,28 @@ def test_the_strays_of_a_dead_writer_are_gone_before_the_next_writes():
 def test_a_repeated_warming_answer_gets_no_lease():
     world = handover().reach("Leasing")
     launch = world.candidate().launch.id
-    repeated = replace(world.memory["web"].proofs[launch], asked=world.now, at=world.now)
-    assert decide(world, proofs={launch: repeated}).record.deploy.launch.lease is None
-    assert decide(world, proofs={launch: replace(repeated, digest="new")}).record.deploy.launch.lease.warming == "new"
+    repeated = replace(world.workers["web"].memory.proofs[launch], asked=world.now, at=world.now)
+    assert decide(world, proofs={launch: repeated}).record.launches.candidates[0].launch.lease is None
+    assert (
+        decide(world, proofs={launch: replace(repeated, digest="new")})
+        .record.launches.candidates[0]
+        .launch.lease.warming
+        == "new"
+    )
 
 
 def test_an_answer_asked_for_before_the_fence_gets_no_lease():
     world = handover().reach("Leasing")
     launch = world.candidate().launch.id
-    early = replace(world.memory["web"].proofs[launch], at=world.now, digest="new")
-    assert decide(world, proofs={launch: early}).record.deploy.launch.lease is None
+    early = replace(world.workers["web"].memory.proofs[launch], at=world.now, digest="new")
+    assert decide(world, proofs={launch: early}).record.launches.candidates[0].launch.lease is None
 
 
 def test_a_granted_app_is_asked_fewer_times_than_it_remembers_answers():
     world = serving(run=STATEFUL).bind("web", 2, "stuck", run=STATEFUL).reach("AwaitingReady")
     candidate, before = world.candidate(), len(world.candidate().answers)
     assert len(world.run(299).candidate().answers) - before < 64
-    pauses = gaps(world.times("challenge", since=world.record().deploy.timer.entered))
+    pauses = gaps(world.times("challenge", since=world.record().rollouts.deploy.timer.entered))
     assert pauses[0] < 0.02 and max(pauses) == about(10) and sum(pause < 1 for pause in pauses) > 10
     assert candidate.alive
 
@@ -126,7 +131,7 @@ def test_an_unadopted_lease_is_revoked_after_the_stop_and_the_incumbent_returns_
     ]
     assert failed(world, "lease-not-adopted", "failed in AwaitingReady", "(last seen: it was warming)")
     assert failed(world, "output 4\nThe admitted release stays")
-    assert (world.state(), world.version(), world.record().ledger.meters) == ("serving", 1, {})
+    assert (world.state(), world.version(), world.record().accounting.ledger.meters) == ("serving", 1, {})
     assert world.told("incident-opened") == []
 
 
@@ -162,7 +167,7 @@ def test_a_lease_whose_writing_was_interrupted_is_revoked_by_the_abort(fault):
 def test_after_a_possible_write_the_old_release_never_returns_by_itself(behaviour, keys, words, left_running):
     world = held(behaviour, **keys)
     assert failed(world, words, "the deploy failed", "nothing starts by itself", "resolve web --restore")
-    assert says(world.record().hold.cause, words)
+    assert says(world.record().state.hold.text, words)
     assert waits(world, "an operator", blocked=True)
     assert len(world.machine.apps) == left_running and routed_to(world) == {None}
     (incident,) = world.told("incident-opened")
@@ -176,9 +181,9 @@ def test_after_a_possible_write_the_old_release_never_returns_by_itself(behaviou
 def test_adoption_counts_even_if_the_candidate_dies_as_it_is_seen():
     world = handover("limps").reach("AwaitingReady")
     candidate = world.candidate()
-    adopting = replace(world.memory["web"].proofs[candidate.launch.id], verdict="unready", adopted=True)
+    adopting = replace(world.workers["web"].memory.proofs[candidate.launch.id], verdict="unready", adopted=True)
     candidate.alive = False
-    assert decide(world, proofs={candidate.launch.id: adopting}).record.hold
+    assert decide(world, proofs={candidate.launch.id: adopting}).record.state.hold
 
 
 def test_a_plain_writer_that_left_the_state_alone_needs_no_operator():
@@ -191,9 +196,9 @@ def test_state_that_cannot_be_examined_needs_an_operator_at_the_deadline():
     world.failing = {"stop"}
     aborted = world.now + 2
     world.run(3)
-    assert says(world.record().waiting.what, "whether it wrote")
-    assert world.record().waiting.until == about(aborted + 120)
-    world.bind("web", 3, run=STATEFUL).run_until(lambda: world.record().hold)
+    assert says(world.record().accounting.waiting.what, "whether it wrote")
+    assert world.record().accounting.waiting.until == about(aborted + 120)
+    world.bind("web", 3, run=STATEFUL).run_until(lambda: world.record().state.hold)
     assert world.now == about(aborted + 120)
     assert failed(world, "could not be examined: the deadline passed")
 
@@ -211,7 +216,7 @@ def test_restore_stops_the_candidate_and_starts_the_incumbent_on_the_state_as_it
     world = afresh(held())
     reply = answer(world, "restore")
     assert reply.ok and says(reply.message, "web is serving")
-    assert (world.version(), world.machine.of("web"), world.record().failure) == (1, [world.app()], None)
+    assert (world.version(), world.machine.of("web"), world.record().rollouts.failure) == (1, [world.app()], None)
     assert world.told("incident-closed") == ["operator-required"]
     assert len(world.run(100).times("start")) == 1
 
@@ -239,30 +244,30 @@ def test_an_up_that_waited_behind_a_deploy_is_refused_if_that_needs_an_operator(
     world = handover("limps").reach("AwaitingReady")
     reply = answer(world, "up", 3)
     assert reply.ok is False and says(reply.message, "operator is required")
-    assert world.record().order is None
+    assert world.record().requests.queued is None
 
 
 def test_restore_leaves_a_target_that_was_taken_down_down():
     world = held()
     assert answer(world, "down").ok
     assert says(answer(world, "restore").message, "stays down")
-    assert (world.machine.apps, world.record().hold) == ({}, None)
+    assert (world.machine.apps, world.record().state.hold) == ({}, None)
 
 
 def test_a_held_candidate_that_dies_loses_its_lease():
     world = held()
     world.kill(app=world.machine.of("web")[0])
     assert (world.run(1).machine.leases, world.state()) == ({}, "operator-required")
-    assert says(world.record().hold.cause, "AwaitingReady")
+    assert says(world.record().state.hold.text, "AwaitingReady")
 
 
 def test_a_failed_restart_and_then_a_deploy_that_fences_and_aborts_end_on_the_admitted_activation():
     world = restarting("exits", run=STATEFUL)
-    release = world.record().admitted.release
+    release = world.record().releases.admitted
     world.run(1).bind("web", 2, "stuck", run=STATEFUL, deadlines=QUICK).run(10)
-    admitted, (app,) = world.record().admitted, world.machine.of("web")
+    admitted, (app,) = world.record().releases.admitted, world.machine.of("web")
     assert failed(world, "lease-not-adopted")
-    assert (admitted.release, admitted.started, admitted.life.launch.id) == (release, app.started, app.launch.id)
+    assert (admitted, world.record().launches.last_served, world.app()) == (release, app.started, app)
     assert (world.machine.leases["web"].holder, routed_to(world)) == (app.launch.id, {backend(app)})
 
 
@@ -315,4 +320,4 @@ def test_a_rejected_binding_cannot_be_redeployed():
     world = held()
     world.want("web", Desired("rejected", rejection="line 3"))
     assert says(refusal(world, "redeploy"), "line 3")
-    assert world.record().hold.candidate
+    assert world.record().launches.held

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from reconciler.desired import settings
-from reconciler.diff import odin as marks
+from reconciler.diff import readiness
 from reconciler.diff.draft import Draft
 from reconciler.linux import files
 from reconciler.model import actions, facts, record
@@ -91,7 +91,7 @@ def test_a_good_record_among_others_is_evidence_and_nothing_is_written(reader, t
     broken = envelope(word(), key="another@target", payload=b"\xc1")
     reader.store.write_bytes(container.pack([other, broken, envelope(word())]))
     before, proof = snapshot(tmp_path), reader.ask()
-    assert (proof.verdict, proof.adopted, proof.digest, proof.mark.sequence) == ("ready", True, DIGEST, 10)
+    assert (proof.verdict, proof.adopted, proof.digest, proof.sequence.sequence) == ("ready", True, DIGEST, 10)
     assert [(each.capability, each.capacity) for each in proof.capabilities] == [("web.api", 2)]
     assert snapshot(tmp_path) == before
 
@@ -121,7 +121,7 @@ BAD = {
 @pytest.mark.parametrize("reason", BAD)
 def test_a_bad_record_is_no_evidence_and_says_why(reader, reason):
     proof = reader.ask(BAD[reason])
-    assert (proof.verdict, proof.mark, proof.adopted) == ("silent", None, False)
+    assert (proof.verdict, proof.sequence, proof.adopted) == ("silent", None, False)
     assert proof.detail.startswith("Odin's store gives no evidence: ") and reason in proof.detail
     assert reader.ask(store(word())).verdict == "ready"
 
@@ -149,30 +149,30 @@ def test_no_torn_or_garbled_store_is_taken_for_other_evidence(reader):
         garbled = bytearray(whole)
         garbled[chance.randrange(len(whole))] = chance.randrange(256)
         proof = reader.ask(garbled)
-        assert proof.verdict == "silent" or proof.mark.digest == word().digest
+        assert proof.verdict == "silent" or proof.sequence.digest == word().digest
 
 
 def test_only_the_same_bytes_or_a_higher_sequence_pass_the_mark(reader):
-    mark = reader.ask(store(word())).mark
-    assert reader.ask(mark=mark).verdict == "ready"
-    assert reader.ask(store(word(publisher_sequence=99)), mark=mark).verdict == "ready"
+    mark = reader.ask(store(word())).sequence
+    assert reader.ask(last_sequence=mark).verdict == "ready"
+    assert reader.ask(store(word(publisher_sequence=99)), last_sequence=mark).verdict == "ready"
     for replayed in (word(publisher_sequence=9), word(observed_at_unix_millis=NOW - 1)):
-        assert "replayed" in reader.ask(store(replayed), mark=mark).detail
-    assert reader.ask(store(word()), mark=record.Mark(STRANGER.id, 99, DIGEST)).verdict == "ready"
+        assert "replayed" in reader.ask(store(replayed), last_sequence=mark).detail
+    assert reader.ask(store(word()), last_sequence=record.OdinSequence(STRANGER.id, 99, DIGEST)).verdict == "ready"
 
 
 def test_the_mark_outlives_its_launch_so_a_later_one_cannot_be_shown_an_older_record(reader):
     def remember(before, proofs):
         draft = Draft(facts.Desired("absent"), before, facts.Observed("", proofs=proofs), facts.Now(0, "boot", NOW))
-        marks.remember(draft)
+        readiness.remember(draft)
         return draft.record
 
     launch = words.recorded(LAUNCH.authority)
-    running = record.Record("web", admitted=record.Generation(None, launch.started, record.Running(launch, 0)))
+    running = record.Record("web", launches=record.Launches(states=(record.Serving(launch=launch, since=0),)))
     seen = remember(running, {launch.id: reader.ask(store(word()))})
-    ended = remember(dataclasses.replace(seen, admitted=None), {})
-    assert list(ended.marks) == ["web"]
-    assert "replayed" in reader.ask(store(word(publisher_sequence=9)), mark=ended.mark(launch)).detail
+    ended = remember(seen.replacing(record.Launches()), {})
+    assert ended.odin.by_launch == {}
+    assert "replayed" in reader.ask(store(word(publisher_sequence=9)), last_sequence=ended.odin.highest).detail
 
 
 def test_warming_tolerates_only_the_remark_on_the_incumbents_lease(reader):

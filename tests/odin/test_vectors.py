@@ -74,8 +74,9 @@ def test_a_client_understands_the_refusal_of_odins_server(datagrams):
 def test_the_projection_is_derived_from_a_record(service):
     binding = '[run]\ncommand = ["app"]\nstateful = true\n[route]\nstable_endpoint = "http://127.0.0.1:1"'
     release = record.Release("plan", to_target.load(Document("/service.toml", binding)), "release", "artifact")
-    admitted = record.Generation(release, service.launch.started, record.Running(service.launch, 0))
-    found = projection.envelopes(record.Record("service", wanted=release.target, admitted=admitted))
+    launches = record.Launches(states=(record.Serving(launch=service.launch, since=0),))
+    parts = record.Intent(wanted=release.target), record.Releases(admitted=release), launches
+    found = projection.envelopes(record.Record("service").replacing(*parts))
     assert container.pack(found) == derived("projection.cc")
 
 

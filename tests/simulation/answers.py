@@ -54,21 +54,21 @@ class Answers:
     def note_crash(self, stored):
         """A deploy that a full disk kept from being stored begins again, with the binding as it is then."""
         for number, asked in self.asked.items():
-            deploy = stored[asked.name].deploy if asked.name in stored else None
+            deploy = stored[asked.name].rollouts.deploy if asked.name in stored else None
             if not (deploy and number in deploy.requests):
                 asked.binding = asked.previous = None
 
     def check_decision(self, world, before, decision):
         after = decision.record
-        for number in after.deploy.requests if isinstance(after.deploy, Build | Rollout) else ():
+        for number in after.rollouts.deploy.requests if isinstance(after.rollouts.deploy, Build | Rollout) else ():
             asked = self.asked[number]
-            asked.binding = asked.binding or after.deploy.target.digest
+            asked.binding = asked.binding or after.rollouts.deploy.target.digest
             if asked.request.verb == "rollback" and asked.previous is None:
-                asked.previous, asked.edits = after.history[0].id, self.edits[after.name]
+                asked.previous, asked.edits = after.releases.history[0].id, self.edits[after.name]
         answered = [self.asked[reply.request] for reply in decision.replies if reply.ok]
-        if before.hold and not after.hold and after.last_request != before.last_request:
+        if before.state.hold and not after.state.hold and after.requests.last_id != before.requests.last_id:
             # `resolve --restore` returns to the admitted release, as a rollback does to the one before.
-            self.rollbacks[after.name].append(replace(self.asked[after.last_request], edits=self.edits[after.name]))
+            self.rollbacks[after.name].append(replace(self.asked[after.requests.last_id], edits=self.edits[after.name]))
         for asked in answered:
             self._check_success(world, asked, after)
         self._follow_files(world, before, after, {asked.request.verb for asked in answered})
@@ -78,9 +78,13 @@ class Answers:
         record, binding, app = world.record(name), world.desired[name].target, world.app(name)
         if binding is None or (app and app.alive and app.target.digest == binding.digest):
             return
-        if record.hold or record.failure or (record.waiting and record.waiting.what):
+        if (
+            record.state.hold
+            or record.rollouts.failure
+            or (record.accounting.waiting and record.accounting.waiting.what)
+        ):
             return
-        if record.stop:
+        if record.intent.takedown:
             downs = [each for each in self.asked.values() if (each.name, each.request.verb) == (name, "down")]
             assert downs, "it is down, though nobody asked"
             return
@@ -89,31 +93,27 @@ class Answers:
         assert world.amnesic or (newest and newest[0].edits == self.edits[name]), "an edit passes for a rollback"
 
     def _check_success(self, world, asked, record):
-        verb, admitted = asked.request.verb, record.admitted
+        verb, admitted = asked.request.verb, record.releases.admitted
         if verb in ("down", "halt"):
             assert not world.machine.of(asked.name), "it is said to be down, and is not"
         elif verb in DEPLOYS:
-            assert admitted.release.target.digest == asked.binding, "another binding was deployed"
-            assert admitted.release.files in asked.files, "other files were deployed"
+            assert admitted.target.digest == asked.binding, "another binding was deployed"
+            assert admitted.files in asked.files, "other files were deployed"
         elif verb == "rollback":
-            assert admitted.release.id == asked.previous, "another release was returned to"
+            assert admitted.id == asked.previous, "another release was returned to"
             self.rollbacks[asked.name].append(asked)
         if verb in (*DEPLOYS, "rollback", "restart") and not asked.request.if_changed:
             newest = world.machine.apps.get(next(iter(asked.launches), None))
-            assert newest is None or newest.started != admitted.started, "no new launch was admitted"
+            assert newest is None or newest.started != record.launches.last_served, "no new launch was admitted"
 
     def _follow_files(self, world, before, after, verbs):
         """Files that a rollback left come back only when somebody asks."""
-        name, old, new = after.name, before.admitted, after.admitted
+        name, old, new = after.name, before.releases.admitted, after.releases.admitted
         if new is None or verbs & set(DEPLOYS) or world.amnesic:
             self.left[name].clear()
         elif "rollback" in verbs:
-            self.left[name].add(old.release.files)
-        elif old and old.release.id != new.release.id:
-            assert new.release.files == old.release.files or new.release.files not in self.left[name], (
-                "left files went live"
-            )
-            if (
-                new.release.directory_id != old.release.directory_id and not new.release.target.build
-            ) or new.release.files in self.left[name]:
+            self.left[name].add(old.files)
+        elif old and old.id != new.id:
+            assert new.files == old.files or new.files not in self.left[name], "left files went live"
+            if (new.directory_id != old.directory_id and not new.target.build) or new.files in self.left[name]:
                 self.left[name].clear()

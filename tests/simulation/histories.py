@@ -191,17 +191,32 @@ def recover(world):
         world.run(1300)
         for name in NAMES:
             record = world.record(name)
-            if record.hold or record.failure or record.stop or world.version(name) != 1000:
-                world.ask("redeploy" if record.hold else "up", name)
+            if record.state.hold or record.rollouts.failure or record.intent.takedown or world.version(name) != 1000:
+                world.ask("redeploy" if record.state.hold else "up", name)
     world.run(3700)
     records = {name: world.record(name) for name in NAMES}
     for name, record in records.items():
-        assert (world.state(name), world.version(name), record.waiting, record.incidents) == ("serving", 1000, None, {})
-        assert not (record.retries or record.awaiting or record.order or world.requests[name])
+        assert (world.state(name), world.version(name), record.accounting.waiting, record.accounting.incidents) == (
+            "serving",
+            1000,
+            None,
+            {},
+        )
+        assert not (
+            record.accounting.retries
+            or record.requests.awaiting_start
+            or record.requests.awaiting_stop
+            or record.requests.queued
+            or world.requests[name]
+        )
     assert len(world.machine.apps) == len(NAMES)
     if not world.amnesic:
-        assert len(world.machine.gateways) == len(NAMES) + sum(bool(record.inner) for record in records.values())
-        assert world.machine.releases == {release for record in records.values() for release in record.releases}
+        assert len(world.machine.gateways) == len(NAMES) + sum(
+            bool(record.routing.inner) for record in records.values()
+        )
+        assert world.machine.releases == {
+            release for record in records.values() for release in record.releases.directories
+        }
         assert len(world.machine.releases) <= 3 * len(NAMES)
     assert world.unanswered() == set()
     quiet = world.now

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from reconciler import diff
 from reconciler.model import actions
-from reconciler.model.facts import Proof
-from reconciler.model.record import Build, Rollout
+from reconciler.model.facts import Dead, Proof
+from reconciler.model.record import Build, Draining, Rollout
 
 CEILINGS = {
     "restarts": 30,
@@ -29,7 +29,7 @@ def check_action(world, name, action, began):
     machine, record = world.machine, world.record(name)
     if action.budget and not world.disk_full:
         # 2. Failure never accelerates actuation.
-        assert len(record.ledger[action.budget].recent(world.now)) <= CEILINGS[action.budget]
+        assert len(record.accounting.ledger[action.budget].recent(world.now)) <= CEILINGS[action.budget]
         recent = [each for each in world.done[-2000:] if each.time + 3600 > world.now and each.target == name]
         assert world.forgetful or sum(each.action.budget == action.budget for each in recent) < CEILINGS[action.budget]
         if isinstance(action, actions.Start) and not world.forgetful:
@@ -41,7 +41,8 @@ def check_action(world, name, action, began):
             assert action.budget and (not gateway or gateway.unconfirmed or gateway.fragment != wanted.fragment)
         case actions.Challenge():
             # 3. A web app proves itself, and no restart waits for Odin.
-            restarting = record.restart and record.restart.launch.id == action.launch.id
+            recovery = record.rollouts.recovery
+            restarting = recovery and record.candidate(recovery).launch.id == action.launch.id
             assert action.via != "odin" or (action.target.readiness == "odin" and not restarting)
         case actions.Select(wanted):
             # 4. Traffic reaches only a launch that has proved itself.
@@ -49,19 +50,19 @@ def check_action(world, name, action, began):
                 assert app.proven or not app.alive or str(app.started.backend) not in wanted.selectors.values()
         case actions.Start():
             stored = world.stored[name]
-            assert any(launch.id == action.launch.id for launch in stored.launches()), "no intent was stored"
+            assert any(launch.id == action.launch.id for launch in stored.launches.all), "no intent was stored"
             selected = {backend for gateway in machine.gateways.values() for _, backend in gateway.selectors.values()}
             assert not action.prefer or str(action.prefer) not in selected or action.launch.id in machine.apps
             if action.writes_at_once:
                 _no_old_release_on_new_state(world, name, action.release.id)
         case actions.Stop():
             # 6. An abort removes its own launch and no other.
-            assert action.launch.id not in {launch.id for launch in record.live_launches()}
+            assert action.launch.id not in {launch.id for launch in record.launches.live}
         case actions.Revoke():
             assert action.launch.id not in machine.apps, "a lease was revoked before its holder had stopped"
         case actions.Grant():
             _no_old_release_on_new_state(world, name, action.release.id)
-            assert any(launch.lease == action.launch.lease for launch in world.stored[name].launches())
+            assert any(launch.lease == action.launch.lease for launch in world.stored[name].launches.all)
             # 4. The lease rests on a second answer, asked for once the earlier holder was gone.
             answers, warming = machine.apps[action.launch.id].answers, action.launch.lease.warming
             assert warming != next(iter(answers)) and answers[warming] >= machine.fenced.get(name, 0), "a stale proof"
@@ -74,7 +75,7 @@ def check_machine(world):
 
 def _note_consent(world, decision):
     """A deploy, or a rollback that may, is the operator's word that its release can start on the state."""
-    rollout, name = decision.record.deploy, decision.record.name
+    rollout, name = decision.record.rollouts.deploy, decision.record.name
     if isinstance(rollout, Rollout) and rollout.target.stateful:
         accepted = any(world.answers.asked[number].request.accept_state for number in rollout.requests)
         consented = rollout.kind == "rollback" and (accepted or rollout.target.state.declared)
@@ -108,9 +109,9 @@ def _restarts_back_off(now, start, recent):
 def _observation_never_actuates(inputs, decision):
     """1. Whatever the admitted launch had answered, the same things would be done."""
     desired, record, observed, now = inputs
-    if record.running and (proof := observed.proofs.get(record.running.launch.id)):
+    if record.launches.serving and (proof := observed.proofs.get(record.launches.serving.launch.id)):
         opposite = Proof(proof.via, now.time, now.time, "refused" if proof.verdict == "ready" else "ready", "")
-        otherwise = replace(observed, proofs={**observed.proofs, record.running.launch.id: opposite})
+        otherwise = replace(observed, proofs={**observed.proofs, record.launches.serving.launch.id: opposite})
         assert _effects(diff.diff(desired, record, otherwise, now)) == _effects(decision)
 
 
@@ -118,60 +119,74 @@ def _every_phase_has_a_deadline(inputs, decision):
     """5. It is fixed on entry, the target is woken for it, and the wait is named."""
     _, before, _, now = inputs
     after = decision.record
-    for earlier, transaction in ((before.deploy, after.deploy), (before.restart, after.restart)):
+    for earlier, transaction in (
+        (before.rollouts.deploy, after.rollouts.deploy),
+        (before.rollouts.recovery, after.rollouts.recovery),
+    ):
         if transaction is None:
             continue
         timer = transaction.timer
-        assert after.waiting and after.waiting.what
+        assert after.accounting.waiting and after.accounting.waiting.what
         if timer.paused_at is None:
             assert (
                 now.time < decision.wake <= timer.deadline <= now.time + transaction.target.deadline(timer.phase) + 300
             )
         if earlier and _stage(earlier) == _stage(transaction) and earlier.timer.paused_at is None:
             assert timer.deadline == earlier.timer.deadline, "a deadline moved"
-    for retiring in after.retiring[:-32]:
-        # Only a kill that fails keeps the list above its bound.
-        assert retiring.gone or retiring.kill_at is not None
-    assert sum(rollout.owns for rollout in after.rollouts) <= 1
+    # Only a kill that fails keeps the list above its bound.
+    assert not any(isinstance(state, Draining) for state in after.launches.retiring[:-32])
+    assert sum(rollout.past_fence for rollout in after.rollouts.sealed) <= 1
 
 
 def _stage(transaction):
-    """What one deadline belongs to. Only a restart is ever given another for the same phase."""
+    """What one deadline belongs to. Only a recovery is ever given another for the same phase."""
     if isinstance(transaction, Rollout):
-        overdue = transaction.kind == "continuity" and transaction.overdue
-        return transaction.launch.id, transaction.timer.phase, overdue
-    return transaction.type, transaction.id if isinstance(transaction, Build) else transaction.launch
+        return transaction.id, transaction.timer.phase, transaction.kind == "recovery" and transaction.overdue
+    return transaction.type, transaction.id if isinstance(transaction, Build) else transaction.launch_id
 
 
 def _the_record_describes_what_runs(world, inputs, decision):
     """6. The admitted incarnation is a live, proven launch of the admitted release, and no launch is lost."""
     _, before, observed, _ = inputs
     record, name = decision.record, decision.record.name
-    if record.running:
-        app = world.machine.apps[record.running.launch.id]
+    if record.launches.serving:
+        app = world.machine.apps[record.launches.serving.launch.id]
         assert (
-            app.alive
-            and app.launch.directory_id == record.admitted.release.directory_id
-            and app.started == record.admitted.started
+            (app.alive or name in world.machine.unobservable)
+            and app.launch.directory_id == record.releases.admitted.directory_id
+            and app.started == record.launches.last_served
         )
         assert "stable" in app.proven or not app.target.route, "it was admitted with its route unproven"
         assert not app.writes or not app.signs or app.lease.holder == app.launch.id
-    elif before.running and observed.processes[before.running.launch.id].alive and not record.withdrawn:
-        fencing = [rollout for rollout in record.rollouts if rollout.owns and rollout.kind != "continuity"]
-        assert any(each.target.stateful or before.running.launch.writer for each in fencing), "the incumbent was lost"
-    assert {app.launch.id for app in world.machine.of(name)} <= {launch.id for launch in record.launches()}
+    elif (
+        before.launches.serving
+        and not isinstance(observed.launches[before.launches.serving.launch.id], Dead)
+        and not record.intent.withdrawn
+    ):
+        fencing = [rollout for rollout in record.rollouts.sealed if rollout.past_fence and rollout.kind != "recovery"]
+        assert any(each.target.stateful or before.launches.serving.launch.writer for each in fencing), (
+            "the incumbent was lost"
+        )
+    assert {app.launch.id for app in world.machine.of(name)} <= {launch.id for launch in record.launches.all}
+    assert (record.launches.serving is not None) + (record.launches.outage is not None) == (
+        record.releases.admitted is not None
+    )
+    assert {state.rollout_id for state in record.launches.candidates} == {
+        rollout.id for rollout in record.rollouts.sealed
+    }
+    assert record.state.hold or not record.launches.held
     restored = any(request.verb == "restore" for request in inputs[0].requests)
-    if restored and record.admitted and not record.hold:
-        world.vouched[name].add((record.admitted.release.id, len(world.machine.writes.get(name, ()))))
+    if restored and record.releases.admitted and not record.state.hold:
+        world.vouched[name].add((record.releases.admitted.id, len(world.machine.writes.get(name, ()))))
 
 
 def _others_hold_up_only_a_deploy(inputs, decision):
     """7. With every other target gone, only a deploy that is choosing providers, or a cold start, would notice."""
     desired, record, observed, now = inputs
-    life = decision.record.admitted.life if decision.record.admitted else None
+    outage = decision.record.launches.outage
     if (
         observed.offers
         and _effects(decision)
-        and not (isinstance(record.deploy, Build) or getattr(life, "cold", False))
+        and not (isinstance(record.rollouts.deploy, Build) or (outage and outage.cold))
     ):
         assert _effects(diff.diff(desired, record, replace(observed, offers={}), now)) == _effects(decision)

@@ -7,15 +7,17 @@ from dataclasses import dataclass, field, replace
 from reconciler.model import actions
 from reconciler.model.build import BuildPlan
 from reconciler.model.facts import (
+    Alive,
     Comparison,
+    Dead,
     LeaseFile,
     Observed,
-    Process,
     Proof,
-    Result,
     Site,
     StateDirectory,
     StopReport,
+    Succeeded,
+    Unknown,
     Writer,
 )
 from reconciler.model.record import Handle, Started
@@ -98,6 +100,8 @@ class Machine:
         """For each target, the writer file beside its state."""
         self.taken_states = set()
         """The targets whose state directory somebody else has locked."""
+        self.unobservable = set()
+        """The targets whose driver cannot tell whether a launch runs."""
         self.files = collections.defaultdict(lambda: "sha256-artifact")
         """For each target, the digest of its source directory."""
         self.strict = True
@@ -141,19 +145,10 @@ class Machine:
             gateway.running = False
 
     def observe(self, record):
-        processes = {}
-        for launch in record.launches():
-            if launch.started:
-                app = self.apps.get(launch.id)
-                processes[launch.id] = Process(
-                    bool(app and app.alive),
-                    "exited with status 1",
-                    f"output {launch.serial}",
-                    launch.started.handle.token != self.boot,
-                )
+        launches = {launch.id: self._liveness(record, launch) for launch in record.launches.all if launch.started}
         sites = {}
         for listener in (
-            *record.listeners,
+            *record.routing.listeners,
             *(listener for target in record.targets() for listener in target.listeners),
         ):
             found = self.gateways.get(listener.key, Gateway())
@@ -166,10 +161,10 @@ class Machine:
                 found.firewall,
             )
         lease = self.leases.get(record.name)
-        leases = {launch.workload.lease_path: lease for launch in record.launches() if lease and launch.writer}
-        name = record.name
-        state = StateDirectory(self.writers.get(name), not self.writes.get(name), name in self.taken_states)
-        return Observed(HOME, processes, sites, leases, states={None: state})
+        leases = {launch.workload.lease_path: lease for launch in record.launches.all if lease and launch.writer}
+        name, path = record.name, f"{HOME}/targets/{record.name}/state"
+        state = StateDirectory(self.writers.get(name), not self.writes.get(name), name in self.taken_states, path)
+        return Observed(HOME, launches, sites, leases, states={None: state})
 
     def duration(self, action):
         """How long a background action takes from now."""
@@ -183,7 +178,16 @@ class Machine:
         return 0.004
 
     def perform(self, name, action, began):
-        return Result(value=getattr(self, f"_{action.kind.replace('-', '_')}")(name, action, began))
+        return Succeeded(getattr(self, f"_{action.kind.replace('-', '_')}")(name, action, began))
+
+    def _liveness(self, record, launch):
+        app, output = self.apps.get(launch.id), f"output {launch.serial}"
+        if record.name in self.unobservable:
+            return Unknown("its driver does not answer")
+        if app and app.alive:
+            return Alive(output)
+        host_restarted = launch.started.handle.token != self.boot
+        return Dead(ending="exited with status 1", output=output, host_restarted=host_restarted)
 
     def _preflight(self, name, action, began):
         for listener in action.target.listeners:

@@ -1,4 +1,4 @@
-"""The real `diff` and the real ceilings, against a model host on virtual time.
+"""The loop's real step, with `diff` and the ceilings, against a model host on virtual time.
 
 `World` plays the loop's part, with every way in which a loop can be let down. `invariants` is
 consulted at each pass and each action.
@@ -7,19 +7,18 @@ consulted at each pass and each action.
 import collections
 import functools
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import tomli_w
 
-from reconciler import diff
-from reconciler.actuate import ceilings
 from reconciler.desired import to_target
 from reconciler.desired.document import Document
-from reconciler.diff import recovery
+from reconciler.diff import lost_records
 from reconciler.model import actions, urls
-from reconciler.model.facts import Desired, Now, Request, Result
+from reconciler.model.facts import Desired, Errored, Now, Request
 from reconciler.model.record import Record
 from reconciler.status import report
+from reconciler.step.memory import Memory
 from tests.simulation import invariants
 from tests.simulation.answers import Answers
 from tests.simulation.machine import Broken, Machine
@@ -60,17 +59,16 @@ def target(name="web", version=1, behaviour="good", *, route="http", plain=False
     return _load(name, tomli_w.dumps(binding).replace("{name}", name).replace("{port}", str(1000 + sum(name.encode()))))
 
 
-@dataclass
-class Memory:
-    """What a worker loses in a crash."""
+class Worker:
+    """The loop's own memory of a target, and what stands in for its timers and tasks. A crash loses it all."""
 
-    record: Record
-    results: dict = field(default_factory=dict)
-    proofs: dict = field(default_factory=dict)
-    background: dict = field(default_factory=dict)
-    replies: list = field(default_factory=list)
-    wake: float = 0
-    busy: bool = False
+    def __init__(self, record, desired, requests=()):
+        self.memory = Memory(record, desired)
+        self.memory.requests += requests
+        self.running = {}
+        """By key, each action that takes time, with when it began and when it ends."""
+        self.unsaved_replies = []
+        self.wake, self.busy = 0, False
 
 
 class Crash(Exception):
@@ -78,12 +76,13 @@ class Crash(Exception):
 
 
 Done = collections.namedtuple("Done", "time target action began")
+Running = collections.namedtuple("Running", "action began ends")
 
 
 class World:
     def __init__(self):
         self.machine = Machine()
-        self.desired, self.stored, self.memory, self.offers = {}, {}, {}, {}
+        self.desired, self.stored, self.workers, self.offers = {}, {}, {}, {}
         self.requests, self.replies = collections.defaultdict(list), {}
         self.vouched = collections.defaultdict(set)
         """For each target, the releases that were told to start on its state, with its number of writes by then."""
@@ -116,10 +115,11 @@ class World:
         self.desired[name] = desired
         if desired.target:
             self.answers.note_binding(name, desired.target.digest)
-        self.memory.setdefault(name, Memory(self.stored.get(name, Record(name))))
+        if name not in self.workers:
+            self.workers[name] = self._new_worker(name)
         self.wake(name)
         for need in desired.target.dependencies if desired.target else ():
-            if need.target in self.memory and any(map(urls.needs_inner, self.record(need.target).targets())):
+            if need.target in self.workers and any(map(urls.needs_inner, self.record(need.target).targets())):
                 self.wake(need.target)
 
     def ask(self, verb, name="web", **options):
@@ -127,6 +127,7 @@ class World:
         self._asked[request.id] = verb
         self.answers.note_request(self, name, request)
         self.requests[name].append(request)
+        self.workers[name].memory.requests.append(request)
         self.wake(name)
         return request.id
 
@@ -138,11 +139,11 @@ class World:
     def put_back(self, record):
         """Replace a record with an earlier or an empty one, and load it as a new loop would."""
         name, apps = record.name, self.machine.of(record.name)
-        known = {launch.id for launch in record.launches()}
+        known = {launch.id for launch in record.launches.all}
         if strays := [replace(app.launch, started=app.started) for app in apps if app.launch.id not in known]:
             leases = [self.machine.leases[name]] if name in self.machine.leases else []
             alive = {app.launch.id for app in apps if app.alive}
-            record = recovery.with_strays(record, strays, alive, leases, self.now)
+            record = lost_records.with_strays(record, strays, alive, leases, self.now)
         # Whoever waits has the lost store open, and a new one repeats no request's id.
         for number, asked in self.answers.asked.items():
             if asked.name == name:
@@ -161,20 +162,20 @@ class World:
     def crash(self):
         self.offers = {}
         self.answers.note_crash(self.stored)
-        self.memory = {name: Memory(self.stored.get(name, Record(name))) for name in self.desired}
+        self.workers = {name: self._new_worker(name) for name in self.desired}
 
     def reboot(self):
         self.machine.reboot()
         self.crash()
 
     def wake(self, name):
-        memory = self.memory[name]
-        memory.wake = min(memory.wake, self.now + (SCAN if self.deaf else 0))
+        worker = self.workers[name]
+        worker.wake = min(worker.wake, self.now + (SCAN if self.deaf else 0))
 
     def disturb(self):
         """Something changed that raises no event, and the next scan will find."""
-        for memory in self.memory.values():
-            memory.wake = min(memory.wake, self.now + SCAN)
+        for worker in self.workers.values():
+            worker.wake = min(worker.wake, self.now + SCAN)
 
     # What tests look at.
 
@@ -183,13 +184,13 @@ class World:
         return self.machine.now
 
     def record(self, name="web"):
-        return self.memory[name].record
+        return self.workers[name].memory.record
 
     def state(self, name="web"):
         return report.state(self.record(name))
 
     def app(self, name="web"):
-        running = self.record(name).running
+        running = self.record(name).launches.serving
         return self.machine.apps.get(running.launch.id) if running else None
 
     def version(self, name="web"):
@@ -197,11 +198,12 @@ class World:
         return int(app.target.command[2]) if app and app.alive else None
 
     def phase(self, name="web"):
-        transaction = self.record(name).deploy or self.record(name).restart
+        transaction = self.record(name).rollouts.current
         return transaction.timer.phase if transaction else None
 
     def candidate(self, name="web"):
-        return self.machine.apps[self.record(name).rollouts[-1].launch.id]
+        record = self.record(name)
+        return self.machine.apps[record.candidate(record.rollouts.sealed[-1]).launch.id]
 
     def told(self, kind, name="web"):
         return [note.message for _, whose, note in self.notes if (whose, note.kind) == (name, kind)]
@@ -247,88 +249,89 @@ class World:
     def reach(self, phase, name="web"):
         return self.run_until(lambda: self.phase(name) == phase)
 
+    def _new_worker(self, name):
+        return Worker(self.stored.get(name, Record(name)), self.desired[name], self.requests[name])
+
     def _next_moment(self):
         moments = [self.machine.death_of(app) for app in self.machine.apps.values() if app.alive]
-        for memory in self.memory.values():
-            moments += [memory.wake, *(ends for _, _, ends in memory.background.values())]
+        for worker in self.workers.values():
+            moments += [worker.wake, *(running.ends for running in worker.running.values())]
         return min(moments, default=math.inf)
 
     def _step(self):
         for name in self.machine.live():
             self.wake(name)
-        for name, memory in self.memory.items():
-            for key, (action, began, ends) in list(memory.background.items()):
-                if ends <= self.now:
-                    del memory.background[key]
-                    self._perform(name, action, began)
-            if memory.wake <= self.now:
-                self._pass(name, memory)
+        for name, worker in self.workers.items():
+            for key, running in list(worker.running.items()):
+                if running.ends <= self.now:
+                    del worker.running[key]
+                    self._perform(name, running.action, running.began)
+            if worker.wake <= self.now:
+                self._pass(name, worker)
 
-    def _pass(self, name, memory):
+    def _pass(self, name, worker):
         self.steps += 1
-        before = memory.record
-        needs = [need.target for each in self.desired.values() if each.target for need in each.target.dependencies]
-        desired = replace(
-            self.desired[name], requests=tuple(self.requests[name]), needed=name in needs, on_request=self.on_request
-        )
-        observed = replace(
+        memory, before = worker.memory, worker.memory.record
+        memory.desired = replace(self.desired[name], needed=self._is_needed(name), on_request=self.on_request)
+        host = replace(
             self.machine.observe(before),
-            proofs=dict(memory.proofs),
-            results=memory.results,
             offers=dict(self.offers),
-            under_way=set(memory.background),
             brakes=self.brakes[name],
             unwritable="the disk is full" if self.disk_full else None,
         )
         now = Now(self.now, self.machine.boot, int(self.now * 1000) + self.wall_offset)
-        decision = diff.diff(desired, before, observed, now)
-        new = [action for action in decision.actions if action.key not in memory.background]
-        ledger, todo, refused = ceilings.admit(decision.record.ledger, new, self.now)
-        assert not refused, "diff asked for more than a ceiling allows"
-        invariants.check_decision(self, (desired, before, observed, now), decision)
+        step = memory.decide(host, now)
+        decision = step.decision
+        assert not step.refused, "diff asked for more than a ceiling allows"
+        invariants.check_decision(self, (step.desired, before, step.observed, now), decision)
         self.answers.check_decision(self, before, decision)
 
-        memory.record, memory.results, memory.busy = replace(decision.record, ledger=ledger), {}, decision.busy
-        memory.wake = math.inf if decision.wake is None else decision.wake
-        memory.replies += decision.replies
+        memory.adopt(step)
+        worker.busy, worker.wake = decision.busy, math.inf if decision.wake is None else decision.wake
+        worker.unsaved_replies += decision.replies
         self.notes += [(self.now, name, note) for note in decision.notes]
         if self.disk_full:
-            memory.wake = min(memory.wake, self.now + SCAN)
+            worker.wake = min(worker.wake, self.now + SCAN)
         else:
-            self._save(name, memory)
-        if self.offers.get(name) != decision.offer:
-            self.offers[name] = decision.offer
-            for other, each in self.memory.items():
-                if (each.record.awaits_providers or each.record.starts_cold) and other != name:
-                    self.wake(other)
-        wanted = {action.key for action in decision.actions}
-        for key, (action, _, _) in list(memory.background.items()):
-            if action.background and key not in wanted:
-                del memory.background[key]
-        for action in todo:
+            self._save(name, worker)
+        self._publish(name, decision.offer)
+        for action in step.cancel:
+            del worker.running[action.key]
+        for action in step.begin:
             if action.background or action.kind in self.stalling:
-                memory.background[action.key] = action, self.now, self._end_of(action, memory)
+                worker.running[action.key] = Running(action, self.now, self._end_of(action, worker))
             else:
                 self._perform(name, action, self.now)
 
-    def _end_of(self, action, memory):
-        takes = self.machine.duration(action) + self.seal_seconds * isinstance(action, actions.Seal)
+    def _is_needed(self, name):
+        targets = [desired.target for desired in self.desired.values() if desired.target]
+        return any(need.target == name for target in targets for need in target.dependencies)
+
+    def _publish(self, name, offer):
+        if self.offers.get(name) != offer:
+            self.offers[name] = offer
+            for other in self.workers.keys() - {name}:
+                if self.record(other).rollouts.awaits_providers or self.record(other).starts_cold:
+                    self.wake(other)
+
+    def _end_of(self, action, worker):
+        takes = self.machine.duration(action) + (self.seal_seconds if isinstance(action, actions.Seal) else 0)
         begins = self.now + self.stalling.get(action.kind, 0)
-        if isinstance(action, actions.Stop) and (start := memory.background.get(f"start {action.launch.id}")):
-            begins = start[2]  # A stop waits for its launch's start.
+        if isinstance(action, actions.Stop) and (start := worker.running.get(f"start {action.launch.id}")):
+            begins = start.ends  # A stop waits for its launch's start.
         return begins + takes
 
-    def _save(self, name, memory):
-        self.stored[name] = memory.record
-        self.requests[name] = [each for each in self.requests[name] if each.id > memory.record.last_request]
-        for reply in memory.replies:
+    def _save(self, name, worker):
+        record = self.stored[name] = worker.memory.record
+        self.requests[name] = [request for request in self.requests[name] if request.id > record.requests.last_id]
+        for reply in worker.unsaved_replies:
             assert reply.request not in self.replies, "a request was answered twice"
             self.replies[reply.request] = reply
-        memory.replies = []
+        worker.unsaved_replies = []
 
     def _perform(self, name, action, began):
-        memory, asking = self.memory[name], isinstance(action, actions.Challenge)
-        fault = self.faults.popleft() if self.faults and not asking else None
+        worker = self.workers[name]
+        fault = self.faults.popleft() if self.faults and not isinstance(action, actions.Challenge) else None
         fault = "fails" if action.kind in self.failing else fault
         if fault == "crash-before":
             raise Crash
@@ -336,16 +339,13 @@ class World:
         self.done.append(Done(self.now, name, action, began))
         self.machine.strict = not self.amnesic
         try:
-            result = Result("it broke") if fault == "fails" else self.machine.perform(name, action, began)
+            result = Errored("it broke") if fault == "fails" else self.machine.perform(name, action, began)
         except Broken as error:
-            result = Result(str(error))
+            result = Errored(str(error))
         for bereaved in self.machine.live():
             self.wake(bereaved)
         invariants.check_machine(self)
         if fault == "crash-after":
             raise Crash
-        if asking:
-            memory.proofs[action.launch.id] = result.value
-        else:
-            memory.results[action.key] = Result("it may have worked") if fault == "ambiguous" else result
-        memory.wake = self.now
+        worker.memory.finish(action, Errored("it may have worked") if fault == "ambiguous" else result, self.now)
+        worker.wake = self.now

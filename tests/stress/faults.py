@@ -157,7 +157,7 @@ class Faults:
         return self.random.choice([member for member in self.members if not kinds or member.kind in kinds])
 
     def _status(self, member):
-        report = control.call(Home(str(self.host.home)), control.REPORT)
+        report = control.status(Home(str(self.host.home)))
         return report["targets"].get(member.name, {}) if report else {}
 
     def _app(self, member):

@@ -330,4 +330,4 @@ class Host:
         return "".join(said)
 
     def _live_status(self):
-        return control.call(Home(str(self.home)), control.REPORT)
+        return control.status(Home(str(self.home)))

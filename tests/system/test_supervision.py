@@ -177,11 +177,11 @@ def test_a_day_of_observation_writes_nothing_and_runs_no_nginx(host, monkeypatch
         await ready.wait()
         before, worker = (
             snapshot(host.home, without=unwatched),
-            engine.workers["web"],
+            engine.fleet.workers["web"],
         )
         while skipped[0] < 86400:
             engine.scan()
-            while worker.busy or worker.runner.under_way:
+            while worker.busy or worker.memory.under_way:
                 await asyncio.sleep(0)
             proofs.update(worker.proofs.values())
             skipped[0] += 10

@@ -53,8 +53,9 @@ class Ports:
 
     def follow(self, record: Record) -> None:
         """Hold the ports that the record names, and no others of its target."""
-        backends = [launch.backend for launch in record.launches()]
-        backends += [record.admitted.started.backend] if record.admitted and record.listeners else []
+        backends = [launch.backend for launch in record.launches.all]
+        if record.launches.last_served and record.routing.listeners:
+            backends.append(record.launches.last_served.backend)
         named, held = {backend.port for backend in backends if backend}, self._held[record.name]
         for port in held - named:
             held.remove(port)

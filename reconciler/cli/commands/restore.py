@@ -1,12 +1,13 @@
 """`reconcile restore`."""
 
 import sys
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import click
 
 from reconciler import wording
 from reconciler.cli import options, output, overview, signals
+from reconciler.status.shapes import Status
 
 
 class RestoreReport(TypedDict):
@@ -17,7 +18,7 @@ class RestoreReport(TypedDict):
     notes: list[str]
     home: str
     ok: bool
-    status: dict[str, Any] | None
+    status: Status | None
     """None if nothing was started."""
 
 

@@ -5,13 +5,13 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import click
 
 from reconciler import control, wording
 from reconciler.cli import options, output, overview, text
 from reconciler.errors import Refusal, unknown_target
+from reconciler.status.shapes import Status, TargetStatus
 from reconciler.store.context import Context
 
 WATCH_SECONDS = 0.5
@@ -42,16 +42,16 @@ def status(target: str | None, watch: bool) -> None:
             time.sleep(WATCH_SECONDS)
 
 
-def _read(context: Context) -> dict[str, Any]:
+def _read(context: Context) -> Status:
     """Ask the loop for its status or, if none runs, work it out from the store."""
-    if report := control.call(context.home, control.REPORT):
+    if report := control.status(context.home):
         return report
     from reconciler.operate import survey
 
     return survey.status(context)
 
 
-def _only(name: str, report: dict[str, Any]) -> dict[str, Any]:
+def _only(name: str, report: Status) -> Status:
     """Narrow the status to one target. If there is none, raise Refusal, with its file's problems if it has any."""
     if name in report["targets"]:
         return {**report, "targets": {name: report["targets"][name]}}
@@ -82,7 +82,7 @@ def _screen() -> Iterator[Callable[[str], None]]:
         yield lambda picture: live.update(Text.from_ansi(picture), refresh=True)
 
 
-def _details(report: dict[str, Any]) -> str:
+def _details(report: Status) -> str:
     """Render a status that has been narrowed to one target."""
     ((name, target),) = report["targets"].items()
     rows = [*_what_runs(target), *_what_needs_attention(name, target)]
@@ -98,7 +98,7 @@ def _details(report: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _what_runs(target: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _what_runs(target: TargetStatus) -> Iterator[tuple[str, str]]:
     """Yield the label and the value of each row that describes the target."""
     if target["file"]:
         yield "binding", text.relative(target["file"])
@@ -116,7 +116,7 @@ def _what_runs(target: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "certificate", certificate["error"] or f"expires {text.day(certificate['expires'] or '')}"
 
 
-def _what_needs_attention(name: str, target: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _what_needs_attention(name: str, target: TargetStatus) -> Iterator[tuple[str, str]]:
     """Yield the label and the value of each row about waits, budgets, brakes and trouble."""
     if target["waiting_for"]:
         yield "now", text.wait(target)

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.model.actions import Decision, Note, Reply
+from reconciler.model import events
+from reconciler.model.events import Note, Reply
 from reconciler.model.record import Record
 from reconciler.store import record_files
 from reconciler.store.connection import LOCK_SECONDS
@@ -18,8 +19,6 @@ from reconciler.store.record_files import Saved
 T = TypeVar("T")
 MAX_POSTPONED_NOTES = 100
 RETRY_SECONDS = 0.5
-
-Save = Callable[[Record, Sequence[Note], Sequence[Reply]], Awaitable[None]]
 
 
 class StoreWriter:
@@ -39,13 +38,14 @@ class StoreWriter:
         self._catching_up: asyncio.Task[None] | None = None
 
     async def call(self, use: Callable[[Store], T]) -> T:
+        """Use the store in the writer's thread, once it is this caller's turn."""
         async with self._turn:
             return await asyncio.get_running_loop().run_in_executor(self._thread, use, self._store)
 
     async def save(self, record: Record, at: float, notes: Sequence[Note], replies: Sequence[Reply]) -> None:
         """Put the record on disk. Raises Refusal if neither the store nor its file takes it."""
         saved = Saved(record, at, tuple(notes), tuple(replies))
-        if replies or not _is_passing(record, notes) or not await self._save_quickly(saved):
+        if replies or not _may_skip_the_disk(record, notes) or not await self._save_quickly(saved):
             await self.call(lambda _: self._save_durably(saved))
             self._keep_catching_up()
 
@@ -93,6 +93,7 @@ class StoreWriter:
                 record_files.write(self._home, Saved(saved.record, saved.at), durable=False)
 
     def _save_aside(self, saved: Saved, refusal: Refusal) -> None:
+        """Write the record to its own file alone, with all that the store has not taken yet."""
         if earlier := self._behind.get(saved.record.name):
             notes = (*earlier.notes, *saved.notes)[-MAX_POSTPONED_NOTES:]
             saved = Saved(saved.record, saved.at, notes, (*earlier.replies, *saved.replies))
@@ -103,6 +104,7 @@ class StoreWriter:
         self._behind[saved.record.name], self.trouble = saved, str(refusal)
 
     def _catch_up(self) -> None:
+        """Give the store the records and replies that it refused earlier."""
         try:
             for name, saved in list(self._behind.items()):
                 self._store.save(saved.record, saved.at, saved.notes, saved.replies)
@@ -123,32 +125,8 @@ class StoreWriter:
             self._catching_up = asyncio.create_task(retry())
 
 
-class PendingWrites:
-    """One target's writes. What the store refuses holds in memory, so that backoffs and rollbacks still work."""
-
-    def __init__(self, save: Save) -> None:
-        self.error: str | None = None
-        """Why the stored record is behind, while it is."""
-        self._save = save
-        self._notes: list[Note] = []
-        self._replies: list[Reply] = []
-
-    async def write(self, record: Record, notes: Sequence[Note] = (), replies: Sequence[Reply] = ()) -> None:
-        """Together with all that was postponed."""
-        try:
-            await self._save(record, [*self._notes, *notes], [*self._replies, *replies])
-        except Refusal as refusal:
-            self.error = str(refusal)
-        else:
-            self.error, self._notes, self._replies = None, [], []
-
-    def postpone(self, decision: Decision) -> None:
-        self._notes = [*self._notes, *decision.notes][-MAX_POSTPONED_NOTES:]
-        self._replies += decision.replies
-
-
-def _is_passing(record: Record, notes: Sequence[Note]) -> bool:
-    """A step inside a stateless transaction. It must survive a crash, but a power cut ends its launch anyway."""
-    stateless = not any(target.stateful for target in record.targets())
-    lasting = any(note.kind in ("prune", "request", "reload", "withdraw") or "incident" in note.kind for note in notes)
-    return bool(record.deploy or record.restart) and stateless and not lasting
+def _may_skip_the_disk(record: Record, notes: Sequence[Note]) -> bool:
+    """Whether this is a step inside a stateless rollout. That must survive a crash, but a power cut ends its launch."""
+    is_stateless = not any(target.stateful for target in record.targets())
+    outlasts_power_cut = any(note.kind in events.DURABLE for note in notes)
+    return record.rollouts.current is not None and is_stateless and not outlasts_power_cut

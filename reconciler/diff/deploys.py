@@ -1,0 +1,115 @@
+"""Decides when a deploy, a rollback or a restart begins, and what becomes of one that is under way by then."""
+
+from dataclasses import replace
+
+from reconciler.diff import binding, brakes, messages
+from reconciler.diff.draft import Draft
+from reconciler.diff.rollout import beginning, ending
+from reconciler.model import differences, ledger
+from reconciler.model.codes import Cause, FailureCode, WaitCode
+from reconciler.model.kinds import POLICIES, Kind, Origin
+from reconciler.model.ledger import Budget
+from reconciler.model.record import Attempt, Build, Deleted, QueuedDeploy, Rollout, Superseded
+from reconciler.model.target import Target
+
+UNASKED = QueuedDeploy(kind=Kind.DEPLOY)
+SUCCESSORS = {Kind.ROLLBACK: "a rollback", Kind.RESTART: "a restart"}
+
+
+def begin(draft: Draft) -> None:
+    """Begin what a command has queued, or else a deploy of a binding that is owed one."""
+    record, wanted = draft.record, draft.record.intent.wanted
+    if wanted is None or record.intent.takedown:
+        return
+    if record.requests.queued:
+        _begin_queued(draft, record.requests.queued, wanted)
+    elif not _may_deploy_unasked(draft):
+        return
+    elif not record.intent.has_attempted(wanted):
+        _deploy_edit(draft, wanted)
+    elif not (record.releases.admitted or record.rollouts.deploy):
+        _retry_first_deploy(draft, wanted)
+
+
+def _may_deploy_unasked(draft: Draft) -> bool:
+    record, current = draft.record, draft.record.rollouts.deploy
+    if record.state.hold or isinstance(record.intent.absence, Deleted):
+        return False
+    if draft.desired.on_request and record.releases.admitted:
+        return False
+    if not isinstance(current, Rollout) or current.policy.origin is Origin.BINDING:
+        return True
+    # An edit waits for the outcome of a rollback or a restart, unless only the lifecycle brake holds that up.
+    return current.policy.brake == "lifecycle" and brakes.holding(draft, "lifecycle") is not None
+
+
+def _deploy_edit(draft: Draft, wanted: Target) -> None:
+    """Deploy a binding that has not had its turn, unless that is what already runs or is on its way."""
+    record, admitted = draft.record, draft.record.releases.admitted
+    newest = record.rollouts.deploy or admitted
+    loses_route = admitted and admitted.target.route and not wanted.route
+    grace_ends = record.intent.wanted_since + binding.GRACE
+    if newest and newest.target.digest == wanted.digest:
+        draft.change(record.intent.with_attempt(Attempt(digest=wanted.digest)))
+    elif loses_route and draft.now < grace_ends:
+        # A file that is half written is often valid, but for its [route].
+        draft.wait(WaitCode.ROUTE_REMOVED, "the route's removal to stay in the binding", grace_ends)
+    else:
+        _begin_queued(draft, UNASKED, wanted)
+
+
+def _retry_first_deploy(draft: Draft, wanted: Target) -> None:
+    """Try a failed deploy again, on a backoff. With no admitted release, there is nothing to lose by that."""
+    failure, again = draft.record.rollouts.failure, draft.now
+    if failure:
+        again = failure.at + ledger.backoff(ledger.BOUNDS[Budget.RESTART].first_wait, failure.count)
+    if draft.now < again:
+        draft.wait(WaitCode.DEPLOY_BACKOFF, "the next try of the deploy", again, blocked=True)
+    else:
+        _begin_queued(draft, UNASKED, wanted)
+
+
+def _begin_queued(draft: Draft, queued: QueuedDeploy, wanted: Target) -> None:
+    """Begin a rollout in the deploy slot. One that is there gives way, unless it is past the fence."""
+    record, policy = draft.record, POLICIES[queued.kind]
+    if record.rollouts.deploy_has_target:
+        return
+    if isinstance(record.rollouts.deploy, Build | Rollout):
+        _supersede(draft, record.rollouts.deploy, queued, wanted)
+    elif record.state.hold and not policy.passes_hold:
+        draft.refuse(queued.askers, messages.operator_required(record.name))
+        draft.change(record.requests.with_queued(None))
+    elif policy.origin is Origin.BINDING:
+        draft.change(record.requests.with_queued(None), record.intent.with_attempt(Attempt(digest=wanted.digest)))
+        beginning.begin_build(draft, queued, wanted)
+    elif admitted := record.releases.admitted:
+        release = record.releases.history[0] if policy.origin is Origin.PREVIOUS else admitted
+        variables = ", ".join(differences.variables(admitted.target, release.target))
+        remarks = (f"it goes back to that release's own {variables}",) if variables else ()
+        draft.change(record.requests.with_queued(None))
+        beginning.begin_rollout(draft, queued.kind, release, requests=queued.requests, remarks=remarks)
+
+
+def _supersede(draft: Draft, current: Build | Rollout, queued: QueuedDeploy, wanted: Target) -> None:
+    """Abort the current deploy, so that the queued one begins in the next round.
+
+    Those who asked for the current one are told, unless the queued one may well do the same. Then they wait on.
+    """
+    same = current.kind is queued.kind and current.target.digest == wanted.digest
+    if same and isinstance(current, Build):
+        # It has no files yet, so the queued deploy serves its askers just as well.
+        must_launch = bool(current.superseded) or (bool(current.requests) and not current.if_changed)
+        queued = QueuedDeploy(
+            kind=queued.kind,
+            requests=current.requests + queued.requests,
+            if_changed=queued.if_changed and not must_launch,
+            superseded=current.superseded,
+        )
+        current = replace(current, requests=(), superseded=())
+    elif same and isinstance(current, Rollout) and current.requests:
+        earlier = Superseded(current.requests, current.release.files)
+        queued = QueuedDeploy(kind=queued.kind, requests=queued.requests, superseded=(earlier,))
+        current = replace(current, requests=())
+    draft.change(draft.record.requests.with_queued(queued))
+    successor = SUCCESSORS.get(queued.kind, "a newer one")
+    ending.abort(draft, current, Cause(FailureCode.SUPERSEDED, f"{successor} supersedes it"))

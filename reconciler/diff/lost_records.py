@@ -1,0 +1,127 @@
+"""Makes a record true again, when the store was lost, old or damaged, or the home is a copy.
+
+These are not rules. They run once, as a record is loaded, and the rules then carry on from what they return.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from reconciler.model.codes import Cause, FailureCode
+from reconciler.model.facts import LeaseFile
+from reconciler.model.record import (
+    Draining,
+    Held,
+    Launch,
+    Launches,
+    Outage,
+    Record,
+    Requests,
+    Rollouts,
+    Routing,
+    StateCheck,
+    Takedown,
+)
+from reconciler.model.target import Target
+
+UNVERIFIED = "unverified"
+"""Stands for a writer that nothing names, so that a missing writer file is not taken for a harmless one."""
+
+
+def salvage(name: str, why: str, launches: Sequence[Launch], leases: Iterable[LeaseFile], now: float) -> Record:
+    """Return a stand-in for an unreadable record. It stops these launches, and waits for an operator."""
+    record = with_strays(Record(name), launches, (), leases, now)
+    return record.replacing(record.state.with_hold(Cause(FailureCode.RECORD_LOST, why)))
+
+
+def with_strays(
+    record: Record, strays: Sequence[Launch], alive: Collection[str], leases: Iterable[LeaseFile], now: float
+) -> Record:
+    """Return the record with the launches that are on disk and that it does not know, given the oldest first.
+
+    They are stopped, except for a live writer with nothing in its place: that may be the only release which
+    can read the state, so it is left running for an operator. No serial or epoch of theirs is repeated.
+    """
+    record = _without_work(record, now)
+    serving = record.launches.serving
+    is_served = serving is not None and serving.launch.id in alive
+    writers = [launch for launch in strays if launch.writer]
+    live_writers = [launch for launch in writers if launch.id in alive]
+    to_hold = live_writers[-1] if live_writers and not is_served else None
+
+    launches, releases, state = record.launches, record.releases, record.state
+    for stray in strays:
+        launches = launches.with_serial(max(launches.serial, stray.serial))
+        if stray is not to_hold:
+            launches = launches.adding(Draining(launch=stray, until=now))
+        if stray.directory_id not in releases.directories:
+            releases = releases.with_directory(stray.directory_id, stray.workload)
+    for lease in leases:
+        state = state.with_lease_epoch(max(state.lease_epoch, lease.epoch))
+    if writers and not (is_served or state.known_writer):
+        state = state.with_known_writer(UNVERIFIED)
+    record = record.replacing(launches, releases, state)
+    return _holding(record, to_hold, now) if to_hold else record
+
+
+def transplant(
+    record: Record, now: float, *, alive: Collection[str], beside_original: bool, shares: bool = False
+) -> Record:
+    """Return the record for a home that was copied or restored: the same releases and wishes, with nothing running.
+
+    `alive` names launches that outlived their home, and are to be stopped. Beside its original, a copy
+    owns no process and prunes no release outside itself, and a target that shares files with it is down.
+    `shares` says that it does so in a way that its binding does not show, as through a symlink.
+    """
+    launches = Launches(serial=record.launches.serial)
+    for launch in record.launches.all:
+        if launch.id in alive:
+            launches = launches.adding(Draining(launch=launch, until=now))
+    if last := record.launches.last_served:
+        cause = Cause(FailureCode.RECORD_LOST, "its home was copied or restored")
+        outage = Outage(since=now, cause=cause, last=last, uncounted=True, taken_down=True, cold=True)
+        launches = launches.with_outage(outage)
+
+    record = _without_work(record, now)
+    intent, releases = record.intent.brought_up(), record.releases
+    if beside_original and (shares or any(map(_shares_files, record.targets()))):
+        intent = intent.taken_down(Takedown.SHARED)
+    elif record.intent.takedown in (Takedown.DOWN, Takedown.SHARED):
+        intent = intent.taken_down(Takedown.DOWN)
+    for directory_id, workload in record.releases.directories.items():
+        if beside_original and workload.release_root:
+            releases = releases.without_directory(directory_id)
+    accounting = record.accounting.with_retries({}).with_waiting(None)
+    return record.replacing(intent, releases, launches, Routing(inner=record.routing.inner), accounting)
+
+
+def _holding(record: Record, stray: Launch, now: float) -> Record:
+    """Return the record with a hold, for a writer that is left running. One that was held before is stopped."""
+    launches = record.launches
+    if launches.held:
+        launches = launches.moving(Draining(launch=launches.held.launch, until=now))
+    restore = "`--restore` starts the admitted release on that state; " if record.releases.admitted else ""
+    cause = Cause(
+        FailureCode.RECORD_LOST,
+        f"The store is older than launch {stray.serial}, which is running and may have written the state. "
+        f"Run `reconcile resolve {record.name}`: {restore}`--redeploy` deploys the binding.",
+    )
+    return record.replacing(launches.adding(Held(launch=stray)), record.state.with_hold(cause))
+
+
+def _shares_files(target: Target) -> bool:
+    """Whether a second home that ran this target would write to the same files as the first."""
+    workload = target.workload
+    in_host_nginx = any(listener.host_nginx for listener in target.listeners)
+    return bool(workload.state_root or workload.lease_path or workload.sandbox.read_write_paths or in_host_nginx)
+
+
+def _without_work(record: Record, now: float) -> Record:
+    """Return the record without what was under way, and without whoever was waiting for that."""
+    intent, launches, deploy = record.intent, record.launches, record.rollouts.deploy
+    rollouts = Rollouts(failure=record.rollouts.failure)
+    if isinstance(deploy, StateCheck):
+        rollouts = rollouts.with_failure(deploy.failure, now)
+    elif deploy and deploy.policy.repeats_if_interrupted:
+        intent = intent.with_attempt(None)
+    for candidate in record.launches.candidates:
+        launches = launches.moving(Draining(launch=candidate.launch, until=now))
+    return record.replacing(intent, launches, rollouts, Requests(last_id=record.requests.last_id))

@@ -1,0 +1,68 @@
+"""Challenges the serving launch at intervals. A failed proof marks it as degraded, and changes nothing else."""
+
+import math
+import zlib
+from dataclasses import replace
+
+from reconciler.diff import routes
+from reconciler.diff.draft import Draft
+from reconciler.model import ledger
+from reconciler.model.actions import Challenge
+from reconciler.model.events import EventKind
+from reconciler.model.facts import Proof
+from reconciler.model.record import Degraded, Serving
+from reconciler.model.target import Target
+
+SLOTS = 6
+"""Targets are spread over the interval, but in only a few groups: a challenge on a cold cache costs twice as much."""
+ROUNDING = 1e-6
+"""Keeps a proof that came exactly on its slot from seeming, in floating point, to have come just before."""
+
+
+def watch(draft: Draft, serving: Serving, challenge: Challenge) -> None:
+    """Record what the latest proof says of the launch, and ask for the next when that is due."""
+    proof = draft.observed.proofs.get(serving.launch.id)
+    if proof is None:
+        draft.ask(challenge)
+        return
+    degraded = _degradation(serving.degraded, proof)
+    if degraded != serving.degraded:
+        if serving.degraded is None:
+            draft.note(EventKind.DEGRADED, proof.detail)
+        elif degraded is None:
+            draft.note(EventKind.RECOVERED, proof.detail)
+        draft.change(draft.record.launches.moving(replace(serving, degraded=degraded)))
+        return
+    due = _next_challenge(draft, challenge.target, degraded, proof)
+    if draft.now < due:
+        draft.wake_at(due)
+    else:
+        draft.ask(challenge, routine=True)
+
+
+def _degradation(earlier: Degraded | None, proof: Proof) -> Degraded | None:
+    """Return the run of failures after this proof. One that has been counted is not counted again."""
+    if proof.verdict == "ready":
+        return None
+    if earlier and proof.at <= earlier.at:
+        return earlier
+    return Degraded(failures=earlier.failures + 1 if earlier else 1, at=proof.at, cause=proof.detail)
+
+
+def _next_challenge(draft: Draft, target: Target, degraded: Degraded | None, proof: Proof) -> float:
+    """Return when to ask again: in the target's next slot or, if it is degraded, after a backoff or a repair."""
+    if degraded is None:
+        return _next_slot(target, after=proof.at)
+    repaired_at = routes.last_repair(draft)
+    if repaired_at > proof.asked:
+        return repaired_at
+    return degraded.at + ledger.backoff(target.challenge_seconds, degraded.failures)
+
+
+def _next_slot(target: Target, *, after: float) -> float:
+    """Return the first of the target's regular times that is later than `after`. Its name decides which those are."""
+    interval = target.challenge_seconds
+    slot = zlib.crc32(target.name.encode()) % SLOTS
+    offset = slot / SLOTS * interval
+    intervals_passed = math.floor((after - offset) / interval + ROUNDING)
+    return offset + (intervals_passed + 1) * interval

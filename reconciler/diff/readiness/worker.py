@@ -1,0 +1,30 @@
+"""An app with no route, such as a queue's worker. It cannot be asked, so it counts as ready while it stays up."""
+
+import math
+
+from reconciler.diff.draft import Draft
+from reconciler.diff.outcomes import Done, Outcome, Waiting
+from reconciler.diff.readiness.base import Strategy, Vouched
+from reconciler.model.codes import WaitCode
+from reconciler.model.facts import Alive, Proof
+from reconciler.model.record import Candidate, Rollout, Serving
+from reconciler.model.target import Target
+
+UPTIME = 1.0
+
+
+class Worker(Strategy):
+    works_from_its_start = True
+
+    def warm(self, draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
+        ready_at = rollout.timer.entered + UPTIME
+        if draft.now >= ready_at and isinstance(draft.observed.launches.get(candidate.launch.id), Alive):
+            return Done()
+        draft.wake_at(ready_at)
+        return Waiting(WaitCode.UPTIME, "the app to stay up for a second")
+
+    def watch(self, draft: Draft, serving: Serving, target: Target) -> None:
+        """Do nothing: only its death says anything."""
+
+    def vouch(self, target: Target, proof: Proof | None) -> Vouched:
+        return Vouched(capabilities=target.provides, until=math.inf)

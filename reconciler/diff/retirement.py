@@ -1,0 +1,121 @@
+"""How a launch leaves service, and its way from there: Draining, Stopping, Gone, and out of the record."""
+
+from reconciler.diff import leases
+from reconciler.diff.draft import Draft
+from reconciler.model import actions
+from reconciler.model.codes import Cause, FailureCode, WaitCode
+from reconciler.model.events import EventKind
+from reconciler.model.facts import Alive, StopReport, Unknown
+from reconciler.model.ledger import STREAK_RESET, Budget
+from reconciler.model.record import Draining, Gone, Launch, Outage, Stopping
+from reconciler.model.target import Target
+from reconciler.wording import count
+
+LEFTOVER_SECONDS = 10.0
+"""For the processes that a dead app left behind, as its recovery may be waiting for them."""
+MAX_DRAINING = 16
+MAX_RETIRING = 32
+"""Past these, the oldest lose their drain, and then their time to exit."""
+MAX_NAMED_KILLS = 8
+
+
+def take_out_of_service(draft: Draft, cause: Cause, *, drain: float | None) -> None:
+    """Retire the serving launch, and begin an outage. Its release stays admitted."""
+    record, admitted, serving = draft.record, draft.record.releases.admitted, draft.record.launches.serving
+    if not (admitted and serving and serving.launch.started):
+        return
+    outage = Outage(
+        since=draft.now,
+        cause=cause,
+        last=serving.launch.started,
+        uncounted=cause.is_interruption,
+        taken_down=record.intent.withdrawn,
+        cold=cause.code is FailureCode.HOST_RESTARTED,
+    )
+    draft.change(record.launches.with_outage(outage))
+    retire(draft, serving.launch, admitted.target, drain=drain)
+    if draft.now - serving.since >= STREAK_RESET:
+        draft.change(record.accounting.with_ledger(record.accounting.ledger.forgive(Budget.RESTART)))
+
+
+def retire(draft: Draft, launch: Launch, target: Target, *, drain: float | None) -> None:
+    """Move a launch to Draining, for `drain` seconds at most. That is None for one that is dead or had no traffic."""
+    if drain is not None and target.route:
+        draining = Draining(launch=launch, until=draft.now + drain, listener=target.route.listener)
+    else:
+        draining = Draining(launch=launch, until=draft.now)
+    draft.change(draft.record.launches.moving(draining))
+
+
+def retire_held(draft: Draft) -> None:
+    """Retire the launch that was left running for an operator, if there is one. The hold itself stays."""
+    if held := draft.record.launches.held:
+        draft.change(draft.record.launches.moving(Draining(launch=held.launch, until=draft.now)))
+
+
+def advance(draft: Draft) -> None:
+    """Take each retiring launch as far as it can go now."""
+    retiring = draft.record.launches.retiring
+    for index, state in enumerate(retiring):
+        newer = len(retiring) - index - 1
+        match state:
+            case Draining():
+                _drain(draft, state, hurried=newer >= MAX_DRAINING)
+            case Stopping():
+                _stop(draft, state, hurried=newer >= MAX_RETIRING)
+            case Gone():
+                _forget(draft, state)
+
+
+def _drain(draft: Draft, draining: Draining, *, hurried: bool) -> None:
+    launch = draining.launch
+    may_be_alive = isinstance(draft.observed.launches.get(launch.id), Alive | Unknown)
+    if may_be_alive and not hurried and draft.now < draining.until:
+        idle = draft.run_once(actions.AwaitIdle(launch, reason="it has left the route"))
+        if idle is None:
+            draft.wait(WaitCode.DRAIN, "the old launch's connections to end", draining.until)
+            return
+    kill_at = draft.now + (launch.workload.stop_seconds if may_be_alive else LEFTOVER_SECONDS)
+    draft.change(draft.record.launches.moving(Stopping(launch=launch, kill_at=kill_at, listener=draining.listener)))
+
+
+def _stop(draft: Draft, stopping: Stopping, *, hurried: bool) -> None:
+    launch = stopping.launch
+    stop = actions.Stop(
+        launch,
+        grace=0 if hurried else max(stopping.kill_at - draft.now, 0),
+        listener=stopping.listener,
+        hurried=hurried,
+        reason=f"launch {launch.serial} has left service",
+    )
+    if stopped := draft.run_with_retry(stop):
+        if isinstance(stopped.value, StopReport):
+            _note_losses(draft, stop, stopped.value)
+        draft.change(draft.record.launches.moving(Gone(launch=launch)))
+    elif not draft.failure_of(stop):
+        what = f"launch {launch.serial} to exit after SIG{launch.workload.stop_signal}"
+        draft.wait(WaitCode.EXIT, what, stopping.kill_at)
+
+
+def _forget(draft: Draft, gone: Gone) -> None:
+    if leases.is_held_by(draft, gone.launch):
+        draft.run_until_observed(actions.Revoke(gone.launch, reason="its holder has stopped"))
+    else:
+        draft.change(draft.record.launches.forgetting(gone))
+
+
+def _note_losses(draft: Draft, stop: actions.Stop, report: StopReport) -> None:
+    """Tell of the connections that a stop cut, and of the processes that it killed."""
+    launch = stop.launch
+    if report.open_connections:
+        connections = count(report.open_connections, "connection")
+        fate = "closed" if stop.listener and stop.listener.driver == "tcp" else "cut, unless the app saw them through"
+        message = f"launch {launch.serial} still had {connections} when its drain ended; they were {fate}"
+        draft.note(EventKind.CUT, message)
+    if report.killed:
+        if stop.hurried:
+            why = f"more than {MAX_RETIRING} launches were waiting to stop"
+        else:
+            why = f"it outlasted its time after SIG{launch.workload.stop_signal}; see `stop_signal` and `stop_seconds`"
+        killed = ", ".join(report.killed[:MAX_NAMED_KILLS])
+        draft.note(EventKind.KILLED, f"launch {launch.serial} got SIGKILL, as {why}: {killed}")

@@ -1,0 +1,201 @@
+"""The work of each phase, once there is a release. Each step asks for what it needs, and returns an `Outcome`.
+
+A step is called on every pass until it is `Done`, so it first looks at whether its work has been done.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from reconciler.diff import brakes, leases, readiness, retirement, routes, writers
+from reconciler.diff.draft import Draft
+from reconciler.diff.outcomes import Done, Failed, Outcome, Progressed, Waiting
+from reconciler.diff.readiness import evidence
+from reconciler.diff.rollout import ending, fence
+from reconciler.model import actions
+from reconciler.model.codes import Cause, FailureCode, WaitCode
+from reconciler.model.facts import Errored, Proof, Succeeded
+from reconciler.model.kinds import Kind, Origin
+from reconciler.model.ledger import Budget
+from reconciler.model.phases import Phase
+from reconciler.model.record import Candidate, Rollout, Started
+from reconciler.model.target import Address
+
+
+def _check_sealed(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
+    """Check, now that the release exists, all that could otherwise be found only with the incumbent stopped."""
+    record, target = draft.record, rollout.target
+    is_rollback = rollout.policy.origin is Origin.PREVIOUS
+    starts_behind_fence = rollout.next_phase is Phase.FENCING
+    keeps_port = starts_behind_fence and record.releases.is_admitted(rollout.release)
+    if not (keeps_port or rollout.uses_reserved_reload) and (failed := routes.lack_of_reloads(draft, target)):
+        if not is_rollback or record.accounting.ledger.reopens(Budget.UNDO) > draft.now:
+            return failed
+        draft.change(record.rollouts.putting(replace(rollout, uses_reserved_reload=True)))
+        return Progressed()
+    if user := writers.other_user(draft, target):
+        return Failed(FailureCode.STATE_IN_USE, f"{user}; take that down first")
+    if is_rollback or (starts_behind_fence and record.launches.serving):
+        preflight = actions.Preflight(
+            rollout.id, target, record.routing.listeners, sealed=rollout.release, intact=is_rollback, reason="launch"
+        )
+        match draft.run_once(preflight):
+            case None:
+                return Waiting(WaitCode.PREFLIGHT, "the preflight checks")
+            case Errored(message):
+                return Failed(FailureCode.PREFLIGHT, message)
+    lease = leases.on_disk(draft, candidate.launch)
+    if target.stateful and record.launches.serving and lease and not record.launches.knows(lease.holder):
+        text = f"its lease is held by a launch that is not known here ({lease.holder}); remove that lease"
+        return Failed(FailureCode.FOREIGN_LEASE, text)
+    return Done()
+
+
+def _start(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
+    if candidate.launch.started:
+        return Done()
+    prefer = _earlier_backend(draft, rollout)
+    if waiting := brakes.unwritable_store(draft):
+        return waiting
+    if prefer and (waiting := _obstacle_to_reuse(draft, rollout, prefer)):
+        return waiting
+    if rollout.kind is Kind.RECOVERY:
+        reason = "the admitted release is not running"
+    else:
+        reason = f"{rollout.policy.noun} of a sealed release"
+    start = actions.Start(
+        candidate.launch,
+        rollout.release,
+        prefer=prefer,
+        writes_at_once=rollout.target.stateful and not rollout.leased,
+        reason=reason,
+        budget=None if rollout.uncounted else rollout.policy.budget,
+    )
+    match draft.run_once(start):
+        case Succeeded(Started() as started):
+            launch = replace(candidate.launch, started=started)
+            draft.change(draft.record.launches.moving(replace(candidate, launch=launch)))
+            return Progressed()
+        case Errored(message):
+            return Failed(FailureCode.START, message)
+    return Waiting(WaitCode.START, "the app to be launched")
+
+
+def _earlier_backend(draft: Draft, rollout: Rollout) -> Address | None:
+    """Return the address that the admitted release last had, if the candidate runs that release in its place.
+
+    The same release on the same port needs the same configuration of nginx, and so costs no reload.
+    """
+    last = draft.record.launches.last_served
+    takes_its_place = rollout.kind is Kind.RECOVERY or rollout.past_fence
+    if last and takes_its_place and draft.record.releases.is_admitted(rollout.release):
+        return last.backend
+    return None
+
+
+def _obstacle_to_reuse(draft: Draft, rollout: Rollout, backend: Address) -> Waiting | None:
+    """Return what has to be waited for before a new launch may be given an earlier one's address."""
+    retiring = [state.launch for state in draft.record.launches.retiring]
+    is_stream = any(listener.driver != "http" for listener in rollout.target.listeners)
+    if is_stream and any(launch.backend == backend for launch in retiring):
+        return Waiting(WaitCode.PORT, "the dead launch to free its port, as another port would cost a reload")
+    if any(launch.started is None for launch in retiring):
+        return Waiting(WaitCode.PORT, "an earlier start to end, as it may yet take the same port")
+    if routes.leads_to(draft, backend):
+        return Waiting(
+            WaitCode.PORT, "the selector to be removed, so that no request reaches a launch before its proof"
+        )
+    return None
+
+
+def _warm(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
+    return readiness.strategy(rollout.readiness).warm(draft, rollout, candidate)
+
+
+def _fence(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
+    """Stop every launch that may write, see its lease gone, and fingerprint the state that it left."""
+    record, target = draft.record, rollout.target
+    admitted, serving = record.releases.admitted, record.launches.serving
+    if admitted and serving and fence.must_precede(serving.launch, target):
+        cause = Cause(FailureCode.SUPERSEDED, "it was fenced by a deploy")
+        retirement.take_out_of_service(draft, cause, drain=admitted.target.handover_drain_seconds)
+        return Progressed()
+    if record.launches.held:
+        retirement.retire_held(draft)
+        return Progressed()
+    if any(fence.must_precede(state.launch, target) for state in record.launches.retiring):
+        return Waiting(WaitCode.FENCE, "the earlier writer to stop and lose its lease")
+    if not target.stateful:
+        return Done()
+    if lease := leases.on_disk(draft, candidate.launch):
+        return leases.await_removal(draft, candidate.launch, lease)
+    # Only an abort reads the fingerprint, and a recovery's abort has no older release to protect.
+    if rollout.fingerprint is not None or rollout.kind is Kind.RECOVERY:
+        return Done()
+    if taken := draft.run_with_retry(actions.Fingerprint(rollout.id, target, reason="fencing")):
+        draft.change(draft.record.rollouts.putting(replace(rollout, fingerprint=str(taken.value))))
+        return Progressed()
+    return Waiting(WaitCode.FINGERPRINT, "the state's fingerprint")
+
+
+def _lease(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
+    """Issue the lease on a second `warming` proof, which shows that the candidate outlived the fence."""
+    lease = candidate.launch.lease
+    # After a missed deadline this phase comes again. The earlier lease then stands if the app did adopt it.
+    if not rollout.leased or (lease and (lease.warming == candidate.warming or leases.was_adopted(draft, candidate))):
+        return Done()
+    challenge = readiness.strategy(rollout.readiness).challenge_candidate(draft, rollout, candidate)
+    proof = evidence.await_proof(draft, rollout, challenge, "warming", unlike=candidate.warming or "")
+    if not isinstance(proof, Proof):
+        return proof
+    leases.issue(draft, replace(candidate, warming=proof.digest), proof)
+    return Progressed()
+
+
+def _await_ready(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
+    """Have the lease written, and wait for a `ready` proof that names it."""
+    if not rollout.leased:
+        return Done()  # Warming ended on a `ready` proof.
+    if not candidate.adopted and leases.was_adopted(draft, candidate):
+        draft.change(draft.record.launches.moving(replace(candidate, adopted=True)))
+        return Progressed()
+    if leases.is_unwritten(draft, candidate.launch):
+        leases.keep_on_disk(draft, candidate.launch, rollout.release)
+        return Waiting(WaitCode.LEASE, "the lease to be written")
+    challenge = readiness.strategy(rollout.readiness).challenge_candidate(draft, rollout, candidate)
+    return evidence.await_ready(draft, rollout, challenge)
+
+
+def _route(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
+    """Wait until the route leads to the candidate, and for its proof that way. `routes` makes the change."""
+    leases.keep_on_disk(draft, candidate.launch, rollout.release)
+    if rollout.target.route is None:
+        return Done()
+    if pending := routes.pending(draft, rollout.target):
+        if pending.failure is None:
+            return Waiting(WaitCode.ROUTE, "the route to be installed")
+        if evidence.may_fail_at_once(draft, rollout):
+            return pending.failure
+        return Waiting(WaitCode.ROUTE, f"the route to be installed ({pending.failure})")
+    strategy = readiness.strategy(rollout.readiness)
+    return evidence.await_ready(draft, rollout, strategy.challenge_candidate(draft, rollout, candidate, routed=True))
+
+
+def _commit(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
+    """Admit the release, if all that Routing established still holds."""
+    outcome = _route(draft, rollout, candidate)
+    if isinstance(outcome, Done):
+        ending.commit(draft, rollout)
+        return Progressed()
+    return outcome
+
+
+STEPS: dict[Phase, Callable[[Draft, Rollout, Candidate], Outcome]] = {
+    Phase.SEALING: _check_sealed,
+    Phase.STARTING: _start,
+    Phase.WARMING: _warm,
+    Phase.FENCING: _fence,
+    Phase.LEASING: _lease,
+    Phase.AWAITING_READY: _await_ready,
+    Phase.ROUTING: _route,
+    Phase.COMMITTING: _commit,
+}

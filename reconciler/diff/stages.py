@@ -1,0 +1,56 @@
+"""The rules, in stages, and why each stands where it does.
+
+A rule runs only once all before it leave the record as it is. Each numbered constraint below has a test in
+`tests/diff/test_stages.py`, which shows what goes wrong in the other order.
+
+One more thing follows from the order: of all the waits that a round names, `status` shows the first.
+"""
+
+from collections.abc import Callable
+
+from reconciler.diff import (
+    binding,
+    deploys,
+    offers,
+    pruning,
+    readiness,
+    requests,
+    retirement,
+    routes,
+    supervision,
+    writers,
+)
+from reconciler.diff.draft import Draft
+from reconciler.diff.rollout import advancing
+
+Rule = Callable[[Draft], None]
+
+STAGES: dict[str, tuple[Rule, ...]] = {
+    # Copy into the record the facts that must outlast what they were learnt from.
+    # 1. Before "advance", which may end the launch that a report of Odin's was about.
+    "remember": (readiness.remember, writers.remember_roots),
+    # Take in what the operator wants.
+    # 2. The binding comes before the requests, or an `up` that follows a new file would find no binding.
+    "intent": (binding.follow, requests.take),
+    # Take launches out of service that are dead or unwanted, and stop trusting state that another wrote.
+    # 3. Before "begin", which would start the admitted release on that state.
+    # 4. Before "advance", which would go on with a rollout that is no longer wanted.
+    "losses": (supervision.notice_deaths, binding.withdraw, writers.check),
+    # Begin rollouts.
+    # 5. A deploy comes before a recovery, or `up` on a target that is down would start the old release first.
+    # 6. Before "advance". A rollback is checked against the history when it is asked for, and has to begin
+    #    before a deploy that is under way can commit and change that history.
+    "begin": (deploys.begin, supervision.begin_recovery),
+    # Say what should be routed.
+    # 7. Before "advance". Routing goes by whether the route's last change failed, which is counted here.
+    "routes": (offers.open_inner_listener, routes.converge),
+    # Move rollouts through their phases, and look after the serving launch.
+    # 8. A recovery comes before a deploy, so that `status` shows what an outage is waiting for.
+    "advance": (advancing.advance_recovery, advancing.advance_deploy, supervision.watch),
+    # Remove what nothing needs any more.
+    # 9. After "advance", so that an old launch's drain does not hide what a rollout is waiting for.
+    "clean up": (retirement.advance, pruning.prune),
+    # Answer the requests whose outcome is a state of the whole record.
+    # 10. After "losses", or `down` would be answered before its launch had even been asked to stop.
+    "answer": (requests.answer_stops, requests.refuse_held_starts),
+}

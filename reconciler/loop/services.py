@@ -1,0 +1,54 @@
+"""What all the workers share: the clock, the store, those who observe and perform, and turns at the event loop."""
+
+import asyncio
+from collections.abc import Sequence
+
+from reconciler.actuate.performer import Performer
+from reconciler.desired.settings import Settings
+from reconciler.linux.clock import Clock
+from reconciler.linux.exits import Exits
+from reconciler.loop.run_mode import RunMode
+from reconciler.loop.store_writer import StoreWriter
+from reconciler.model import actions
+from reconciler.model.events import Note, Reply
+from reconciler.model.facts import Offer, Result
+from reconciler.model.record import Record
+from reconciler.observed.probes import Prober
+from reconciler.store.context import Context
+from reconciler.store.database import Store
+
+MAX_PASSES = 8
+"""At once. A thousand in one turn of the event loop would make every challenge in flight time out."""
+
+
+class Services:
+    def __init__(self, context: Context, settings: Settings, store: Store, clock: Clock, mode: RunMode) -> None:
+        self.home, self.clock, self.mode = context.home, clock, mode
+        self.exits = Exits()
+        self.store_writer = StoreWriter(self.home, store)
+        self.performer = Performer(self.home, settings, context.run_as, self.exits)
+        self.offers: dict[str, Offer] = {}
+        """What each target offered at its last pass."""
+        self.pass_slots = asyncio.Semaphore(MAX_PASSES)
+        self.start_lock = asyncio.Lock()
+        """Held by a pass that may begin something. They queue, so that under load what has begun ends first."""
+        self._prober = Prober(self.home, settings, clock.time)
+
+    async def perform(self, target: str, action: actions.Action) -> Result:
+        if isinstance(action, actions.Preflight):
+            writes = action.target.state or action.target.workload.sandbox.read_write_paths
+            if writes:
+                self.performer.reserve_user(action.target)
+        if isinstance(action, actions.Probe):
+            return await self._prober.probe(action)
+        return await self.performer.perform(target, action)
+
+    async def save(self, record: Record, notes: Sequence[Note], replies: Sequence[Reply]) -> None:
+        """Store a record. Its answer to `down --all` is left out: the inbox gives one for all targets."""
+        own = [reply for reply in replies if reply.request != self.mode.halt_request]
+        await self.store_writer.save(record, self.clock.time(), notes, own)
+
+    async def close(self) -> None:
+        await self.store_writer.close()
+        await self.performer.close()
+        self.exits.close()

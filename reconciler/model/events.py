@@ -1,0 +1,73 @@
+"""What the loop tells of a target: the notes that become its events, and the replies to commands."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from reconciler.model.codes import FailureCode
+
+
+class EventKind(StrEnum):
+    """The `kind` that `reconcile events` shows."""
+
+    # What happened to the target.
+    REQUEST = "request"
+    DEPLOY = "deploy"
+    REMARK = "remark"
+    ADMITTED = "admitted"
+    UNCHANGED = "unchanged"
+    FAILED = "failed"
+    ABORTED = "aborted"
+    OVERDUE = "overdue"
+    DIED = "died"
+    DEGRADED = "degraded"
+    RECOVERED = "recovered"
+    CUT = "cut"
+    KILLED = "killed"
+    REMOVED = "removed"
+    INCIDENT_OPENED = "incident-opened"
+    INCIDENT_CLOSED = "incident-closed"
+    # What the loop found as it read the bindings and the store.
+    REJECTED = "rejected"
+    DAMAGED = "damaged"
+    RESTORED = "restored"
+    # What a command prints of a long wait, where there is no terminal. It is not stored.
+    WAITING = "waiting"
+    # An action that was begun. Each is the `kind` of a class in `actions`.
+    FETCH = "fetch"
+    SEAL = "seal"
+    PRUNE = "prune"
+    START = "start"
+    STOP = "stop"
+    GRANT = "grant"
+    RECORD_WRITER = "record-writer"
+    REVOKE = "revoke"
+    SELECT = "select"
+    START_GATEWAY = "start-gateway"
+    RELOAD = "reload"
+    WITHDRAW = "withdraw"
+
+
+INCIDENTS = frozenset({EventKind.INCIDENT_OPENED, EventKind.INCIDENT_CLOSED})
+"""These are posted to the webhook."""
+
+DURABLE = INCIDENTS | {EventKind.REQUEST, EventKind.PRUNE, EventKind.RELOAD, EventKind.WITHDRAW}
+"""A record that is saved with one of these waits for the disk, as their effects outlast a power cut."""
+
+
+@dataclass(frozen=True)
+class Note:
+    """One event of a target, before the store has given it an id and a time."""
+
+    kind: EventKind
+    message: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The answer to one request."""
+
+    request: int
+    ok: bool
+    message: str
+    code: FailureCode | None = None
+    """Why `diff` said no. The store keeps only the message."""

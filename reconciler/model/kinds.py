@@ -1,0 +1,92 @@
+"""The kinds of rollout, and the one table of how they differ. The architecture page is generated from it."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import Literal
+
+from reconciler.model.ledger import Budget
+from reconciler.model.phases import FENCE_FIRST, ORDER, Phase
+
+Brake = Literal["deployment", "lifecycle"]
+
+
+class Kind(StrEnum):
+    DEPLOY = auto()
+    REDEPLOY = auto()
+    ROLLBACK = auto()
+    RESTART = auto()
+    RECOVERY = auto()
+
+
+class Origin(StrEnum):
+    """Where a rollout gets its release."""
+
+    BINDING = "the binding and its source"
+    PREVIOUS = "the release before the admitted one"
+    ADMITTED = "the admitted release"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    begun_by: str
+    noun: str
+    """What messages call it."""
+    origin: Origin
+    brake: Brake | None
+    """The brake that pauses it before it seals, starts or fences."""
+    phases: tuple[Phase, ...] = ORDER
+    fence_first_phases: tuple[Phase, ...] = FENCE_FIRST
+    """The phases for a stateful app that cannot wait for a lease."""
+    budget: Budget | None = None
+    """What its start is charged to."""
+    gives_up: bool = True
+    """Whether it is aborted at a deadline past the fence. Otherwise it is given more time, as nothing else serves."""
+    passes_hold: bool = False
+    """Whether it may begin while an operator is required."""
+    repeats_if_interrupted: bool = False
+    """Whether it begins again by itself after a reboot or a lost record."""
+
+
+def _without_sealing(order: tuple[Phase, ...]) -> tuple[Phase, ...]:
+    return tuple(phase for phase in order if phase is not Phase.SEALING)
+
+
+POLICIES = {
+    Kind.DEPLOY: Policy(
+        begun_by="a new or changed binding, or `up`",
+        noun="deploy",
+        origin=Origin.BINDING,
+        brake="deployment",
+        repeats_if_interrupted=True,
+    ),
+    Kind.REDEPLOY: Policy(
+        begun_by="`resolve --redeploy`",
+        noun="redeploy",
+        origin=Origin.BINDING,
+        brake="deployment",
+        passes_hold=True,
+    ),
+    Kind.ROLLBACK: Policy(
+        begun_by="`rollback`",
+        noun="rollback",
+        origin=Origin.PREVIOUS,
+        brake="deployment",
+    ),
+    Kind.RESTART: Policy(
+        begun_by="`restart`, while a launch serves",
+        noun="relaunch",
+        origin=Origin.ADMITTED,
+        brake="lifecycle",
+    ),
+    # The lifecycle brake keeps a recovery from beginning. One that has begun runs to its end.
+    Kind.RECOVERY: Policy(
+        begun_by="an outage: the admitted release has no launch",
+        noun="restart",
+        origin=Origin.ADMITTED,
+        brake=None,
+        phases=_without_sealing(ORDER),
+        fence_first_phases=_without_sealing(FENCE_FIRST),
+        budget=Budget.RESTART,
+        gives_up=False,
+    ),
+}

@@ -1,0 +1,136 @@
+"""The one stored record of a target: all that `diff` remembers from one pass to the next.
+
+It is made of parts, one for each concern, and each part has a module:
+
+    intent      what the operator wants: the binding, a takedown, brakes
+    requests    the commands that wait for an answer
+    releases    the admitted release, and those before it
+    launches    every run of a release that may exist, each in a state of its own
+    rollouts    what is under way to get a release serving
+    state       who may have written the state, and whether an operator has to decide
+    routing     the listeners that may have something on disk
+    accounting  budgets, retries, the present wait and incidents
+    odin        the sequence numbers of Odin's reports
+
+All are immutable. A part's methods are its transitions: each returns the next value of that part, and
+`Record.replacing` puts it in place. A change to a field of any part changes the stored format.
+
+Times are seconds on the home's clock (`facts.Now`).
+"""
+
+from dataclasses import dataclass, field, replace
+
+from reconciler.model.kinds import Brake
+from reconciler.model.record.accounting import Accounting, Failure, Wait
+from reconciler.model.record.intent import Attempt, Deleted, Intent, Takedown, Vanished
+from reconciler.model.record.launch import Handle, Launch, Lease, Started
+from reconciler.model.record.launches import (
+    Candidate,
+    Degraded,
+    Draining,
+    Gone,
+    Held,
+    Launches,
+    Outage,
+    Retiring,
+    Serving,
+    Stopping,
+)
+from reconciler.model.record.odin import OdinSequence, OdinSequences
+from reconciler.model.record.releases import Release, Releases
+from reconciler.model.record.requests import QueuedDeploy, Requests, Superseded
+from reconciler.model.record.rollouts import Build, BuildStep, Rollout, Rollouts, StateCheck, Timer, Work
+from reconciler.model.record.routing import Routing
+from reconciler.model.record.state import StateSafety
+from reconciler.model.target import Target
+
+__all__ = [
+    "Accounting",
+    "Attempt",
+    "Brake",
+    "Build",
+    "BuildStep",
+    "Candidate",
+    "Degraded",
+    "Deleted",
+    "Draining",
+    "Failure",
+    "Gone",
+    "Handle",
+    "Held",
+    "Intent",
+    "Launch",
+    "Launches",
+    "Lease",
+    "OdinSequence",
+    "OdinSequences",
+    "Outage",
+    "Part",
+    "QueuedDeploy",
+    "Record",
+    "Release",
+    "Releases",
+    "Requests",
+    "Retiring",
+    "Rollout",
+    "Rollouts",
+    "Routing",
+    "Serving",
+    "Started",
+    "StateCheck",
+    "StateSafety",
+    "Stopping",
+    "Superseded",
+    "Takedown",
+    "Timer",
+    "Vanished",
+    "Wait",
+    "Work",
+]
+
+Part = Intent | Requests | Releases | Launches | Rollouts | StateSafety | Routing | Accounting | OdinSequences
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    intent: Intent = field(default_factory=Intent)
+    requests: Requests = field(default_factory=Requests)
+    releases: Releases = field(default_factory=Releases)
+    launches: Launches = field(default_factory=Launches)
+    rollouts: Rollouts = field(default_factory=Rollouts)
+    state: StateSafety = field(default_factory=StateSafety)
+    routing: Routing = field(default_factory=Routing)
+    accounting: Accounting = field(default_factory=Accounting)
+    odin: OdinSequences = field(default_factory=OdinSequences)
+
+    @property
+    def starts_cold(self) -> bool:
+        """Whether it is yet to start after everything stopped together, and so may be waiting for a provider."""
+        outage = self.launches.outage
+        return outage is not None and outage.cold and not (self.rollouts.recovery or self.intent.withdrawn)
+
+    def targets(self) -> list[Target]:
+        """Return the admitted version of the target, and then the one that is being deployed."""
+        return [version.target for version in (self.releases.admitted, self.rollouts.deploy) if version]
+
+    def current_target(self) -> Target | None:
+        """Return the version that describes the target now: the admitted one, or else the one that will be."""
+        targets = self.targets()
+        return targets[0] if targets else self.intent.wanted
+
+    def candidate(self, rollout: Rollout) -> Candidate:
+        """Return the launch that a rollout is proving."""
+        return next(state for state in self.launches.candidates if state.rollout_id == rollout.id)
+
+    def replacing(self, *parts: Part) -> "Record":
+        """Return the record with these parts in place of its own. If none differs, that is the very same record."""
+        record = self
+        for part in parts:
+            name = _FIELD_NAMES[type(part)]
+            if getattr(record, name) != part:
+                record = replace(record, **{name: part})  # type: ignore[arg-type]
+        return record
+
+
+_FIELD_NAMES = {kind: name for name, kind in Record.__annotations__.items()}

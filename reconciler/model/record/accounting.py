@@ -1,0 +1,51 @@
+"""What a target has spent, what keeps failing, and what it tells an operator of that."""
+
+from dataclasses import dataclass, field, replace
+
+from reconciler.model.codes import Cause, WaitCode
+from reconciler.model.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The latest of `count` failures in a row."""
+
+    cause: Cause
+    at: float
+    count: int = 1
+
+    @classmethod
+    def after(cls, earlier: "Failure | None", cause: Cause, now: float) -> "Failure":
+        return cls(cause, now, earlier.count + 1 if earlier else 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wait:
+    code: WaitCode
+    what: str
+    """Completes "waiting for"."""
+    until: float | None = None
+    blocked: bool = False
+    """The target itself can do nothing to end it, so `--once` does not stay for it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accounting:
+    ledger: Ledger = field(default_factory=Ledger)
+    retries: dict[str, Failure] = field(default_factory=dict)
+    """By `Action.key`, the failures of actions that are still needed."""
+    waiting: Wait | None = None
+    incidents: dict[str, str] = field(default_factory=dict)
+    """The advice for each incident that is open."""
+
+    def with_ledger(self, ledger: Ledger) -> "Accounting":
+        return replace(self, ledger=ledger)
+
+    def with_retries(self, retries: dict[str, Failure]) -> "Accounting":
+        return replace(self, retries=retries)
+
+    def with_waiting(self, waiting: Wait | None) -> "Accounting":
+        return replace(self, waiting=waiting)
+
+    def with_incidents(self, incidents: dict[str, str]) -> "Accounting":
+        return replace(self, incidents=incidents)

@@ -1,0 +1,99 @@
+"""What the operator wants of a target: its binding, and whether it has been taken down or braked."""
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum, auto
+from typing import Literal
+
+from reconciler.model.kinds import Brake
+from reconciler.model.target import Target
+
+
+class Takedown(StrEnum):
+    """Why a target that has a binding is kept down. They differ in what ends them."""
+
+    DOWN = auto()
+    """By `down`. An edit of the binding ends it."""
+    HALT = auto()
+    """By `down --all`, a backup or the host's shutdown. The next run ends it."""
+    SHARED = auto()
+    """Its home is a copy, and it shares files with the original. Only `up` ends it."""
+
+
+@dataclass(frozen=True)
+class Deleted:
+    """The binding's file has gone. The target is withdrawn unless it comes back soon."""
+
+    since: float
+    type: Literal["deleted"] = "deleted"
+
+
+@dataclass(frozen=True)
+class Vanished:
+    """The binding has gone together with all others. That is more likely an accident, so the target serves on."""
+
+    type: Literal["vanished"] = "vanished"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """A version of the binding that has had its turn, and so is not deployed again unless somebody asks."""
+
+    digest: str
+    overridden: bool = False
+    """The operator chose another release over it, by `rollback` or `resolve --restore`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Intent:
+    wanted: Target | None = None
+    """The last good binding."""
+    wanted_since: float = 0
+    absence: Deleted | Vanished | None = None
+    attempt: Attempt | None = None
+    takedown: Takedown | None = None
+    brakes: dict[Brake, str] = field(default_factory=dict)
+    """The reason for each brake that a command has engaged."""
+
+    @property
+    def withdrawn(self) -> bool:
+        """Whether nothing of the target should run."""
+        return self.wanted is None or self.takedown is not None
+
+    def has_attempted(self, target: Target) -> bool:
+        return self.attempt is not None and self.attempt.digest == target.digest
+
+    def means_the_same(self, target: Target) -> bool:
+        """Whether the target is the wanted one, apart from comments, order and the name of its file."""
+        return self.wanted is not None and self.wanted.digest == target.digest
+
+    def with_binding(self, target: Target, now: float) -> "Intent":
+        """Take a binding that was saved. If its meaning is new, it is owed a deploy, and it ends a `down`."""
+        if self.means_the_same(target):
+            return replace(self, wanted=target)
+        takedown = None if self.takedown is Takedown.DOWN else self.takedown
+        return replace(self, wanted=target, wanted_since=now, takedown=takedown, attempt=None)
+
+    def without_binding(self) -> "Intent":
+        return replace(self, wanted=None, absence=None, attempt=None)
+
+    def with_absence(self, absence: Deleted | Vanished | None) -> "Intent":
+        return replace(self, absence=absence)
+
+    def with_attempt(self, attempt: Attempt | None) -> "Intent":
+        return replace(self, attempt=attempt)
+
+    def taken_down(self, takedown: Takedown) -> "Intent":
+        """Keep the target down. Of two takedowns, the one that is harder to end stands."""
+        if self.takedown is Takedown.SHARED or (self.takedown and takedown is Takedown.HALT):
+            return self
+        return replace(self, takedown=takedown)
+
+    def brought_up(self) -> "Intent":
+        return replace(self, takedown=None)
+
+    def with_brake(self, brake: Brake, reason: str | None) -> "Intent":
+        """Engage a brake or, with no reason, release it."""
+        brakes = {other: why for other, why in self.brakes.items() if other != brake}
+        if reason:
+            brakes[brake] = reason
+        return replace(self, brakes=brakes)

@@ -1,0 +1,195 @@
+"""A target's set of launches, and the state machine of each.
+
+    Candidate --+--> Serving --+--> Draining --> Stopping --> Gone
+                +--> Held -----+
+                +--------------+
+
+Every launch that may exist is in the set, from before its start until it has gone and holds no lease.
+There is one way out, so a launch that failed is stopped by the same rules as one that was replaced.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from reconciler.model.codes import Cause
+from reconciler.model.record.launch import Launch, Started
+from reconciler.model.target import Listener
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """A rollout is starting it and gathering its proofs."""
+
+    launch: Launch
+    rollout_id: str
+    warming: str | None = None
+    """The digest of its latest accepted `warming` proof. A lease needs a newer one."""
+    adopted: bool = False
+    """It has named its lease in a proof, and so may have written."""
+    type: Literal["candidate"] = "candidate"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Degraded:
+    """A serving launch's run of failed proofs."""
+
+    failures: int
+    at: float
+    cause: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Serving:
+    """It runs the admitted release, and gets the traffic."""
+
+    launch: Launch
+    since: float
+    degraded: Degraded | None = None
+    type: Literal["serving"] = "serving"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Held:
+    """It was not admitted but may have written the state, so it is left running for an operator."""
+
+    launch: Launch
+    type: Literal["held"] = "held"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draining:
+    """It has left service, and may finish its requests."""
+
+    launch: Launch
+    until: float
+    listener: Listener | None = None
+    """The listener that sent it traffic."""
+    type: Literal["draining"] = "draining"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stopping:
+    """It is being asked to exit, and is killed if it does not."""
+
+    launch: Launch
+    kill_at: float
+    listener: Listener | None = None
+    type: Literal["stopping"] = "stopping"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gone:
+    """Nothing of it runs. It is forgotten once its lease is revoked."""
+
+    launch: Launch
+    type: Literal["gone"] = "gone"
+
+
+Retiring = Draining | Stopping | Gone
+LaunchState = Candidate | Serving | Held | Retiring
+
+TRANSITIONS: dict[type[LaunchState], tuple[type[LaunchState], ...]] = {
+    Candidate: (Serving, Held, Draining),
+    Serving: (Draining,),
+    Held: (Draining,),
+    Draining: (Stopping,),
+    Stopping: (Gone,),
+    Gone: (),
+}
+
+
+class IllegalTransition(Exception):
+    """A rule tried a move that `TRANSITIONS` does not list. That is a bug in the rule."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outage:
+    """Why no launch serves the admitted release, which decides when the next one may start."""
+
+    since: float
+    cause: Cause
+    last: Started
+    """The launch that served last. Its successor prefers its port, which spares a TCP or UDP route a reload."""
+    uncounted: bool = False
+    """The app is not to blame, so the next start is immediate and is not charged to the restart budget."""
+    taken_down: bool = False
+    """It began with a takedown, so there is no route, and a deploy that brings the target up goes first."""
+    cold: bool = False
+    """Everything stopped together, as in a reboot, so the target's providers may be starting too."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launches:
+    states: tuple[LaunchState, ...] = ()
+    outage: Outage | None = None
+    """Set exactly while a release is admitted and no launch is serving."""
+    serial: int = 0
+    """The last number that a launch or a build was given."""
+
+    @property
+    def serving(self) -> Serving | None:
+        for state in self.states:
+            if isinstance(state, Serving):
+                return state
+        return None
+
+    @property
+    def held(self) -> Held | None:
+        for state in self.states:
+            if isinstance(state, Held):
+                return state
+        return None
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return [state for state in self.states if isinstance(state, Candidate)]
+
+    @property
+    def retiring(self) -> list[Retiring]:
+        """Those that have left service, in the order in which they left."""
+        return [state for state in self.states if isinstance(state, Retiring)]
+
+    @property
+    def live(self) -> list[Launch]:
+        """Those that are meant to be running."""
+        return [state.launch for state in self.states if not isinstance(state, Retiring)]
+
+    @property
+    def all(self) -> list[Launch]:
+        return [state.launch for state in self.states]
+
+    @property
+    def last_served(self) -> Started | None:
+        """What was issued to the launch that serves, or else to the one that served last."""
+        if serving := self.serving:
+            return serving.launch.started
+        return self.outage.last if self.outage else None
+
+    def knows(self, launch_id: str) -> bool:
+        return any(state.launch.id == launch_id for state in self.states)
+
+    def with_serial(self, serial: int) -> "Launches":
+        return replace(self, serial=serial)
+
+    def with_outage(self, outage: Outage | None) -> "Launches":
+        return replace(self, outage=outage)
+
+    def adding(self, state: Candidate | Held | Draining) -> "Launches":
+        """Add a new candidate, or a launch that was found on disk."""
+        return replace(self, states=(*self.states, state))
+
+    def moving(self, new: LaunchState) -> "Launches":
+        """Put a launch in its next state, or update the one that it is in. Raises IllegalTransition."""
+        old = next(state for state in self.states if state.launch.id == new.launch.id)
+        if type(new) is not type(old) and type(new) not in TRANSITIONS[type(old)]:
+            raise IllegalTransition(f"launch {new.launch.serial} cannot go from {old.type} to {new.type}")
+        if isinstance(new, Draining):
+            return self._without(old).adding(new)
+        states = tuple(new if state is old else state for state in self.states)
+        return replace(self, states=states, outage=None if isinstance(new, Serving) else self.outage)
+
+    def forgetting(self, gone: Gone) -> "Launches":
+        return self._without(gone)
+
+    def _without(self, old: LaunchState) -> "Launches":
+        return replace(self, states=tuple(state for state in self.states if state.launch.id != old.launch.id))

@@ -1,0 +1,83 @@
+"""A target's releases: the admitted one, those before it, and what of them may lie on disk."""
+
+from dataclasses import dataclass, field, replace
+
+from reconciler.model.target import Provider, Target, Workload
+
+
+@dataclass(frozen=True)
+class Release:
+    """Sealed files and the target that they run as: everything that is needed to launch them again."""
+
+    id: str
+    """Names the release to an operator. It is no digest, but the same files and binding keep the same id."""
+    target: Target
+    directory_id: str
+    """Names the directory that holds its files. An edit after a rollback makes a new release in the same one."""
+    artifact: str
+    """The digest of its files."""
+    providers: tuple[Provider, ...] = ()
+
+    @property
+    def files(self) -> str:
+        """Names the source that it was made from: the revision, or the directory's digest."""
+        return self.target.build.revision if self.target.build else self.artifact
+
+    @property
+    def needed_at_start(self) -> list[str]:
+        """The other targets that should be up before it starts."""
+        names = []
+        for provider in self.providers:
+            required = provider.dependency.kind == "required" and provider.dependency.startup == "before-start"
+            if required and provider.name and provider.name != self.target.name:
+                names.append(provider.name)
+        return names
+
+
+@dataclass(frozen=True, kw_only=True)
+class Releases:
+    admitted: Release | None = None
+    """The release that should be serving. It stays admitted while it has no launch."""
+    history: tuple[Release, ...] = ()
+    """The releases before it, the newest first."""
+    rolled_back_from: tuple[str, ...] = ()
+    """The `Release.files` that rollbacks have left, until a deploy ships the source again."""
+    directories: dict[str, Workload] = field(default_factory=dict)
+    """By id, every release directory that may be on disk, with the workload that says where."""
+
+    @property
+    def kept(self) -> tuple[Release, ...]:
+        """The admitted release, and then the history."""
+        return (self.admitted, *self.history) if self.admitted else self.history
+
+    def is_admitted(self, release: Release) -> bool:
+        return self.admitted is not None and self.admitted.id == release.id
+
+    def admitting(self, release: Release) -> "Releases":
+        """Admit a release. The one that it replaces enters the history."""
+        return replace(self, admitted=release, history=_history(self.kept, release))
+
+    def returning_to(self, release: Release) -> "Releases":
+        """Admit an earlier release. The one that it replaces is dropped, and its files are not shipped unasked."""
+        left = (*self.rolled_back_from, self.admitted.files) if self.admitted else self.rolled_back_from
+        return replace(self, admitted=release, history=_history(self.history, release), rolled_back_from=left)
+
+    def following_source(self) -> "Releases":
+        """End the effect of earlier rollbacks: an edit ships the source's files again."""
+        return replace(self, rolled_back_from=())
+
+    def forgotten(self) -> "Releases":
+        """Keep no release. Their directories stay known until they are pruned."""
+        return Releases(directories=self.directories)
+
+    def with_directory(self, directory_id: str, workload: Workload) -> "Releases":
+        return replace(self, directories={**self.directories, directory_id: workload})
+
+    def without_directory(self, directory_id: str) -> "Releases":
+        others = {other: workload for other, workload in self.directories.items() if other != directory_id}
+        return replace(self, directories=others)
+
+
+def _history(earlier: tuple[Release, ...], admitted: Release) -> tuple[Release, ...]:
+    others = tuple(release for release in earlier if release.id != admitted.id)
+    return others[: admitted.target.retain_releases - 1]

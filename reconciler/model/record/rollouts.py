@@ -1,0 +1,192 @@
+"""What is under way to get a release serving.
+
+A deploy is a `Build` until it has a release, and then a `Rollout`. If it fails where its candidate could have
+written state, it ends as a `StateCheck`. A rollback, a restart and a recovery have their release from the start.
+
+A recovery has a slot of its own, so that an app which dies during a long build does not wait for that.
+"""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+from typing import Literal
+
+from reconciler.model.codes import Cause
+from reconciler.model.kinds import POLICIES, Kind, Policy
+from reconciler.model.phases import Phase
+from reconciler.model.record.accounting import Failure
+from reconciler.model.record.releases import Release
+from reconciler.model.record.requests import Superseded, all_askers
+from reconciler.model.target import SIGNING, Provider, Readiness, Target
+
+
+@dataclass(frozen=True)
+class Timer:
+    """The phase that is under way, and when it must have ended. A pause moves the deadline."""
+
+    phase: Phase
+    entered: float
+    deadline: float
+    paused_at: float | None = None
+
+    @property
+    def paused(self) -> bool:
+        return self.paused_at is not None
+
+
+class BuildStep(StrEnum):
+    PREFLIGHT = auto()
+    FETCH = auto()
+    PROVIDERS = auto()
+    COMPARE = auto()
+    SEAL = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Build:
+    """A deploy in Sealing that has no release yet."""
+
+    id: str
+    """Becomes the id of the release that it seals, and of that one's directory."""
+    kind: Kind
+    timer: Timer
+    target: Target
+    requests: tuple[int, ...] = ()
+    step: BuildStep = BuildStep.PREFLIGHT
+    providers: tuple[Provider, ...] = ()
+    if_changed: bool = False
+    """If nothing has changed, the serving launch is left alone."""
+    superseded: tuple[Superseded, ...] = ()
+    type: Literal["build"] = "build"
+
+    @property
+    def policy(self) -> Policy:
+        return POLICIES[self.kind]
+
+    @property
+    def askers(self) -> tuple[int, ...]:
+        return all_askers(self.requests, self.superseded)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollout:
+    """A sealed release on its way to admission. Its launch is the `Candidate` that names its id."""
+
+    id: str
+    kind: Kind
+    timer: Timer
+    release: Release
+    readiness: Readiness
+    """How its candidate shows that it is ready."""
+    phases: tuple[Phase, ...]
+    """Its phases, in order. They are chosen when it begins."""
+    requests: tuple[int, ...] = ()
+    uncounted: bool = False
+    """Its start is not charged to its kind's budget."""
+    fingerprint: str | None = None
+    """Of the state, taken behind the fence, before the candidate could write."""
+    overdue: int = 0
+    """How many deadlines it has outlived, if it is of a kind that does not give up."""
+    overrides: str | None = None
+    """For a rollback, the digest of the binding that it is chosen over."""
+    uses_reserved_reload: bool = False
+    """For a rollback past the ceiling on reloads: it uses the one that was reserved to undo its deploy."""
+    remarks: tuple[str, ...] = ()
+    """What the operator should know, beside its success."""
+    type: Literal["rollout"] = "rollout"
+
+    @property
+    def policy(self) -> Policy:
+        return POLICIES[self.kind]
+
+    @property
+    def target(self) -> Target:
+        return self.release.target
+
+    @property
+    def askers(self) -> tuple[int, ...]:
+        return self.requests
+
+    @property
+    def leased(self) -> bool:
+        return waits_for_lease(self.target, self.readiness)
+
+    @property
+    def next_phase(self) -> Phase:
+        return self.phases[self.phases.index(self.timer.phase) + 1]
+
+    @property
+    def past_fence(self) -> bool:
+        """Whether it has taken the target. Only one rollout at a time has."""
+        return self.reached(Phase.FENCING)
+
+    def reached(self, phase: Phase) -> bool:
+        return self.phases.index(self.timer.phase) >= self.phases.index(phase)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StateCheck:
+    """A failed stateful deploy, until the state's files show whether its candidate wrote."""
+
+    timer: Timer
+    target: Target
+    requests: tuple[int, ...]
+    launch_id: str
+    fingerprint: str
+    failure: Cause
+    type: Literal["state-check"] = "state-check"
+
+
+Work = Build | Rollout | StateCheck
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollouts:
+    deploy: Work | None = None
+    """The slot of every kind but a recovery."""
+    recovery: Rollout | None = None
+    failure: Failure | None = None
+    """Why the last deploy failed."""
+
+    @property
+    def current(self) -> Work | None:
+        """The one that `status` shows and `expire` ends."""
+        return self.deploy or self.recovery
+
+    @property
+    def sealed(self) -> list[Rollout]:
+        """Those that have a release and a candidate, the recovery first."""
+        return [rollout for rollout in (self.recovery, self.deploy) if isinstance(rollout, Rollout)]
+
+    @property
+    def deploy_has_target(self) -> bool:
+        """Whether a deploy is past the fence, so that nothing else may start a launch or supersede it."""
+        if isinstance(self.deploy, Rollout):
+            return self.deploy.past_fence
+        return isinstance(self.deploy, StateCheck)
+
+    @property
+    def awaits_providers(self) -> bool:
+        return isinstance(self.deploy, Build) and self.deploy.step is BuildStep.PROVIDERS
+
+    def putting(self, work: Work) -> "Rollouts":
+        """Put new or updated work in its slot."""
+        if isinstance(work, Rollout) and work.kind is Kind.RECOVERY:
+            return replace(self, recovery=work)
+        return replace(self, deploy=work)
+
+    def ending(self, work: Work) -> "Rollouts":
+        """Empty the slot that the work is in."""
+        if isinstance(work, Rollout) and work.kind is Kind.RECOVERY:
+            return replace(self, recovery=None)
+        return replace(self, deploy=None)
+
+    def with_failure(self, cause: Cause, now: float) -> "Rollouts":
+        return replace(self, failure=Failure.after(self.failure, cause, now))
+
+    def without_failure(self) -> "Rollouts":
+        return replace(self, failure=None)
+
+
+def waits_for_lease(target: Target, readiness: Readiness) -> bool:
+    """Whether a launch writes nothing until it is granted a lease, and so can be started before the fence."""
+    return target.stateful and readiness in SIGNING

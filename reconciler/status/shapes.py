@@ -1,0 +1,63 @@
+"""The types of the status report. It is JSON, and its keys are public: `status --json` prints it as it is."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, TypedDict
+
+if TYPE_CHECKING:
+    from reconciler.desired.problems import ProblemReport
+
+
+class State(StrEnum):
+    SERVING = "serving"
+    DEGRADED = "degraded"
+    DEPLOYING = "deploying"
+    WAITING = "waiting"
+    DOWN = "down"
+    OPERATOR_REQUIRED = "operator-required"
+
+
+class BudgetUse(TypedDict):
+    used: int
+    of: int
+
+
+class CertificateStatus(TypedDict):
+    expires: str | None
+    error: str | None
+
+
+class TargetStatus(TypedDict):
+    state: State
+    phase: str | None
+    pid: int | None
+    backend: str | None
+    reloads: int
+    restarts: int
+    error: str | None
+    endpoint: str | None
+    url: str | None
+    hosts: list[str]
+    file: str | None
+    release: str | None
+    rolled_back: bool
+    uptime_seconds: float | None
+    proof: str | None
+    proof_age_seconds: float | None
+    last_proof: str | None
+    phase_seconds_left: float | None
+    waiting_for: str | None
+    waiting_seconds_left: float | None
+    retiring: int
+    brakes: dict[str, str]
+    budgets: dict[str, BudgetUse]
+    incidents: dict[str, str]
+    certificate: CertificateStatus | None
+    notices: list[str]
+
+
+class Status(TypedDict):
+    targets: dict[str, TargetStatus]
+    rejected: list["ProblemReport"]
+    loop: bool
+    """Whether a running loop made the report. Otherwise it is from the store."""
+    warnings: list[str]

@@ -1,0 +1,33 @@
+"""The gate that every action passes on its way to being performed.
+
+`diff` plans within the ceilings. They are enforced again here, so that they hold even if a rule is wrong.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from reconciler.model.actions import Action
+from reconciler.model.facts import Errored
+from reconciler.model.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Charged:
+    ledger: Ledger
+    """With the allowed actions counted. It has to be stored before any of them begins."""
+    allowed: list[Action]
+    refused: dict[str, Errored]
+    """By `Action.key`, the result of each action that is over its ceiling."""
+
+
+def charge(ledger: Ledger, actions: Iterable[Action], now: float) -> Charged:
+    """Charge each action to its budget, if it has one, and refuse those for which there is no room."""
+    allowed, refused = [], {}
+    for action in actions:
+        if action.budget and ledger.reopens(action.budget) > now:
+            refused[action.key] = Errored(f"the ceiling on {action.budget} is reached")
+            continue
+        allowed.append(action)
+        if action.budget:
+            ledger = ledger.charge(action.budget, now)
+    return Charged(ledger, allowed, refused)

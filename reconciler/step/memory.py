@@ -1,0 +1,97 @@
+"""What the loop remembers of one target between steps. All but the record is lost in a crash, and found again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from reconciler import diff
+from reconciler.model import actions
+from reconciler.model.actions import Action, Decision
+from reconciler.model.events import EventKind, Note
+from reconciler.model.facts import Desired, Errored, Now, Observed, Proof, Request, Result, Succeeded
+from reconciler.model.record import Record
+from reconciler.step import ceilings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """A decision, and what has to be done about it. Its record has the new actions charged, and its notes name them."""
+
+    desired: Desired
+    observed: Observed
+    """With `desired`, what `diff` was told."""
+    decision: Decision
+    begin: tuple[Action, ...]
+    """The actions to begin. Those in the foreground come first, and each ends before the next begins."""
+    cancel: tuple[Action, ...]
+    """The background actions that are no longer needed."""
+    refused: Mapping[str, Errored]
+
+
+class Memory:
+    def __init__(self, record: Record, desired: Desired) -> None:
+        self.record = record
+        self.desired = desired
+        self.requests: list[Request] = []
+        self.proofs: dict[str, Proof] = {}
+        """The latest of each live launch, by its id."""
+        self.under_way: dict[str, Action] = {}
+        """By key, the actions that have begun and have no result yet."""
+        self._results: dict[str, Result] = {}
+
+    def decide(self, host: Observed, now: Now) -> Step:
+        """Return the next step, given the facts of the host. Nothing changes until it is adopted."""
+        desired = replace(self.desired, requests=tuple(self.requests)) if self.requests else self.desired
+        observed = replace(host, proofs=dict(self.proofs), results=dict(self._results), under_way=set(self.under_way))
+        decision = diff.diff(desired, self.record, observed, now)
+
+        accounting = decision.record.accounting
+        new = [action for action in decision.actions if action.key not in self.under_way]
+        charged = ceilings.charge(accounting.ledger, new, now.time)
+        if charged.ledger is not accounting.ledger:
+            decision = replace(decision, record=decision.record.replacing(accounting.with_ledger(charged.ledger)))
+        if notes := _announce(charged.allowed):
+            decision = replace(decision, notes=decision.notes + notes)
+
+        needed = {action.key for action in decision.actions}
+        return Step(
+            desired=desired,
+            observed=observed,
+            decision=decision,
+            begin=tuple(sorted(charged.allowed, key=lambda action: action.background)),
+            cancel=tuple(action for key, action in self.under_way.items() if action.background and key not in needed),
+            refused=charged.refused,
+        )
+
+    def adopt(self, step: Step) -> None:
+        """Make a step count. Requests and results that have come in since it was decided are kept for the next."""
+        del self.requests[: len(step.desired.requests)]
+        for key in step.observed.results:
+            del self._results[key]
+        self._results.update(step.refused)
+        for action in step.cancel:
+            self.under_way.pop(action.key, None)
+        for action in step.begin:
+            self.under_way[action.key] = action
+        if step.decision.record is not self.record:
+            self.record = step.decision.record
+            live = {launch.id for launch in self.record.launches.live}
+            self.proofs = {launch_id: proof for launch_id, proof in self.proofs.items() if launch_id in live}
+
+    def finish(self, action: Action, result: Result, time: float) -> None:
+        """Take an action's result, for the next step. A challenge's is a proof, and stays until a newer one comes."""
+        if self.under_way.get(action.key) is action:
+            del self.under_way[action.key]
+        match action, result:
+            case actions.Challenge(), Succeeded(Proof() as proof):
+                self.proofs[action.launch.id] = proof
+            case actions.Challenge(), Errored(message):
+                detail = f"it could not be challenged: {message}"
+                self.proofs[action.launch.id] = Proof(action.via, time, time, "refused", detail)
+            case _:
+                self._results[action.key] = result
+
+
+def _announce(begun: list[Action]) -> tuple[Note, ...]:
+    """Return an event for each action that changes something."""
+    effects = [action for action in begun if not isinstance(action, actions.Probe)]
+    return tuple(Note(EventKind(action.kind), action.reason) for action in effects)
