@@ -72,7 +72,10 @@ def last_words(said: bytes) -> str:
 
 def kill(leader: int, *, collected: bool) -> None:
     """Kill a program that leads its own session, and all that it started. A `collected` pid may be another's."""
-    descendants = [] if collected else list(processes.descendants(leader))
+    descendants: list[int] = []
+    if not collected:
+        with contextlib.suppress(OSError):  # Even with no descriptor left to list them, the session is killed.
+            descendants = list(processes.descendants(leader))
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGKILL)
     for pid in descendants:
