@@ -33,8 +33,8 @@ STAGES: dict[str, tuple[Rule, ...]] = {
     # 2. The binding comes before the requests, or an `up` that follows a new file would find no binding.
     "intent": (binding.follow, requests.take),
     # Take launches out of service that are dead or unwanted, and stop trusting state that another wrote.
-    # 3. Before "begin", which would start the admitted release on that state.
-    # 4. Before "advance", which would go on with a rollout that is no longer wanted.
+    # 3. Before "begin", which would begin a recovery on that state, only for it to be aborted.
+    # 4. Before "advance", which would admit a release, and tell its askers so, in the very pass of a `down`.
     "losses": (supervision.notice_deaths, binding.withdraw, writers.check),
     # Begin rollouts.
     # 5. A deploy comes before a recovery, or `up` on a target that is down would start the old release first.
@@ -42,7 +42,7 @@ STAGES: dict[str, tuple[Rule, ...]] = {
     #    before a deploy that is under way can commit and change that history.
     "begin": (deploys.begin, supervision.begin_recovery),
     # Say what should be routed.
-    # 7. Before "advance". Routing goes by whether the route's last change failed, which is counted here.
+    # 7. Before "advance", so that `status` shows why a route is not installed, and not only that it is waited for.
     "routes": (offers.open_inner_listener, routes.converge),
     # Move rollouts through their phases, and look after the serving launch.
     # 8. A recovery comes before a deploy, so that `status` shows what an outage is waiting for.

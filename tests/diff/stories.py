@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from reconciler import diff
+from reconciler.model.codes import FailureCode, WaitCode
 from reconciler.model.facts import Now
 from tests.simulation.world import World
 
@@ -78,14 +79,30 @@ def says(message, *phrases):
     return all(re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", message) for phrase in phrases)
 
 
-def waits(world, *phrases, name="web", blocked):
+def matches(code, text, expected):
+    """Whether a wait or a failure is as expected. Give its code, and phrases only for the facts that it must name."""
+    codes = [item for item in expected if isinstance(item, WaitCode | FailureCode)]
+    phrases = [item for item in expected if not isinstance(item, WaitCode | FailureCode)]
+    return all(code is wanted for wanted in codes) and says(text, *phrases)
+
+
+def waits(world, *expected, name="web", blocked):
     """Whether `status` names the wait, and `--once` would give up on it or see it through."""
     wait = world.record(name).accounting.waiting
-    return says(wait.what, *phrases) and (wait.blocked, world.workers[name].busy) == (blocked, not blocked)
+    return matches(wait.code, wait.what, expected) and (wait.blocked, world.workers[name].busy) == (
+        blocked,
+        not blocked,
+    )
 
 
-def failed(world, *phrases, name="web"):
-    return says(world.record(name).rollouts.failure.cause.text, *phrases)
+def failed(world, *expected, name="web"):
+    cause = world.record(name).rollouts.failure.cause
+    return matches(cause.code, cause.text, expected)
+
+
+def refuses(world, verb, *expected):
+    reply = answer(world, verb, 0)
+    return not reply.ok and matches(reply.code, reply.message, expected)
 
 
 def about(seconds):

@@ -1,5 +1,6 @@
 import pytest
 
+from reconciler.model.codes import WaitCode
 from tests.diff.stories import QUICK, STATEFUL, about, afresh, answer, says, serving, waits
 
 
@@ -8,7 +9,7 @@ def test_a_braked_deploy_waits_before_sealing_with_its_deadline_suspended():
     assert says(answer(world, "brake", reason="freeze").message, "deployment brake is engaged")
     world.seal_seconds = 10
     world.bind("web", 2).run(2000).crash()
-    assert waits(world.run(1), "deployment brake", "freeze", blocked=True)
+    assert waits(world.run(1), WaitCode.BRAKE, "deployment brake", "freeze", blocked=True)
     assert (world.effects(), world.times("preflight")) == ([], [])
     assert says(answer(world, "brake", 0).message, "deployment brake is released")
     assert world.record().accounting.waiting.until == about(world.now + 1800)
@@ -21,7 +22,7 @@ def test_a_brake_engaged_later_holds_the_deploy_before_fencing(keys):
     incumbent = world.app()
     world.bind("web", 2, deadlines=QUICK, **keys).reach("Sealing")
     answer(world, "brake", 100, reason="freeze")
-    assert waits(world, "freeze", blocked=True)
+    assert waits(world, WaitCode.BRAKE, "freeze", blocked=True)
     assert (world.app(), world.times("select")) == (incumbent, [])
     answer(world, "brake")
     assert world.version() == 2
@@ -55,7 +56,7 @@ def test_the_lifecycle_brake_begins_and_counts_no_restart_and_blocks_no_deploy()
     world = serving()
     answer(world, "brake", brake="lifecycle", reason="debugging")
     world.kill()
-    assert waits(world.run(1000), "lifecycle brake", "debugging", blocked=True)
+    assert waits(world.run(1000), WaitCode.BRAKE, "lifecycle brake", "debugging", blocked=True)
     assert (world.times("start"), world.record().rollouts.recovery, world.record().accounting.ledger.meters) == (
         [],
         None,
@@ -87,4 +88,4 @@ def test_a_brake_file_that_is_unreadable_halts_and_no_request_releases_it():
     world = serving()
     world.brakes["web"]["deployment"] = "its file is unreadable"
     answer(afresh(world).bind("web", 2), "brake")
-    assert waits(world, "unreadable", blocked=True) and world.effects() == []
+    assert waits(world, WaitCode.BRAKE, "unreadable", blocked=True) and world.effects() == []

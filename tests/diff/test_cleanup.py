@@ -2,6 +2,7 @@
 
 import pytest
 
+from reconciler.model.codes import WaitCode
 from tests.diff.stories import STATEFUL, about, answer, says, serving, waits
 from tests.simulation.world import World
 
@@ -11,7 +12,7 @@ def test_the_old_launch_is_stopped_when_it_is_idle_or_its_drain_is_over(busy, ke
     world = serving(rollout=keys)
     old, replaced = world.app(), world.now
     old.busy_until = world.now + busy
-    assert waits(world.bind("web", 2).run(1), "connections to end", blocked=False)
+    assert waits(world.bind("web", 2).run(1), WaitCode.DRAIN, blocked=False)
     assert world.record().accounting.waiting.until == about(replaced + keys.get("drain_seconds", 30))
     (stop,) = world.run(40).performed("stop")
     assert (stop.launch.id, stop.grace, world.times("stop")) == (old.launch.id, about(90), about([replaced + drained]))
@@ -22,7 +23,7 @@ def test_the_old_launch_is_stopped_when_it_is_idle_or_its_drain_is_over(busy, ke
 def test_a_launch_that_ignores_the_signal_is_killed_when_its_time_is_up_whatever_restarts(run, seconds):
     world = World().bind("web", 1, "deaf", run=run).run(1).bind("web", 2)
     signalled = world.now + 0.27
-    assert waits(world.run(5), "launch 2 to exit", "SIGINT" if run else "SIGTERM", blocked=False)
+    assert waits(world.run(5), WaitCode.EXIT, "launch 2 to exit", "SIGINT" if run else "SIGTERM", blocked=False)
     assert world.record().accounting.waiting.until == about(signalled + seconds)
     world.crash()
     assert world.run(90).times("stop")[0] == about(signalled + seconds)

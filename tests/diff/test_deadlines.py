@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from reconciler.model.codes import FailureCode, WaitCode
 from reconciler.model.phases import Phase
 from tests.diff.stories import (
     QUICK,
@@ -13,7 +14,7 @@ from tests.diff.stories import (
     backend,
     decide,
     failed,
-    refusal,
+    refuses,
     restarting,
     routed_to,
     says,
@@ -71,7 +72,7 @@ def test_a_stalled_deploy_ends_at_its_deadline_and_the_old_release_serves(phase,
     world.crash()
     world.run_until(lambda: world.record().rollouts.failure)
     assert world.now == about(deadline)
-    assert failed(world, f"failed in {phase}: its deadline passed while waiting for {awaited}")
+    assert failed(world, FailureCode.DEADLINE, f"failed in {phase}: its deadline passed while waiting for {awaited}")
     world.failing, world.stalling = set(), {}
     world.run(70)
     assert (world.state(), world.version(), routed_to(world)) == ("serving", 1, {backend(world.app())})
@@ -97,7 +98,7 @@ def test_a_flapping_candidate_and_a_broken_one_each_end_and_do_not_block_a_good_
         world.run(1).candidate().behaviour = behaviour
         world.crash()
     assert world.run_until(lambda: world.record().rollouts.failure).now == about(began + 6)
-    assert failed(world.bind("web", 3, "silent", deadlines=QUICK).run(2.1), "deadline passed")
+    assert failed(world.bind("web", 3, "silent", deadlines=QUICK).run(2.1), FailureCode.DEADLINE)
     assert routed_to(world) == {backend(incumbent)} and not world.times("select")
     assert world.bind("web", 4).run(1).version() == 4
 
@@ -106,7 +107,9 @@ def test_a_flapping_candidate_and_a_broken_one_each_end_and_do_not_block_a_good_
 def test_a_candidate_that_dies_before_its_lease_is_noticed_at_once(phase):
     world = serving(run=STATEFUL).bind("web", 2, run=STATEFUL).reach(phase)
     world.kill(app=world.candidate())
-    assert failed(world.run(0.5), f"failed in {phase}: the app exited") and not failed(world, "lease-not-adopted")
+    assert failed(world.run(0.5), FailureCode.APP_EXITED, f"failed in {phase}: the app exited") and not failed(
+        world, "lease-not-adopted"
+    )
     assert (world.state(), world.version()) == ("serving", 1)
 
 
@@ -139,7 +142,9 @@ def test_a_living_restart_past_fencing_is_never_aborted_but_retried_on_a_capped_
     assert says(overdue, "overdue in Routing: its deadline passed")
     (incident,) = world.told("incident-opened")
     assert says(incident, "restart-overdue", "reconcile logs web")
-    assert waits(world.run_until(lambda: not world.workers["web"].busy), "through its route", blocked=True)
+    assert waits(
+        world.run_until(lambda: not world.workers["web"].busy), WaitCode.PROOF, "through its route", blocked=True
+    )
     assert (world.times("reload"), len(world.times("start"))) == ([], 1)
     world.machine.cured.add("web")
     assert world.run(11).app() is only
@@ -170,7 +175,7 @@ def test_a_lease_that_is_adopted_just_after_the_deadline_stands():
 
 def test_the_only_copy_cannot_be_expired_and_the_refusal_names_the_ways_out():
     world = restarting("unroutable").reach("Routing")
-    assert says(refusal(world, "expire"), "only running copy", "`restart`", "`up`", "`down`")
+    assert refuses(world, "expire", FailureCode.ONLY_COPY, "`restart`", "`up`", "`down`")
     assert world.candidate().alive
 
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from reconciler.model.codes import FailureCode, WaitCode
 from reconciler.model.target import Capability, Dependency, Provider
 from tests.diff.stories import RARELY, about, afresh, failed, serving, waits
 from tests.simulation.world import World
@@ -25,8 +26,10 @@ def chosen(world):
 
 def test_a_dependent_waits_for_its_provider_says_so_and_gets_its_endpoint():
     world = World().bind(run=NEEDS).run(1)
-    assert waits(world, "provider db, which has no binding", blocked=True)
-    assert waits(world.bind("db", 1, "slow").run(1), "provider db, which is not running", blocked=True)
+    assert waits(world, WaitCode.PROVIDER, "provider db, which has no binding", blocked=True)
+    assert waits(
+        world.bind("db", 1, "slow").run(1), WaitCode.PROVIDER, "provider db, which is not running", blocked=True
+    )
     assert world.times("seal") == []
     db = world.run(22).record("db").releases.admitted
     (dependency,) = world.app().target.dependencies
@@ -36,14 +39,18 @@ def test_a_dependent_waits_for_its_provider_says_so_and_gets_its_endpoint():
 
 
 def test_the_wait_for_a_provider_ends_at_the_deadline():
-    assert failed(World().bind(run=NEEDS).run(1801), "failed in Sealing", "waiting for its provider db")
+    assert failed(
+        World().bind(run=NEEDS).run(1801), FailureCode.DEADLINE, "failed in Sealing", "waiting for its provider db"
+    )
 
 
 def test_a_degraded_provider_holds_up_its_dependents_deploys_and_nothing_else():
     world = World().bind("db").bind(run=NEEDS).run(1)
     world.app("db").sick = True
     assert (afresh(world).run(31).effects(), world.state()) == ([], "serving")
-    assert waits(world.bind("web", 2, run=NEEDS).run(1), "db, which is degraded: it was unready", blocked=True)
+    assert waits(
+        world.bind("web", 2, run=NEEDS).run(1), WaitCode.PROVIDER, "db, which is degraded: it was unready", blocked=True
+    )
     world.kill()
     assert world.run(1).version() == 1
     world.app("db").sick = False
@@ -67,7 +74,7 @@ def test_a_provider_whose_proof_has_lapsed_is_not_chosen(left, admitted):
     world = World().bind("db", supervision=RARELY).run(1)
     world.offers["db"] = replace(world.offers["db"], until=world.now + left)
     assert world.bind(run=NEEDS).run(0.5).version() == admitted
-    assert admitted or waits(world, "db, which has no current proof", blocked=True)
+    assert admitted or waits(world, WaitCode.PROVIDER, "db, which has no current proof", blocked=True)
 
 
 def test_a_new_reconciler_offers_nothing_until_it_has_a_proof_of_its_own():
@@ -90,14 +97,21 @@ def test_a_shortfall_in_the_signed_capacity_is_named_and_another_provider_will_d
     world = World()
     world.machine.capacity = {"a": 3, "b": 1}
     wanting(providing(providing(world, "a"), "b")).run(1)
-    assert waits(world, "store/v1/v1: a, which has capacity 3 of the 4 needed; b, which has capacity 1", blocked=True)
+    assert waits(
+        world,
+        WaitCode.PROVIDER,
+        "store/v1/v1: a, which has capacity 3 of the 4 needed; b, which has capacity 1",
+        blocked=True,
+    )
     assert chosen(providing(world, "c").run(1)) == ["c"]
 
 
 def test_the_wait_for_a_capability_names_whoever_promises_it():
     world = wanting(World()).run(1)
-    assert waits(world, "store/v1/v1: no target offers it", blocked=True)
-    assert waits(providing(world, "db", behaviour="slow").run(1), "db, which is not running", blocked=True)
+    assert waits(world, WaitCode.PROVIDER, "store/v1/v1: no target offers it", blocked=True)
+    assert waits(
+        providing(world, "db", behaviour="slow").run(1), WaitCode.PROVIDER, "db, which is not running", blocked=True
+    )
 
 
 @pytest.mark.parametrize("way_out", [False, True])
@@ -114,7 +128,7 @@ def test_a_cycle_among_recipes_fails_at_once_unless_another_target_can_end_it(wa
 
 def test_a_named_provider_is_not_replaced_by_one_that_offers_the_same():
     world = providing(World(), "a").bind(changed={"dependencies": (Dependency(STORE, target="db"),)}).run(1)
-    assert waits(world, "db, which has no binding", blocked=True)
+    assert waits(world, WaitCode.PROVIDER, "db, which has no binding", blocked=True)
 
 
 def test_an_optional_dependency_is_taken_if_it_is_there_and_never_waited_for():
@@ -133,7 +147,7 @@ def test_a_provider_that_the_binding_supplies_is_not_waited_for():
 def test_a_deploy_is_refused_by_name_while_a_conflicting_capability_is_served(behaviour):
     world = providing(World(), "db", behaviour=behaviour).run(1).bind(changed={"conflicts": {"store": "one only"}})
     if behaviour == "good":
-        assert failed(world.run(1), "conflicts with store, which db provides: one only")
+        assert failed(world.run(1), FailureCode.CONFLICT, "conflicts with store, which db provides: one only")
     else:
         assert world.run(1).version() == 1
 
@@ -141,7 +155,7 @@ def test_a_deploy_is_refused_by_name_while_a_conflicting_capability_is_served(be
 def test_a_degraded_provider_of_a_capability_is_named():
     world = providing(World(), "db").run(1)
     world.app("db").sick = True
-    assert waits(wanting(world.run(31)).run(1), "db, which is degraded", blocked=True)
+    assert waits(wanting(world.run(31)).run(1), WaitCode.PROVIDER, "db, which is degraded", blocked=True)
 
 
 def test_a_plain_provider_offers_what_it_declares_as_it_signs_nothing():

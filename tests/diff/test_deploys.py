@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from reconciler.model.codes import FailureCode, WaitCode
 from reconciler.model.facts import Desired, Errored
 from tests.diff.stories import (
     QUICK,
@@ -113,8 +114,8 @@ def test_undoing_a_bad_edit_clears_the_error_and_deploys_nothing():
 def test_with_no_incumbent_a_failed_deploy_is_retried_on_the_restart_backoff():
     world = World().bind("web", 1, "exits").run(1000)
     assert gaps(world.times("start")) == about([5, 10, 20, 40, 80, 160, 300, 300])
-    assert failed(world, "tried again")
-    assert waits(world, "next try of the deploy", blocked=True)
+    assert failed(world, FailureCode.APP_EXITED, "tried again")
+    assert waits(world, WaitCode.DEPLOY_BACKOFF, blocked=True)
     due = world.record().accounting.waiting.until
     world.machine.cured.add("web")
     world.run_until(world.version)
@@ -138,7 +139,7 @@ def test_a_newer_binding_waits_for_a_deploy_that_has_fenced():
 
 def test_a_worker_is_ready_after_a_second_and_is_never_challenged():
     world = World().bind(route="none").run(0.9)
-    assert waits(world, "stay up for a second", blocked=False)
+    assert waits(world, WaitCode.UPTIME, blocked=False)
     assert world.run(0.2).version() == 1
     assert world.run(100).times("challenge") == []
     assert says(world.told("admitted")[0], f"{world.record().releases.admitted.directory_id[7:19]} (pid 100)")
@@ -146,7 +147,9 @@ def test_a_worker_is_ready_after_a_second_and_is_never_challenged():
 
 def test_a_slow_app_is_admitted_soon_after_it_listens():
     world = World().bind("web", 1, "slow").run(10)
-    assert waits(world, "prove itself ready on its private port (last seen: it was silent)", blocked=False)
+    assert waits(
+        world, WaitCode.PROOF, "prove itself ready on its private port (last seen: it was silent)", blocked=False
+    )
     assert world.run(12.1).version() == 1
 
 
@@ -196,7 +199,7 @@ def test_a_deleted_binding_is_drained_and_withdrawn_after_five_seconds():
     world = serving().bind("web", 2).run(1)
     afresh(world).want("web", Desired("absent"))
     deleted = world.now
-    assert waits(world.run(4.9), "deleted binding", blocked=False)
+    assert waits(world.run(4.9), WaitCode.BINDING_DELETED, blocked=False)
     assert (world.record().accounting.waiting.until, world.effects()) == (deleted + 5, [])
     world.run(1)
     assert [each.action.kind for each in world.done if each.action.kind != "prune"] == ["withdraw", "drain", "stop"]
@@ -227,7 +230,7 @@ def test_bindings_that_vanish_together_keep_serving_until_down():
     world = serving()
     world.want("web", Desired("vanished"))
     world.run(10).want("web", Desired("absent"))
-    assert waits(world.run(60), "vanished", "`down` withdraws it", blocked=True)
+    assert waits(world.run(60), WaitCode.BINDING_VANISHED, "`down` withdraws it", blocked=True)
     assert world.effects() == []
     assert answer(world, "down").ok
     assert (world.machine.apps, world.record().intent.wanted, world.record().intent.absence) == ({}, None, None)
@@ -243,7 +246,7 @@ def test_a_binding_that_returns_after_vanishing_can_be_deleted_as_usual():
 def test_an_edit_that_removes_the_route_waits_five_seconds():
     world = serving().bind(route="none")
     edited = world.now
-    assert waits(world.run(4.9), "route's removal", blocked=False)
+    assert waits(world.run(4.9), WaitCode.ROUTE_REMOVED, blocked=False)
     assert (world.record().accounting.waiting.until, world.effects()) == (edited + 5, [])
     assert (world.run(2).machine.gateways, world.app().target.route) == ({}, None)
 
@@ -259,7 +262,7 @@ def test_a_target_with_a_failing_step_holds_up_no_other():
 
 def test_odin_s_word_admits_a_deploy_but_a_restart_does_not_wait_for_it():
     world = World().bind(changed={"readiness": "odin"}).run(0.01)
-    assert waits(world, "by Odin's word", blocked=False)
+    assert waits(world, WaitCode.PROOF, "by Odin's word", blocked=False)
     assert [each.via for each in world.run(1).performed("challenge")] == ["odin", "stable"]
     afresh(world).kill()
     assert [each.via for each in world.run(1).performed("challenge")] == ["private", "stable"]

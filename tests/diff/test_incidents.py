@@ -1,3 +1,4 @@
+from reconciler.model.codes import WaitCode
 from tests.diff.stories import RARELY, about, answer, gaps, gateway, says, serving, waits
 from tests.simulation.machine import Broken
 from tests.simulation.world import World
@@ -36,7 +37,7 @@ def test_a_step_that_keeps_failing_backs_off_is_logged_once_and_opens_one_incide
     world.failing = {"stop"}
     world.bind("web", 2).run(60)
     assert world.record().accounting.incidents == {}
-    assert waits(world, "next try of `stop` (it broke)", blocked=True)
+    assert waits(world, WaitCode.ACTION_BACKOFF, "next try of `stop` (it broke)", blocked=True)
     world.run(140).crash()
     assert gaps(world.run(60).times("stop"))[-3:] == about([60, 60, 60])
     assert world.told("incident-opened") == ["step-failing: it broke"]

@@ -3,9 +3,10 @@
 import pytest
 
 from reconciler.diff import lost_records
+from reconciler.model.codes import FailureCode, WaitCode
 from reconciler.model.facts import Desired, Writer
 from reconciler.model.record import Record
-from tests.diff.stories import STATEFUL, about, afresh, answer, failed, refusal, says, serving, waits
+from tests.diff.stories import STATEFUL, about, afresh, answer, failed, refuses, says, serving, waits
 from tests.simulation.world import World
 
 KINDS = pytest.mark.parametrize("keys", [{"run": STATEFUL}, {"run": STATEFUL, "plain": True}], ids=["signed", "plain"])
@@ -36,7 +37,7 @@ def test_down_stops_a_writer_that_the_record_did_not_know():
 
 def test_restoring_a_record_with_no_release_is_refused_with_the_other_way():
     world, _ = outdated(run=STATEFUL)
-    assert says(refusal(world.put_back(Record("web")).run(1), "restore"), "no release is known", "--redeploy")
+    assert refuses(world.put_back(Record("web")).run(1), "restore", FailureCode.NO_RELEASE, "--redeploy")
 
 
 @KINDS
@@ -83,9 +84,9 @@ def test_state_that_is_gone_with_its_writer_file_is_no_doubt():
 def test_a_rollback_past_a_stateless_release_still_needs_consent():
     world = serving(run=STATEFUL).bind("web", 2).run(1).bind("web", 3, run=STATEFUL).run(1)
     assert answer(world, "rollback").ok
-    assert says(refusal(world, "rollback"), "--accept-state")
+    assert refuses(world, "rollback", FailureCode.NEWER_STATE, "--accept-state")
     del world.machine.writers["web"]
-    assert says(refusal(world, "rollback"), "--accept-state")
+    assert refuses(world, "rollback", FailureCode.NEWER_STATE, "--accept-state")
 
 
 def test_a_rollback_to_the_last_writer_needs_no_consent():
@@ -96,9 +97,12 @@ def test_a_state_directory_that_another_target_uses_stops_a_deploy_and_holds_a_r
     world = serving(run=STATEFUL, plain=True)
     world.machine.taken_states.add("web")
     assert says(answer(world, "restart").message, "failed in Sealing", "is in use")
-    assert failed(world.bind("web", 2, run=STATEFUL).run(1), "failed in Sealing", "is in use") and world.version() == 1
+    assert (
+        failed(world.bind("web", 2, run=STATEFUL).run(1), FailureCode.STATE_IN_USE, "failed in Sealing")
+        and world.version() == 1
+    )
     world.kill()
-    assert waits(world.run(100), "is in use", blocked=True) and world.times("start") == []
+    assert waits(world.run(100), WaitCode.STATE_IN_USE, blocked=True) and world.times("start") == []
 
 
 def test_a_new_target_waits_for_a_deleted_one_to_leave_its_state_and_says_whose_it_was():
@@ -109,7 +113,7 @@ def test_a_new_target_waits_for_a_deleted_one_to_leave_its_state_and_says_whose_
     world.want("old", Desired("absent"))
     world.run(6).bind(run=STATEFUL)
     request = world.ask("up")
-    assert waits(world.run(10), "in use by the target old, which is stopping", blocked=True)
+    assert waits(world.run(10), WaitCode.STATE_IN_USE, "in use by the target old, which is stopping", blocked=True)
     world.machine.taken_states.clear()
     assert says(world.run(90).replies[request].message, "takes over the existing state", "earlier launch of old")
 
@@ -159,7 +163,7 @@ def test_after_a_reboot_a_provider_starts_first_but_is_not_waited_for_long(provi
     afresh(world).reboot()
     rebooted = world.now
     world.reach("Warming", "db").candidate("db").behaviour = provider
-    assert waits(world.run(1), "its provider db to start first", blocked=False)
+    assert waits(world.run(1), WaitCode.PROVIDER, "its provider db to start first", blocked=False)
     assert world.run(70).times("start") == [pytest.approx(rebooted + waited, abs=1.5)]
     assert world.record().accounting.ledger.meters.keys() <= {"gateway restarts"}
 

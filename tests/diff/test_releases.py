@@ -2,8 +2,9 @@
 
 import pytest
 
+from reconciler.model.codes import FailureCode, WaitCode
 from reconciler.status import notices
-from tests.diff.stories import afresh, answer, refusal, says, serving, waits
+from tests.diff.stories import afresh, answer, refuses, says, serving, waits
 
 SOURCED = {"source": "a tree"}
 
@@ -164,8 +165,8 @@ def test_an_up_that_another_supersedes_succeeds_only_if_its_files_went_live(cont
 def test_a_second_rollback_does_not_take_the_first_one_s_success():
     world = serving().bind("web", 2).run(1).bind("web", 3).run(1)
     world.ask("rollback")
-    assert says(refusal(world, "rollback"), "already under way")
-    assert says(refusal(world.run(0.001), "rollback"), "already under way")
+    assert refuses(world, "rollback", FailureCode.IN_PROGRESS)
+    assert refuses(world.run(0.001), "rollback", FailureCode.IN_PROGRESS)
     assert world.run(1).version() == 2
 
 
@@ -174,7 +175,7 @@ def test_a_braked_worker_never_runs_beside_its_incumbent_for_long(verb):
     world = serving(route="none").bind("web", 2, route="none").run(2)
     answer(world, "brake", reason="freeze")
     request = world.ask(verb)
-    assert waits(world.run(100), "brake", blocked=True) and len(world.machine.apps) == 1
+    assert waits(world.run(100), WaitCode.BRAKE, blocked=True) and len(world.machine.apps) == 1
     answer(world, "brake", 0)
     answer(world.reach("Warming"), "brake", 3, reason="too late")
     assert world.replies[request].ok and len(world.machine.apps) == 1

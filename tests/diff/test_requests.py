@@ -1,9 +1,10 @@
 import pytest
 
+from reconciler.model.codes import FailureCode
 from reconciler.model.facts import Desired
 from reconciler.model.ledger import Budget
 from reconciler.model.target import State
-from tests.diff.stories import STATEFUL, afresh, answer, failed, refusal, restarting, says, serving
+from tests.diff.stories import STATEFUL, afresh, answer, failed, refusal, refuses, restarting, says, serving
 from tests.simulation.world import World
 
 
@@ -63,7 +64,7 @@ def test_an_unknown_target_cannot_be_started(desired, verb, words):
 def test_a_rejected_binding_cannot_be_deployed_but_can_be_rolled_back():
     world = upgraded()
     world.want("web", Desired("rejected", rejection="line 3"))
-    assert says(refusal(world, "up"), "rejected: line 3")
+    assert refuses(world, "up", FailureCode.BINDING_REJECTED, "rejected: line 3")
     assert answer(world, "rollback").ok
 
 
@@ -73,7 +74,7 @@ def test_rollback_starts_the_previous_release_unbuilt_and_holds_until_up_or_an_e
     world.crash()
     assert (world.run(100).version(), world.times("seal")) == (2, [])
     assert answer(world, "rollback").ok and world.version() == 1
-    assert says(refusal(world, "rollback"), "no earlier release")
+    assert refuses(world, "rollback", FailureCode.NO_RELEASE)
     assert answer(world, "up").ok and world.version() == 3
     answer(world, "rollback")
     assert world.bind("web", 4).run(1).version() == 4
@@ -83,7 +84,7 @@ def test_a_rollback_supersedes_a_deploy_before_the_fence_and_is_refused_after_it
     world = upgraded().bind("web", 3, "slow").run(1)
     assert answer(world, "rollback").ok and world.run(30).version() == 1
     world = upgraded().bind("web", 3).reach("Routing")
-    assert says(refusal(world, "rollback"), "a deploy is in Routing", "`expire`")
+    assert refuses(world, "rollback", FailureCode.IN_PROGRESS, "a deploy is in Routing", "`expire`")
 
 
 @pytest.mark.parametrize(
@@ -99,7 +100,7 @@ def test_a_writer_rolls_back_only_on_the_same_declared_generation_or_with_consen
     old, new = ({"state": State(generation, "contract", True, declared)} for generation, declared in (old, new))
     world = serving(changed=old).bind("web", 2, changed=new).run(1)
     if not allowed:
-        assert says(refusal(world, "rollback"), "the earlier release would start on state", "pass --accept-state")
+        assert refuses(world, "rollback", FailureCode.NEWER_STATE, "pass --accept-state")
     assert answer(world, "rollback", accept_state=not allowed).ok and world.version() == 1
 
 
@@ -110,7 +111,7 @@ def test_a_rollback_to_a_release_without_state_needs_no_consent():
 def test_a_different_request_is_refused_while_one_waits_to_begin():
     world = upgraded()
     world.ask("up")
-    assert says(refusal(world, "rollback"), "a deploy is already waiting")
+    assert refuses(world, "rollback", FailureCode.IN_PROGRESS, "a deploy is already waiting")
 
 
 @pytest.mark.parametrize("run", [{}, STATEFUL])
@@ -118,7 +119,7 @@ def test_restart_replaces_the_launch_uncounted_and_keeps_the_release_and_the_las
     world = serving(run=run).bind("web", 2, "exits", run=run).run(1)
     old, release = world.app(), world.record().releases.admitted
     assert answer(afresh(world), "restart").ok
-    assert world.app() is not old and failed(world, "exited")
+    assert world.app() is not old and failed(world, FailureCode.APP_EXITED)
     assert (
         world.record().releases.admitted,
         world.record().releases.history,
@@ -164,16 +165,16 @@ def test_a_requested_start_of_a_writer_that_never_gets_ready_is_answered_and_goe
 
 def test_restart_is_refused_during_a_deploy_and_when_down():
     world = serving().bind("web", 2, "slow").run(1)
-    assert says(refusal(world, "restart"), "a deploy is in Warming")
+    assert refuses(world, "restart", FailureCode.IN_PROGRESS, "a deploy is in Warming")
     answer(world, "down")
-    assert says(refusal(world, "restart"), "it is not up")
+    assert refuses(world, "restart", FailureCode.NOT_UP)
 
 
 def test_expire_ends_a_phase_as_its_deadline_would():
     world = serving().bind("web", 2, "silent").run(1)
     reply = answer(world, "expire")
     assert reply.ok and says(reply.message, "Warming was ended")
-    assert failed(world, "failed in Warming: it was expired by request") and world.version() == 1
+    assert failed(world, FailureCode.EXPIRED, "failed in Warming: it was expired by request") and world.version() == 1
 
 
 def test_down_answers_once_all_is_gone_and_holds_until_up_or_an_edit():

@@ -1,5 +1,6 @@
 import pytest
 
+from reconciler.model.codes import WaitCode
 from reconciler.model.ledger import Budget
 from tests.diff.stories import (
     RARELY,
@@ -54,7 +55,7 @@ def test_no_restart_takes_the_port_while_the_selector_still_leads_there():
 def test_a_tcp_restart_keeps_its_port_and_leaves_the_fragment_alone():
     world = serving(route="tcp")
     world.kill(strays=True)
-    assert waits(world.run(0), "free its port", blocked=False)
+    assert waits(world.run(0), WaitCode.PORT, blocked=False)
     assert (world.run(1).effects(), world.version()) == (["stop", "start"], 1)
 
 
@@ -74,7 +75,7 @@ def test_a_release_that_always_dies_backs_off_stays_under_the_ceiling_and_recove
     starts = world.run(3500).times("start")
     assert [gap - 2 for gap in gaps(starts)][:10] == about([0, 5, 10, 20, 40, 80, 160, 300, 300, 300])
     assert most_in_an_hour(starts) <= 30
-    assert waits(world, "the next restart", blocked=True)
+    assert waits(world, WaitCode.RESTART_BACKOFF, blocked=True)
     assert says(world.record().launches.outage.cause.text, "exited with status 1", "The app's output ends with")
     due = world.record().accounting.waiting.until
     world.machine.cured.add("web")

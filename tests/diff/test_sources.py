@@ -1,5 +1,6 @@
 """Targets whose program comes from a recipe."""
 
+from reconciler.model.codes import FailureCode, WaitCode
 from reconciler.model.target import Workload
 from tests.diff.stories import afresh, answer, failed, says, serving, waits
 from tests.simulation.world import World
@@ -9,8 +10,8 @@ SOURCED = {"source": "a tree"}
 
 def test_the_source_is_fetched_between_two_preflights_and_then_built():
     world = World().bind(changed=SOURCED).run(0.005)
-    assert waits(world, "its source", blocked=False)
-    assert waits(world.run(0.008), "the release to be built", blocked=False)
+    assert waits(world, WaitCode.FETCH, blocked=False)
+    assert waits(world.run(0.008), WaitCode.SEAL, "the release to be built", blocked=False)
     assert [each.action.kind for each in world.run(1).done][:5] == ["preflight", "fetch", "preflight", "seal", "start"]
     assert [bool(each.target.build) for each in world.performed("preflight")] == [False, True]
     assert says(world.performed("fetch")[0].reason, "freeze its source")
@@ -20,7 +21,7 @@ def test_the_source_is_fetched_between_two_preflights_and_then_built():
 def test_a_failed_fetch_leaves_the_incumbent_serving():
     world = serving(changed=SOURCED)
     world.failing = {"fetch"}
-    assert failed(world.bind("web", 2, changed=SOURCED).run(1), "failed in Sealing: it broke")
+    assert failed(world.bind("web", 2, changed=SOURCED).run(1), FailureCode.FETCH, "failed in Sealing: it broke")
     assert (world.version(), world.times("seal")) == (1, [])
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from reconciler.model import codec
+from reconciler.model.codes import WaitCode
 from reconciler.model.record import Record
 from tests.diff.stories import STATEFUL, about, afresh, backend, gaps, gateway, routed_to, says, serving, waits
 
@@ -10,7 +11,7 @@ from tests.diff.stories import STATEFUL, about, afresh, backend, gaps, gateway, 
 def test_nothing_new_begins_until_the_store_is_writable():
     world = serving()
     world.disk_full = True
-    assert waits(world.bind("web", 2).run(20), "store to be writable (the disk is full)", blocked=True)
+    assert waits(world.bind("web", 2).run(20), WaitCode.STORE, "store to be writable (the disk is full)", blocked=True)
     world.kill()
     assert world.run(20).effects() == ["select", "stop"]
     world.disk_full = False

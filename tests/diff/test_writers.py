@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from reconciler.model.codes import FailureCode, WaitCode
 from reconciler.model.facts import Desired, LeaseFile
 from reconciler.model.target import Workload
 from tests.diff.stories import (
@@ -17,7 +18,7 @@ from tests.diff.stories import (
     failed,
     gaps,
     held,
-    refusal,
+    refuses,
     restarting,
     routed_to,
     says,
@@ -119,7 +120,7 @@ def test_a_granted_app_is_asked_fewer_times_than_it_remembers_answers():
 def test_a_writer_with_no_responder_fails_in_warming_with_the_incumbent_untouched():
     world = handover("silent")
     incumbent = world.app()
-    assert failed(world.run(3), "failed in Warming")
+    assert failed(world.run(3), FailureCode.DEADLINE, "failed in Warming")
     assert (world.app(), world.times("revoke"), world.times("grant")) == (incumbent, [], [])
 
 
@@ -129,22 +130,26 @@ def test_an_unadopted_lease_is_revoked_after_the_stop_and_the_incumbent_returns_
     assert [kind for kind in steps(world) if kind not in ("challenge", "prune")] == [
         *("stop", "revoke", "fingerprint", "start", "grant")
     ]
-    assert failed(world, "lease-not-adopted", "failed in AwaitingReady", "(last seen: it was warming)")
-    assert failed(world, "output 4\nThe admitted release stays")
+    assert failed(
+        world, FailureCode.DEADLINE, "lease-not-adopted", "failed in AwaitingReady", "(last seen: it was warming)"
+    )
+    assert failed(world, FailureCode.DEADLINE, "output 4\nThe admitted release stays")
     assert (world.state(), world.version(), world.record().accounting.ledger.meters) == ("serving", 1, {})
     assert world.told("incident-opened") == []
 
 
 def test_an_unadopted_first_lease_is_named_too():
     world = World().bind("web", 1, "stuck", run=STATEFUL, deadlines=QUICK).run(3)
-    assert failed(world, "lease-not-adopted", "tried again")
+    assert failed(world, FailureCode.DEADLINE, "lease-not-adopted", "tried again")
     assert world.machine.leases == {}
 
 
 def test_a_first_writer_that_fails_needs_no_operator_as_no_release_could_come_back():
     world = World().bind("web", 1, "limps", run=STATEFUL, deadlines=QUICK).run(3)
-    assert failed(world, "tried again") and not failed(world, "lease-not-adopted")
-    assert failed(World().bind("web", 1, "unroutable", run=STATEFUL).run(1), "through the route")
+    assert failed(world, FailureCode.DEADLINE, "tried again") and not failed(world, "lease-not-adopted")
+    assert failed(
+        World().bind("web", 1, "unroutable", run=STATEFUL).run(1), FailureCode.PROOF_REFUSED, "through the route"
+    )
 
 
 @pytest.mark.parametrize("fault", ["crash-before", "crash-after", "ambiguous"])
@@ -166,9 +171,11 @@ def test_a_lease_whose_writing_was_interrupted_is_revoked_by_the_abort(fault):
 )
 def test_after_a_possible_write_the_old_release_never_returns_by_itself(behaviour, keys, words, left_running):
     world = held(behaviour, **keys)
-    assert failed(world, words, "the deploy failed", "nothing starts by itself", "resolve web --restore")
+    assert failed(
+        world, FailureCode.DEADLINE, words, "the deploy failed", "nothing starts by itself", "resolve web --restore"
+    )
     assert says(world.record().state.hold.text, words)
-    assert waits(world, "an operator", blocked=True)
+    assert waits(world, WaitCode.OPERATOR, blocked=True)
     assert len(world.machine.apps) == left_running and routed_to(world) == {None}
     (incident,) = world.told("incident-opened")
     assert says(incident, "operator-required", "resolve web --restore")
@@ -200,7 +207,7 @@ def test_state_that_cannot_be_examined_needs_an_operator_at_the_deadline():
     assert world.record().accounting.waiting.until == about(aborted + 120)
     world.bind("web", 3, run=STATEFUL).run_until(lambda: world.record().state.hold)
     assert world.now == about(aborted + 120)
-    assert failed(world, "could not be examined: the deadline passed")
+    assert failed(world, FailureCode.DEADLINE, "could not be examined: the deadline passed")
 
 
 def test_expiring_the_examination_of_the_state_needs_an_operator():
@@ -230,14 +237,14 @@ def test_redeploy_stops_the_candidate_and_deploys_the_current_binding():
 def test_a_redeploy_that_fails_without_writing_still_needs_the_operator():
     world = held().bind("web", 3, "stuck", run=STATEFUL, deadlines=QUICK)
     request = world.ask("redeploy")
-    assert says(refusal(world.run(1), "restore"), "a redeploy is in AwaitingReady")
+    assert refuses(world.run(1), "restore", FailureCode.IN_PROGRESS, "a redeploy is in AwaitingReady")
     assert not world.run(3).replies[request].ok
     assert (world.state(), world.machine.apps) == ("operator-required", {})
 
 
 @pytest.mark.parametrize("verb", ["up", "restart"])
 def test_only_resolve_leaves_operator_required(verb):
-    assert says(refusal(held(), verb), "operator is required", "resolve web")
+    assert refuses(held(), verb, FailureCode.OPERATOR_REQUIRED, "resolve web")
 
 
 def test_an_up_that_waited_behind_a_deploy_is_refused_if_that_needs_an_operator():
@@ -266,7 +273,7 @@ def test_a_failed_restart_and_then_a_deploy_that_fences_and_aborts_end_on_the_ad
     release = world.record().releases.admitted
     world.run(1).bind("web", 2, "stuck", run=STATEFUL, deadlines=QUICK).run(10)
     admitted, (app,) = world.record().releases.admitted, world.machine.of("web")
-    assert failed(world, "lease-not-adopted")
+    assert failed(world, FailureCode.DEADLINE, "lease-not-adopted")
     assert (admitted, world.record().launches.last_served, world.app()) == (release, app.started, app)
     assert (world.machine.leases["web"].holder, routed_to(world)) == (app.launch.id, {backend(app)})
 
@@ -287,18 +294,18 @@ def test_a_stranger_s_lease_is_reported_and_neither_replaced_nor_revoked():
     world = serving(run=STATEFUL, changed=OWN_PATH)
     world.machine.leases["web"] = foreign = LeaseFile("stranger", "w", 9)
     world.wake("web")
-    assert waits(world.run(1), "lease", "stranger", blocked=True)
+    assert waits(world.run(1), WaitCode.FOREIGN_LEASE, "stranger", blocked=True)
     world.bind("web", 2, run=STATEFUL, changed=OWN_PATH).run(1)
-    assert failed(world, "failed in Sealing", "lease", "stranger") and world.version() == 1
+    assert failed(world, FailureCode.FOREIGN_LEASE, "failed in Sealing", "stranger") and world.version() == 1
     world.kill()
-    assert world.run(1).phase() == "Fencing" and waits(world, "lease", "stranger", blocked=False)
+    assert world.run(1).phase() == "Fencing" and waits(world, WaitCode.FOREIGN_LEASE, "stranger", blocked=False)
     assert world.machine.leases["web"] == foreign
 
 
 def test_a_lease_that_cannot_be_written_ends_at_the_deadline():
     world = handover()
     world.failing = {"grant"}
-    assert failed(world.run(2.5), "waiting for the lease to be written")
+    assert failed(world.run(2.5), FailureCode.DEADLINE, "waiting for the lease to be written")
 
 
 def test_an_adoption_is_remembered_though_the_app_falls_silent_and_the_files_look_unchanged():
@@ -319,5 +326,5 @@ def test_a_held_target_whose_binding_was_deleted_keeps_its_release_to_restore():
 def test_a_rejected_binding_cannot_be_redeployed():
     world = held()
     world.want("web", Desired("rejected", rejection="line 3"))
-    assert says(refusal(world, "redeploy"), "line 3")
+    assert refuses(world, "redeploy", FailureCode.BINDING_REJECTED, "line 3")
     assert world.record().launches.held
