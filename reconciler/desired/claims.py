@@ -53,7 +53,7 @@ class Claims:
             owner = self._names.get(name)
             if owner and owner.name != target.name:
                 yield Finding(
-                    key, f"{name.kind} {name.value} is claimed by {_both(owner, target)}", "change one of them"
+                    key, f"{name.kind} {name.value} is claimed by {both(owner, target)}", "change one of them"
                 )
         for listener in target.listeners:
             yield from self._listener_conflicts(target, listener)
@@ -62,7 +62,7 @@ class Claims:
                 yield finding
         for key, path in _paths(target):
             if owner := self._path_rival(target, path):
-                cause = f"the path {path} is claimed, whole or in part, by {_both(owner, target)}"
+                cause = f"the path {path} is claimed, whole or in part, by {both(owner, target)}"
                 yield Finding(key, cause, "move one")
 
     def _listener_conflicts(self, target: Target, listener: Listener) -> Iterator[Finding]:
@@ -74,7 +74,7 @@ class Claims:
             other = next((sharer for name, sharer in sharers.items() if name != target.name), None)
             if other and other.listener.collides(listener):
                 fix = "use another port; to share one, both need the same endpoint and their own `hosts`"
-                yield Finding(key, f"the listener {listener.address} is claimed by {_both(other.target, target)}", fix)
+                yield Finding(key, f"the listener {listener.address} is claimed by {both(other.target, target)}", fix)
 
     def _port_conflict(self, target: Target, ports: "_PortRange") -> Finding | None:
         for block in ports.blocks:
@@ -82,7 +82,7 @@ class Claims:
                 if ports.use == taken.use == "listener":
                     continue  # These may share a port, which `_listener_conflicts` judges.
                 if ports.meets(taken) and (owner := _other_than(target, owners.values())):
-                    return Finding(ports.key, _port_cause(ports, taken, _both(owner, target)), "move one")
+                    return Finding(ports.key, _port_cause(ports, taken, both(owner, target)), "move one")
         return None
 
     def _path_rival(self, target: Target, path: str) -> Target | None:
@@ -91,12 +91,7 @@ class Claims:
         return _other_than(target, above) or _other_than(target, self._paths_below.get(path, {}).values())
 
 
-def namesake(first: Target, second: Target) -> Finding:
-    """Object to the second of two files whose targets have one name."""
-    return Finding(("target",), f"the name {first.name} is claimed by {_both(first, second)}", "rename one")
-
-
-def _both(first: Target, second: Target) -> str:
+def both(first: Target, second: Target) -> str:
     """Name the files of two targets that claim one thing."""
     return f"both {os.path.basename(first.file)} and {os.path.basename(second.file)}"
 

@@ -1,72 +1,84 @@
-"""Who waits for whom."""
+"""Works out which targets wait for which, and so the order in which to start and stop them."""
 
 import graphlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from reconciler.desired.problems import Finding
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 
 Graph = Mapping[str, Collection[str]]
+"""For each name, the names that must go before it."""
 
 
 def needs(targets: Iterable[Target]) -> dict[str, Collection[str]]:
+    """Return each target's providers: those that it names, and those of these targets that have what it requires."""
     targets = list(targets)
-    providers = defaultdict(list)
+    providers_of = defaultdict(set)
     for target in targets:
         for capability in target.provides:
-            providers[capability.identity].append(target.name)
-    return {
-        target.name: {
-            name
-            for each in target.dependencies
-            if each.kind != "optional" and not each.external
-            for name in ([each.target] if each.target else providers[each.wants.identity])
-            # A target's own running version may provide for its next.
-            if each.target or name != target.name
-        }
-        for target in targets
-    }
+            providers_of[capability.identity].add(target.name)
+    graph: dict[str, Collection[str]] = {}
+    for target in targets:
+        providers = set()
+        for dependency in target.dependencies:
+            if dependency.kind == "optional" or dependency.external:
+                continue
+            if dependency.target:
+                providers.add(dependency.target)
+            else:
+                # A target's own running release may provide for its next, so that is no cycle.
+                providers |= providers_of[dependency.wants.identity] - {target.name}
+        graph[target.name] = providers
+    return graph
 
 
 def cycles(graph: Graph) -> Iterator[list[str]]:
-    """Disjoint cycles, each as a path that ends where it starts."""
-    graph = {name: others for name, others in graph.items() if others}
-    while True:
-        try:
-            graphlib.TopologicalSorter(graph).prepare()
-        except graphlib.CycleError as error:
-            cycle: list[str] = error.args[1][::-1]
-            yield cycle
-            graph = {name: others for name, others in graph.items() if name not in cycle}
-        else:
-            return
-
-
-def finding(member: Target, cycle: list[str]) -> Finding:
-    key = () if member.source else ("run", "needs")
-    return Finding(key, f"its dependencies form a cycle: {' -> '.join(cycle)}", "break it")
+    """Yield cycles that have no name in common, each as a path that ends where it starts."""
+    remaining = {name: others for name, others in graph.items() if others}
+    while cycle := _any_cycle(remaining):
+        yield cycle
+        remaining = {name: others for name, others in remaining.items() if name not in cycle}
 
 
 def stages(graph: Graph) -> list[list[str]]:
-    """The graph's own names, each in a later group than its providers. A cycle's members come first."""
-    cyclic = {name for cycle in cycles(graph) for name in cycle}
-    sorter = graphlib.TopologicalSorter({name: () if name in cyclic else graph.keys() & graph[name] for name in graph})
+    """Group the graph's own names so that each comes later than those before it. A cycle's members come first."""
+    in_cycles = set()
+    for cycle in cycles(graph):
+        in_cycles.update(cycle)
+    sorter = graphlib.TopologicalSorter[str]()
+    for name, others in graph.items():
+        sorter.add(name)
+        if name not in in_cycles:
+            sorter.add(name, *(graph.keys() & others))
     sorter.prepare()
-    found = []
+    groups = []
     while ready := sorted(sorter.get_ready()):
-        found.append(ready)
+        groups.append(ready)
         sorter.done(*ready)
-    return found
+    return groups
 
 
 def stopping_stages(records: Mapping[str, Record]) -> list[list[str]]:
-    """The records' names, each running provider in a later group than those that use it."""
+    """Group the records' names so that a provider that is serving comes later than those that use it."""
     dependents: dict[str, set[str]] = {name: set() for name in records}
     for name, record in records.items():
-        releases = (*record.releases.kept[:1], *(rollout.release for rollout in record.rollouts.sealed))
-        for provider in (provider.name for release in releases for provider in release.providers if provider.name):
+        for provider in _providers_in_use(record):
             if provider in records and provider != name and records[provider].launches.serving:
                 dependents[provider].add(name)
     return stages(dependents)
+
+
+def _providers_in_use(record: Record) -> Iterator[str]:
+    """Yield the providers of the newest release that was admitted, and of any that is being rolled out."""
+    for release in (*record.releases.kept[:1], *(rollout.release for rollout in record.rollouts.sealed)):
+        yield from (provider.name for provider in release.providers if provider.name)
+
+
+def _any_cycle(graph: Graph) -> list[str] | None:
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        _, cycle = error.args
+        return list(reversed(cycle))  # graphlib lists each name before the one that waits for it.
+    return None

@@ -1,9 +1,7 @@
 """The rules between the bindings of one directory. The loop and `reconcile check` both apply them through `Roster`."""
 
-from collections.abc import Iterator
-
 from reconciler.desired import claims, ordering
-from reconciler.desired.problems import Finding
+from reconciler.desired.problems import WHOLE_FILE, Finding
 from reconciler.model.target import Listener, Target
 
 
@@ -34,7 +32,8 @@ class Roster:
     def objections(self, target: Target) -> list[Finding]:
         """Return why the target cannot run beside those that were added, and what was reserved."""
         if holder := self.namesake(target):
-            return [claims.namesake(holder, target)]
+            cause = f"the name {target.name} is claimed by {claims.both(holder, target)}"
+            return [Finding(("target",), cause, "rename one")]
         return list(self._claims.conflicts(target))
 
     def add(self, target: Target, *, has_reserved: bool = False) -> None:
@@ -47,9 +46,17 @@ class Roster:
         if not has_reserved:
             self._claims.add(target)
 
-    def cycles(self) -> Iterator[tuple[Target, Finding]]:
-        """Yield each target that waits for itself by way of its providers, with a finding that shows the way."""
+    def remove(self, target: Target) -> None:
+        """Take a target off the roster. What it claims stays reserved."""
+        del self.targets[target.name]
+
+    def cycles(self) -> list[tuple[Target, Finding]]:
+        """Return each target that waits for itself by way of its providers, with a finding that shows the way."""
+        members = []
         for cycle in ordering.cycles(ordering.needs(self.targets.values())):
+            cause = f"its dependencies form a cycle: {' -> '.join(cycle)}"
             for name in cycle[1:]:
                 target = self.targets[name]
-                yield target, ordering.finding(target, cycle)
+                key = WHOLE_FILE if target.source else ("run", "needs")  # A recipe's are not in the binding.
+                members.append((target, Finding(key, cause, "break it")))
+        return members

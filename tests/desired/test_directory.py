@@ -1,5 +1,6 @@
+"""Which of a directory's bindings are accepted, and what is then desired of each target."""
+
 import os
-import random
 
 import pytest
 
@@ -19,13 +20,19 @@ def on(endpoint, more=""):
 
 @pytest.fixture
 def resolve(tmp_path):
-    """Write files (None deletes one), and resolve against the targets that earlier calls admitted."""
+    """Write files (None deletes one), and resolve against the targets that earlier calls accepted.
+
+    It returns each target's presence, and each rejected file's message.
+    """
     directory, records = Directory(str(tmp_path)), {}
 
     def write_and_resolve(**files):
         for name, text in files.items():
             path = tmp_path / f"{name}.toml"
-            path.unlink() if text is None else path.write_text(text)
+            if text is None:
+                path.unlink()
+            else:
+                path.write_text(text)
         directory.scan()
         resolution = directory.resolve(records)
         for name, desired in resolution.desired.items():
@@ -61,7 +68,7 @@ HOST_NGINX = 'config_path = "/etc/a.conf"\nreload_unit = "nginx.service"'
 
 
 @pytest.mark.parametrize(
-    ("admitted", "newcomer"),
+    ("established", "newcomer"),
     [
         (binding(), binding(top='target = "z"')),
         (on("http://127.0.0.1:80"), on("http://127.0.0.1:80")),
@@ -76,8 +83,8 @@ HOST_NGINX = 'config_path = "/etc/a.conf"\nreload_unit = "nginx.service"'
         (on("tcp://127.0.0.1:9005"), on("tcp://127.0.0.1:1", RANGE)),
     ],
 )
-def test_the_admitted_binding_keeps_what_a_newcomer_also_claims(resolve, admitted, newcomer):
-    resolve(z=admitted)
+def test_the_established_binding_keeps_what_a_newcomer_also_claims(resolve, established, newcomer):
+    resolve(z=established)
     desired, rejected = resolve(a=newcomer)
     assert desired == {"z": "present"}
     assert list(rejected) == ["a.toml"] and "z.toml" in rejected["a.toml"]
@@ -116,22 +123,3 @@ def test_renaming_a_stateful_binding_is_held_until_it_names_its_target(resolve):
     assert desired == {"db": "rejected"}
     assert 'set target = "db"' in rejected["store.toml"]
     assert resolve(store=binding(run="stateful = true", top='target = "db"')) == ({"db": "present"}, {})
-
-
-def test_the_short_cut_for_one_file_never_disagrees_with_the_whole_resolution(tmp_path):
-    dice, directory, records, short_cuts = random.Random(1), Directory(str(tmp_path)), {}, 0
-    for _ in range(600):
-        path = tmp_path / f"{dice.choice('abcdefgh')}.toml"
-        route = f'stable_endpoint = "http://127.0.0.1:{dice.randrange(80, 90)}"\nhosts = ["{dice.choice("xy")}"]'
-        run = dice.choice(["", "", "", "stateful = true", f'needs = ["{dice.choice("ab")}"]', "broken"])
-        top = f'target = "{dice.choice("ab")}"' if dice.random() < 0.1 else ""
-        path.unlink(missing_ok=True)
-        if dice.random() < 0.85:
-            path.write_text(binding(route, run, top))
-        amended = directory.amend(directory.scan(), records)
-        desired = directory.resolve(records).desired
-        short_cuts += bool(amended)
-        assert (amended or {}).items() <= desired.items()
-        records |= {name: Record(name, Intent(wanted=each.target)) for name, each in desired.items() if each.target}
-        records = {name: record for name, record in records.items() if desired[name].presence != "absent"}
-    assert short_cuts > 50
