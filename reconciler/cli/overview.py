@@ -6,9 +6,14 @@ import click
 
 from reconciler import wording
 from reconciler.cli import text
-from reconciler.status.shapes import Status, TargetStatus
+from reconciler.status.shapes import State, Status, TargetStatus
 
-STATE_COLOURS = {"serving": text.GOOD, "degraded": text.BAD, "operator-required": text.BAD, "down": "bright_black"}
+STATE_COLOURS = {
+    State.SERVING: text.GOOD,
+    State.DEGRADED: text.BAD,
+    State.OPERATOR_REQUIRED: text.BAD,
+    State.DOWN: "bright_black",
+}
 HEADINGS = ("TARGET", "STATE", "ENDPOINT", "PROOF", "PID", "UP", "RESTARTS", "RELOADS")
 CERTIFICATE_WARNING = datetime.timedelta(days=14)
 """A certificate that expires sooner than this is remarked on."""
@@ -31,25 +36,25 @@ def render(status: Status) -> str:
 def is_well(status: Status) -> bool:
     """Whether every target serves without an error, or is down, and no file is rejected."""
     return not status["rejected"] and all(
-        target["state"] == "down" or (target["state"] == "serving" and not target["error"])
+        target["state"] == State.DOWN or (target["state"] == State.SERVING and not target["error"])
         for target in status["targets"].values()
     )
 
 
-def state_colour(state: str) -> str:
+def state_colour(state: State) -> str:
     return STATE_COLOURS.get(state, text.BUSY)
 
 
 def _table(targets: dict[str, TargetStatus]) -> list[str]:
-    rows = [_row(name, target) for name, target in targets.items()]
+    rows = {name: _row(name, target) for name, target in targets.items()}
     widths = {heading: len(heading) for heading in HEADINGS}
-    for row in rows:
+    for row in rows.values():
         widths = {heading: max(width, len(row[heading])) for heading, width in widths.items()}
     headings = "  ".join(heading.ljust(width) for heading, width in widths.items())
     lines = [click.style(headings.rstrip(), bold=True)]
-    for row in rows:
+    for name, row in rows.items():
         cells = {heading: row[heading].ljust(width) for heading, width in widths.items()}
-        cells["STATE"] = click.style(cells["STATE"], fg=state_colour(row["STATE"]))
+        cells["STATE"] = click.style(cells["STATE"], fg=state_colour(targets[name]["state"]))
         lines.append("  ".join(cells.values()).rstrip())
     return lines
 

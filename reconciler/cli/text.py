@@ -7,16 +7,26 @@ from typing import TYPE_CHECKING
 import click
 
 from reconciler import wording
+from reconciler.model.events import EventKind
 from reconciler.status.shapes import TargetStatus
 
 if TYPE_CHECKING:
     from reconciler.desired.problems import ProblemReport
 
 GOOD, BAD, BUSY = "green", "red", "yellow"
-EVENT_COLOURS = {
-    **dict.fromkeys(("admitted", "recovered", "incident-closed"), GOOD),
-    **dict.fromkeys(("failed", "died", "rejected", "damaged", "incident-opened"), BAD),
-    **dict.fromkeys(("degraded", "overdue", "aborted", "reload"), BUSY),
+EVENT_COLOURS: dict[str, str] = {
+    EventKind.ADMITTED: GOOD,
+    EventKind.RECOVERED: GOOD,
+    EventKind.INCIDENT_CLOSED: GOOD,
+    EventKind.FAILED: BAD,
+    EventKind.DIED: BAD,
+    EventKind.REJECTED: BAD,
+    EventKind.DAMAGED: BAD,
+    EventKind.INCIDENT_OPENED: BAD,
+    EventKind.DEGRADED: BUSY,
+    EventKind.OVERDUE: BUSY,
+    EventKind.ABORTED: BUSY,
+    EventKind.RELOAD: BUSY,
 }
 
 

@@ -1,15 +1,16 @@
-"""`reconcile doctor`: what about this host would stop a deploy, and the fix for each. It changes nothing."""
+"""`reconcile doctor`: finds what about this host would stop a deploy, with the fix for each. It changes nothing."""
 
 import contextlib
 import functools
 import os
 import resource
 import shutil
+import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict
 
-from reconciler import control
+from reconciler import control, wording
 from reconciler.desired import settings as host_settings
 from reconciler.desired.settings import Settings
 from reconciler.errors import Refusal, describe
@@ -24,45 +25,87 @@ from reconciler.operate.survey import Survey
 from reconciler.status import report
 from reconciler.store.context import Context
 
-OLDEST_NGINX = (1, 22)
+MIN_NGINX_VERSION = (1, 22)
 MIN_DESCRIPTORS = 4096
-MIN_FREE_BYTES = 256 << 20
+MIN_FREE_BYTES = 256 * 2**20
+
+
+class Diagnosis(TypedDict):
+    subject: str
+    level: Literal["ok", "warning", "error"]
+    message: str
+
+
+class DoctorReport(TypedDict):
+    ok: bool
+    findings: list[Diagnosis]
 
 
 class Caution(Exception):
     """Worth knowing, though deploys will work."""
 
 
-def examine(context: Context) -> dict[str, Any]:
-    findings: list[dict[str, str]] = []
+Check = Callable[[], str]
+"""Returns what it found if all is well. Otherwise it raises Caution or Refusal, with the fix."""
 
-    def check(subject: str, look: Callable[[], str]) -> None:
-        try:
-            level, message = "ok", look()
-        except Caution as caution:
-            level, message = "warning", str(caution)
-        except (Refusal, OSError) as error:
-            level, message = "error", describe(error)
-        findings.append({"subject": subject, "level": level, "message": message})
 
+def examine(context: Context) -> DoctorReport:
+    """Check the host, and then each binding."""
     settings = Settings()
-    with contextlib.suppress(Refusal):
+    with contextlib.suppress(Refusal):  # The first check reports it.
         settings = host_settings.read(context.home.settings)
-    check("settings", lambda: "valid" if host_settings.read(context.home.settings).model_fields_set else "defaults")
-    check("kernel", _kernel)
-    check("nginx", lambda: _nginx(settings))
-    check("nginx modules", lambda: _modules(settings))
-    check("users", lambda: _users(context))
-    check("home", lambda: _home(context))
-    check("private ports", lambda: _ports(settings))
-    check("open files", _descriptors)
-    check("loop", lambda: _loop(context))
-    for subject, look in _bindings(context, settings):
-        check(subject, look)
+    checks: dict[str, Check] = {
+        "settings": lambda: _settings(context),
+        "kernel": _kernel,
+        "nginx": lambda: _nginx(settings),
+        "nginx modules": lambda: _modules(settings),
+        "users": lambda: _users(context),
+        "home": lambda: _home(context),
+        "private ports": lambda: _ports(settings),
+        "open files": _descriptors,
+        "loop": lambda: _loop(context),
+    }
+    findings = [_diagnose(subject, check) for subject, check in checks.items()]
+    findings += _diagnose_bindings(context, settings)
     return {"ok": all(finding["level"] != "error" for finding in findings), "findings": findings}
 
 
+def _diagnose(subject: str, check: Check) -> Diagnosis:
+    try:
+        return {"subject": subject, "level": "ok", "message": check()}
+    except Caution as caution:
+        return {"subject": subject, "level": "warning", "message": str(caution)}
+    except (Refusal, OSError) as error:
+        return _error(subject, describe(error))
+
+
+def _error(subject: str, message: str) -> Diagnosis:
+    return {"subject": subject, "level": "error", "message": wording.encodable(message)}
+
+
+def _diagnose_bindings(context: Context, settings: Settings) -> Iterator[Diagnosis]:
+    try:
+        survey = Survey(context)
+    except (Refusal, OSError) as error:
+        yield _error("bindings", describe(error))
+        return
+    for problem in survey.resolution.rejected:
+        yield _error("bindings", str(problem))
+    for name, why in survey.records.damaged.items():
+        yield _error(name, report.damage(name, why))
+    for name, desired in sorted(survey.resolution.desired.items()):
+        if desired.target:
+            target = sources.completed(desired.target, context.home)
+            record = survey.records.whole.get(name) or Record(name)
+            yield _diagnose(name, functools.partial(_target, target, record, context, settings))
+
+
+def _settings(context: Context) -> str:
+    return "valid" if host_settings.read(context.home.settings).model_fields_set else "defaults"
+
+
 def _kernel() -> str:
+    """Try each feature of the kernel that supervision relies on."""
     try:
         os.close(pidfd.open_for(os.getpid()))
         os.stat(f"/proc/self/task/{os.getpid()}/children")
@@ -74,7 +117,7 @@ def _kernel() -> str:
 
 def _nginx(settings: Settings) -> str:
     program = nginx_program.find(settings.nginx)
-    if nginx_program.version(program) < OLDEST_NGINX:
+    if nginx_program.version(program) < MIN_NGINX_VERSION:
         raise Refusal(f"{program} is not nginx 1.22 or newer; install one, and set `nginx` in settings.toml")
     return f"{'.'.join(map(str, nginx_program.version(program)))} at {program}"
 
@@ -95,7 +138,7 @@ def _modules(settings: Settings) -> str:
 
 def _users(context: Context) -> str:
     named = access.lookup(context.run_as) if context.run_as else None
-    if os.geteuid():
+    if os.geteuid() != 0:
         raise Caution("apps run as you, and can read each other's keys and state; run as root to give each a user")
     users.require_setpriv()
     if named:
@@ -105,29 +148,30 @@ def _users(context: Context) -> str:
 
 def _home(context: Context) -> str:
     path = Path(context.home.path)
-    nearest = next(each for each in (path, *path.parents) if each.exists())
+    nearest = next(directory for directory in (path, *path.parents) if directory.exists())
     if not os.access(nearest, os.W_OK):
         raise Refusal(f"you cannot write to {nearest}; run as its owner, or choose another --home")
-    if closed := access.barrier(str(nearest), _user(context.run_as)):
+    if closed := access.barrier(str(nearest), _app_user(context.run_as)):
         raise Refusal(f"apps cannot pass through {closed}; `chmod o+x` it, or choose another --home")
     if os.statvfs(nearest).f_flag & os.ST_NOEXEC:
         raise Caution(f"{nearest} is mounted noexec, so no program in a release can run; choose another --home")
     free = shutil.disk_usage(nearest).free
     if free < MIN_FREE_BYTES:
-        raise Caution(f"only {free >> 20} MiB are free at {nearest}; make room, or lower `retain_releases`")
+        raise Caution(f"only {free // 2**20} MiB are free at {nearest}; make room, or lower `retain_releases`")
     return f"{path}, with {free / 2**30:.1f} GiB free"
 
 
 def _ports(settings: Settings) -> str:
     low, high = map(int, Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split())
-    span = f"{settings.ports[0]}-{settings.ports[-1]}"
-    if settings.ports[0] <= high and low <= settings.ports[-1]:
+    first, last = settings.private_ports
+    span = f"{first}-{last}"
+    if first <= high and low <= last:
         raise Caution(f"{span} meets the ephemeral ports, {low}-{high}; move `private_ports` in settings.toml")
     return span
 
 
 def _descriptors() -> str:
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if hard < MIN_DESCRIPTORS:
         raise Caution(f"the limit of {hard} caps nginx's connections; raise it with LimitNOFILE= or `ulimit -n`")
     return f"up to {hard}"
@@ -142,36 +186,19 @@ def _loop(context: Context) -> str:
     return "running"
 
 
-def _bindings(context: Context, settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
-    try:
-        survey = Survey(context)
-    except (Refusal, OSError) as error:
-        yield "bindings", functools.partial(_refuse, describe(error))
-        return
-    for problem in survey.resolution.rejected:
-        yield "bindings", functools.partial(_refuse, str(problem))
-    for name, why in survey.records.damaged.items():
-        yield name, functools.partial(_refuse, report.damage(name, why))
-    for name, desired in sorted(survey.resolution.desired.items()):
-        if desired.target:
-            target, record = sources.completed(desired.target, context.home), survey.records.whole.get(name)
-            yield name, functools.partial(_target, target, record or Record(name), context, settings)
-
-
-def _refuse(message: str) -> str:
-    raise Refusal(message)
-
-
 def _target(target: Target, record: Record, context: Context, settings: Settings) -> str:
     preflight.check(actions.Preflight("", target, record.routing.listeners, reason="doctor"), context.home, settings)
-    if (
-        target.environment
-        and os.stat(target.file).st_mode & 0o004
-        and not access.barrier(os.path.dirname(target.file), access.STRANGER)
-    ):
+    if target.environment and _is_readable_by_all(target.file):
         raise Caution(f"any user, and so any app, can read its variables in {target.file}; `chmod o-r` it")
     return "nothing stands in its way"
 
 
-def _user(name: str | None) -> access.User | None:
-    return None if os.geteuid() else access.lookup(name) if name else access.STRANGER
+def _is_readable_by_all(file: str) -> bool:
+    return bool(os.stat(file).st_mode & stat.S_IROTH) and not access.barrier(os.path.dirname(file), access.STRANGER)
+
+
+def _app_user(run_as: str | None) -> access.User | None:
+    """Return who the apps run as, or None if that is whoever runs this command."""
+    if os.geteuid() != 0:
+        return None
+    return access.lookup(run_as) if run_as else access.STRANGER

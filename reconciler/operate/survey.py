@@ -1,16 +1,17 @@
-"""What the store and the bindings say, for commands that read them with no loop's help."""
+"""What the store and the bindings say, for the commands that read them with no loop's help."""
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from reconciler.desired import display, ordering, to_target
+from reconciler.desired import display, ordering
 from reconciler.desired.directory import Directory
+from reconciler.desired.document import Toml
 from reconciler.desired.problems import RejectedFile
 from reconciler.errors import Refusal, unknown_target
 from reconciler.model.record import Record
+from reconciler.model.target import Target
 from reconciler.observed.releases import sources
 from reconciler.status import report
 from reconciler.status.shapes import Status
@@ -18,55 +19,55 @@ from reconciler.store import loading
 from reconciler.store.context import Context
 from reconciler.store.database import Records, Store
 
-PROFILE = "profile:"
+PROFILE_PREFIX = "profile:"
 
 
 class Survey:
+    """The records, and what the bindings ask of them, as a loop would find them if it started now."""
+
     def __init__(self, context: Context, *, required: bool = True) -> None:
+        """Raises Refusal if there is no bindings directory, and one is `required`."""
         with contextlib.closing(context.open(writable=False)) as store:
             loaded = loading.load(context.home, store)
-            self.records, self.clock = Records(loaded.records, loaded.damaged), loaded.clock
-            self.resolution = _scanned(context, store, required=required).resolve(loaded.records)
+            directory = _scan(context, store, required=required)
+        self.records = Records(loaded.records, loaded.damaged)
+        self.clock = loaded.clock
+        self.resolution = directory.resolve(loaded.records)
 
 
 def status(context: Context) -> Status:
-    found = Survey(context, required=False)
-    views = {
-        name: report.TargetView(record, found.resolution.desired[name]) for name, record in found.records.whole.items()
-    }
-    return report.status(
-        context.home, views, found.records.damaged, found.resolution.rejected, found.clock.time(), loop=False
-    )
+    """Return the status of a home where no loop runs."""
+    survey = Survey(context, required=False)
+    records, resolution = survey.records, survey.resolution
+    views = {name: report.TargetView(record, resolution.desired[name]) for name, record in records.whole.items()}
+    return report.status(context.home, views, records.damaged, resolution.rejected, survey.clock.time(), loop=False)
 
 
-def binding(context: Context, name: str) -> dict[str, Any]:
-    directory = _bindings(context)
-    targets = directory.targets()
-    if target := targets.get(name):
+def binding(context: Context, name: str) -> Toml:
+    """Return a target's binding as `show` prints it. Raises Refusal if it has none, or that is invalid."""
+    files = {scanned.name: scanned for scanned in _bindings(context).files.values()}
+    if name not in files:
+        raise Refusal(unknown_target(name, files))
+    if target := files[name].target:
         return display.with_defaults(sources.completed(target, context.home))
-    problems = [each.problems for file, each in directory.entries.items() if to_target.default_name(file) == name]
-    raise RejectedFile(problems[0]) if name in targets else Refusal(unknown_target(name, targets))
+    raise RejectedFile(files[name].problems)
 
 
-def stages(context: Context, selectors: Sequence[str]) -> list[list[str]]:
-    """The targets that names and `profile:NAME`s select, or all, grouped so that providers come first."""
-    if len(selectors) == 1 and not selectors[0].startswith(PROFILE):
+def providers_first(context: Context, selectors: Sequence[str]) -> list[list[str]]:
+    """Return the targets that names and `profile:NAME`s select, or all, in stages in which to deploy them."""
+    if len(selectors) == 1 and not selectors[0].startswith(PROFILE_PREFIX):
         return [list(selectors)]
     known = _bindings(context).targets()
     chosen = set() if selectors else set(known)
     for selector in selectors:
-        members = {
-            name for name, each in known.items() if each and selector in (PROFILE + one for one in each.profiles)
-        }
-        if selector.startswith(PROFILE) and not members and selector not in known:
-            raise Refusal(f"no binding lists {selector.removeprefix(PROFILE)} in its `profiles`")
-        chosen |= members or {selector}
-    targets = (sources.completed(target, context.home) for name in chosen if (target := known.get(name)))
+        chosen |= _selected(selector, known)
+    targets = [sources.completed(target, context.home) for name in chosen if (target := known.get(name))]
+    # A name with no valid binding is still asked for, so that the loop says what is wrong with it.
     return ordering.stages(dict.fromkeys(chosen, ()) | ordering.needs(targets))
 
 
 def dependents_first(context: Context, names: Sequence[str]) -> list[list[str]]:
-    """The names in the order in which to stop them, going by what their admitted releases use."""
+    """Return the names in stages in which to stop them, going by what their admitted releases use."""
     if len(names) == 1:
         return [list(names)]
     with contextlib.closing(context.open(writable=False)) as store:
@@ -74,33 +75,50 @@ def dependents_first(context: Context, names: Sequence[str]) -> list[list[str]]:
     return ordering.stopping_stages({name: records.get(name) or Record(name) for name in names})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Remains:
+    """What is left of a target whose binding is gone."""
+
     paths: list[str]
     is_up: bool
 
 
 def remains(context: Context, name: str) -> Remains:
-    """What `purge` would delete. Raises Refusal if the target is unknown, or still has a binding."""
-    found = Survey(context)
-    record, desired = found.records.whole.get(name), found.resolution.desired.get(name)
+    """Return what `purge` would delete. Raises Refusal if the target is unknown, or still has a binding."""
+    home, survey = context.home, Survey(context)
+    record, desired = survey.records.whole.get(name), survey.resolution.desired.get(name)
     if desired and desired.presence in ("present", "rejected"):
         raise Refusal(f"{name} still has a binding; delete that first")
-    on_disk = os.listdir(context.home.targets) if os.path.isdir(context.home.targets) else []
+    on_disk = os.listdir(home.targets) if os.path.isdir(home.targets) else []
     if record is None and name not in on_disk:
-        raise Refusal(unknown_target(name, [*found.records.whole, *on_disk]))
-    linked = [os.path.realpath(state)] if os.path.islink(state := f"{context.home.target(name)}/state") else []
-    paths = [context.home.target(name), *linked, *(record.state.roots if record else ())]
-    return Remains(paths, is_up=record is not None and report.is_shown(record))
+        raise Refusal(unknown_target(name, [*survey.records.whole, *on_disk]))
+    paths = [home.target(name)]
+    state = f"{home.target(name)}/state"
+    if os.path.islink(state):
+        paths.append(os.path.realpath(state))
+    if record:
+        paths += record.state.roots
+    return Remains(paths=paths, is_up=record is not None and report.is_shown(record))
+
+
+def _selected(selector: str, known: Mapping[str, Target | None]) -> set[str]:
+    """Return the members of a profile, or else the one name. A target may itself be called `profile:...`."""
+    if not selector.startswith(PROFILE_PREFIX):
+        return {selector}
+    profile = selector.removeprefix(PROFILE_PREFIX)
+    members = {name for name, target in known.items() if target and profile in target.profiles}
+    if not members and selector not in known:
+        raise Refusal(f"no binding lists {profile} in its `profiles`")
+    return members or {selector}
 
 
 def _bindings(context: Context) -> Directory:
     with contextlib.closing(context.open(writable=False)) as store:
-        return _scanned(context, store, required=True)
+        return _scan(context, store, required=True)
 
 
-def _scanned(context: Context, store: Store, *, required: bool) -> Directory:
-    """Unless they are `required`, the bindings are read only if the home or the command names them."""
+def _scan(context: Context, store: Store, *, required: bool) -> Directory:
+    """Read the bindings. Unless they are `required`, that is done only if the home or the command names them."""
     directory = Directory(context.directory(store, required=required), context.run_as)
     if required or context.known_directory(store) or context.bindings:
         directory.scan()

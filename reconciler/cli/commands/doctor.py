@@ -2,12 +2,15 @@
 
 import contextlib
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from reconciler.cli import options, output, text
 from reconciler.errors import Refusal
+
+if TYPE_CHECKING:
+    from reconciler.operate.doctor import DoctorReport
 
 LEVEL_COLOURS = {"ok": text.GOOD, "warning": text.BUSY, "error": text.BAD}
 
@@ -26,7 +29,7 @@ def doctor() -> None:
     sys.exit(0 if report["ok"] else 1)
 
 
-def _render(report: dict[str, Any]) -> None:
+def _render(report: "DoctorReport") -> None:
     level_width = max(map(len, LEVEL_COLOURS))
     subject_width = max(len(finding["subject"]) for finding in report["findings"])
     for finding in report["findings"]:

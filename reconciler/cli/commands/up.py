@@ -17,5 +17,5 @@ def up(targets: tuple[str, ...]) -> None:
     from reconciler.model.facts import Request
     from reconciler.operate import survey
 
-    stages = survey.stages(options.context(), targets)
+    stages = survey.providers_first(options.context(), targets)
     requests.ask_in_stages_and_exit(Request("up", if_changed=not targets), stages)

@@ -1,0 +1,122 @@
+"""Finds the logs of one target. It needs only the files under the home, so it also works when the store is lost."""
+
+import contextlib
+import os
+import sqlite3
+
+from reconciler.errors import Refusal, unknown_target
+from reconciler.keeper import direct, segments
+from reconciler.keeper.layout import Layout, entries, pipe_of
+from reconciler.model.record import Record
+from reconciler.observed import gateways, output
+from reconciler.observed.gateways import Gateway
+from reconciler.operate.loglines import AccessLog, OutputLog
+from reconciler.store.context import Context
+
+BUILD = "build"
+
+
+class TargetLogs:
+    """A target's logs: that of its last build, one for each launch, and its part of its gateways'."""
+
+    def __init__(self, context: Context, target: str) -> None:
+        self._home, self._record = context.home, _record(context, target)
+        self._secrets = output.secrets_in(self._home, self._record)
+        self._seen: set[str] = set()
+        logs = self.take_new()
+        self.builds = [log for log in logs if log.name == BUILD]
+        """The last build's log, if there is one."""
+        self.launches = [log for log in logs if log.name != BUILD]
+        """The oldest first."""
+        self._secrets_unread = logs
+
+    def take_new(self) -> list[OutputLog]:
+        """Return the logs that are new since the last call, in the order in which they were begun."""
+        directory = self._home.logs(self._record.name)
+        try:
+            stems = {file.partition(".")[0] for file in os.listdir(directory)} - self._seen
+        except FileNotFoundError:
+            return []
+        self._seen |= stems
+        logs = [
+            OutputLog(BUILD if stem == BUILD else f"launch {stem}", f"{directory}/{stem}.log", self._secrets)
+            for stem in sorted(stems, key=lambda stem: (len(stem), stem))  # By number, for those begun together.
+            if stem == BUILD or stem.isdecimal()
+        ]
+        return sorted(logs, key=_begun)
+
+    def current(self) -> list[OutputLog]:
+        """Return the last build, the launches that run, and the newest two, as the first of those may have crashed."""
+        newest_two = self.launches[-2:]
+        return self.builds + [log for log in self.launches if log in newest_two or self.may_grow(log)]
+
+    def may_grow(self, log: OutputLog) -> bool:
+        """Whether anything may still write to the log."""
+        recorded = (self._home.log(self._record.name, launch) for launch in self._record.launches.all)
+        has_pipe = os.path.exists(pipe_of(log.path))
+        return has_pipe or log.name == BUILD or log.path in recorded
+
+    def previous(self) -> OutputLog:
+        """Return the newest launch but the one that serves or, if none does, the one before the newest."""
+        if serving := self._record.launches.serving:
+            serving_path = self._home.log(self._record.name, serving.launch)
+            earlier = [log for log in self.launches if log.path != serving_path]
+        else:
+            earlier = self.launches[:-1] or [log for log in self.launches if not self.may_grow(log)]
+        if not earlier:
+            raise Refusal(f"{self._record.name} has no log of a previous launch; leave out --previous")
+        return earlier[-1]
+
+    def access_logs(self) -> list[OutputLog]:
+        """Return the target's part of each of its gateways' logs. Raises Refusal, with the reason, if it has none."""
+        name = self._record.name
+        logs: list[OutputLog] = []
+        for gateway in map(Gateway, direct.gateways(Layout(self._home.path))):
+            owners = {claim: gateway.owner(claim) for claim in gateway.names()}
+            claimed = {claim: os.stat(gateway.claim(claim)).st_mtime for claim in owners if owners[claim] == name}
+            if claimed and "access_log" in (gateways.fragment_in(f"{gateway.path}/route.conf") or ""):
+                is_alone = len(claimed) == len(owners)
+                logs.append(AccessLog(gateway.access_log, self._all_secrets, claimed, is_alone=is_alone))
+        if not logs:
+            raise Refusal(f"{name} has no access log: {_why_no_access_log(self._record)}")
+        return logs
+
+    def _all_secrets(self) -> set[str]:
+        """Return the secrets of every launch so far, as one may begin while its requests are being followed."""
+        self._secrets_unread += self.take_new()
+        for log in list(self._secrets_unread):
+            if (stored := output.stored_secrets(log.path)) is not None:
+                self._secrets = self._secrets | stored
+                self._secrets_unread.remove(log)
+        return self._secrets
+
+
+def _begun(log: OutputLog) -> int:
+    """Return when the log was begun. Serial numbers would not do, as they can start again after the store was lost."""
+    with contextlib.suppress(FileNotFoundError):
+        return os.stat(segments.secrets_file(log.path)).st_mtime_ns
+    return 0
+
+
+def _why_no_access_log(record: Record) -> str:
+    if any(listener.host_nginx for listener in record.routing.listeners):
+        return "its route is in the host's nginx, which logs requests as its own configuration says"
+    if record.routing.listeners and all(listener.driver != "http" for listener in record.routing.listeners):
+        return "only http and https routes have one"
+    if record.intent.wanted and record.intent.wanted.route is None:
+        return "it has no route"
+    return "no gateway is serving a route of it"
+
+
+def _record(context: Context, target: str) -> Record:
+    """Return the target's record, or an empty one if the store cannot give it and the target has logs."""
+    has_logs = target in entries(f"{context.home.path}/targets") and os.path.isdir(context.home.logs(target))
+    try:
+        with contextlib.closing(context.open(writable=False)) as store:
+            if target not in (names := store.names()):
+                raise Refusal(unknown_target(target, names))
+            return store.records(target).whole.get(target) or Record(target)
+    except (Refusal, sqlite3.Error):
+        if has_logs:
+            return Record(target)
+        raise
