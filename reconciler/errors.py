@@ -18,12 +18,14 @@ class Abandoned(Exception):
 
 
 def describe(error: BaseException) -> str:
+    """Return an error as an operator is told it. An unexpected one keeps the name of its class."""
     if isinstance(error, OSError) and error.strerror:
         return wording.encodable(f"{error.strerror}: {error.filename}") if error.filename else error.strerror
     return str(error) if isinstance(error, Refusal) else wording.encodable(f"{type(error).__name__}: {error}")
 
 
 def unknown_target(name: str, known: Collection[str]) -> str:
+    """Return the message for a name that no target has, with the nearest that one has."""
     if near := difflib.get_close_matches(name, known, 1):
         return f"there is no target {name}; did you mean {near[0]}?"
     return f"there is no target {name}; `reconcile status` lists them"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -62,10 +63,11 @@ class Home:
         return f"{self.path}/targets/{name}"
 
     def builds(self, name: str) -> str:
-        """Apart from the target's directory, which its build user may not enter."""
+        """Return where a target is built. That lies outside its own directory, which its build user may not enter."""
         return f"{self.path}/builds/{name}"
 
     def work(self, name: str, directory_id: str) -> str:
+        """Return the workspace of one build."""
         return f"{self.builds(name)}/{directory_id[-12:]}"
 
     def build_log(self, name: str) -> str:
@@ -83,6 +85,7 @@ class Home:
         return f"{self.launches(name)}/{launch.serial}-{launch.id[-12:]}"
 
     def bundle(self, name: str, launch: Launch) -> str:
+        """Return the directory in which a launch finds its signed records."""
         return f"{launch.workload.runtime_root or self.launch(name, launch)}/{launch.id}"
 
     def logs(self, name: str) -> str:
@@ -98,7 +101,10 @@ class Home:
         return workload.lease_path or f"{self.target(name)}/lease/lease.cc"
 
     def needed_by(self, target: Target, launch: Launch) -> list[str]:
-        """The directories that a launch has to reach."""
+        """Return the directories that a launch has to reach."""
         paths = [self.release(target.name, launch.workload, launch.directory_id), self.bundle(target.name, launch)]
-        paths += [self.state(target)] if target.state else []
-        return paths + ([self.lease(target.name, launch.workload).rpartition("/")[0]] if target.stateful else [])
+        if target.state:
+            paths.append(self.state(target))
+        if target.stateful:
+            paths.append(os.path.dirname(self.lease(target.name, launch.workload)))
+        return paths

@@ -9,6 +9,7 @@ TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]|[\x00-\x08\x0b-\x1f\x7f-\x9
 
 
 def duration(seconds: float) -> str:
+    """Return a time in the largest unit of which it has at least two, as in "90 s" or "3 h"."""
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds // size:.0f} {unit}"
@@ -19,9 +20,9 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number} {noun if number == 1 else plural or noun + 's'}"
 
 
-def short(digest: str) -> str:
-    """How a release is named, to an operator and on disk."""
-    return digest.removeprefix("sha256-")[:12]
+def short(identifier: str) -> str:
+    """Return the twelve digits by which a release is named, to an operator and on disk."""
+    return identifier.removeprefix("sha256-")[:12]
 
 
 def abridged(text: str, longest: int) -> str:

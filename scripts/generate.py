@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from reconciler.desired import display
-from reconciler.model import ledger, phases
+from reconciler.diff import stages
+from reconciler.model import kinds, ledger, phases
+from reconciler.model.record import launches
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -38,6 +40,29 @@ def phase_table() -> str:
         for phase, row in phases.TABLE.items()
     )
     return table(("Phase", "Work", "Deadline", "Key under `[deadlines]`"), rows)
+
+
+def launch_states() -> str:
+    rows = []
+    for state, successors in launches.TRANSITIONS.items():
+        rows.append((state.__name__, state.__doc__, ", ".join(successor.__name__ for successor in successors)))
+    return table(("State", "Meaning", "May become"), rows)
+
+
+def rollout_kinds() -> str:
+    rows = []
+    for kind, policy in kinds.POLICIES.items():
+        deadline = "aborted" if policy.gives_up else "given more time"
+        rows.append((kind, policy.begun_by, policy.origin, policy.brake or "none", policy.budget or "none", deadline))
+    return table(("Kind", "Begun by", "Rolls out", "Paused by the brake", "Budget", "Overdue past the fence"), rows)
+
+
+def diff_stages() -> str:
+    rows = []
+    for stage, rules in stages.STAGES.items():
+        names = [f"`{rule.__module__.rpartition('.')[2]}.{rule.__name__}`" for rule in rules]
+        rows.append((stage, ", ".join(names)))
+    return table(("Stage", "Rules, in order"), rows)
 
 
 def bounds() -> str:
@@ -89,6 +114,9 @@ def _type(shape: dict[str, Any]) -> str:
 PARTS = {
     "diagram": diagram,
     "phases": phase_table,
+    "launch-states": launch_states,
+    "rollout-kinds": rollout_kinds,
+    "stages": diff_stages,
     "bounds": bounds,
     "binding-keys": lambda: keys("binding"),
     "recipe-keys": lambda: keys("recipe"),

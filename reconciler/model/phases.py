@@ -36,7 +36,7 @@ TABLE = {
     Phase.LEASING: Row(120, "if stateful, get a fresh `warming` proof and grant the lease"),
     Phase.AWAITING_READY: Row(300, "wait for `active`; if stateful, naming the lease, which proves adoption"),
     Phase.ROUTING: Row(120, "point the route at the candidate, prove it through the stable endpoint"),
-    Phase.COMMITTING: Row(120, "replace the admitted generation in one write"),
+    Phase.COMMITTING: Row(120, "admit the release and retire the incumbent, in one write"),
 }
 RECIPE_WARMING_SECONDS = 600
 

@@ -13,6 +13,7 @@ import importlib
 import pathlib
 import signal
 import sys
+import textwrap
 import time
 
 import libcst
@@ -51,10 +52,11 @@ def mutants(path):
 @contextlib.contextmanager
 def swapped_in(mutant):
     function, made = mutant.function, {}
-    exec(mutant.source, function.__globals__, made)
+    # Within a class, as a method that calls `super()` needs one.
+    exec("class Around:\n" + textwrap.indent(mutant.source, "    "), function.__globals__, made)
     original = {part: getattr(function, part) for part in ("__code__", "__defaults__", "__kwdefaults__")}
     for part in original:
-        setattr(function, part, getattr(made[function.__name__], part))
+        setattr(function, part, getattr(getattr(made["Around"], function.__name__), part))
     yield
     for part, value in original.items():
         setattr(function, part, value)
@@ -123,8 +125,8 @@ class Runner:
 
 
 def main(names):
-    paths = sorted(pathlib.Path("reconciler/diff").glob("*.py"))
-    runner = Runner([path for path in paths if not names or path.stem in names])
+    paths = sorted(pathlib.Path("reconciler/diff").rglob("*.py"))
+    runner = Runner([path for path in paths if not names or {path.stem, path.parent.name} & set(names)])
     if pytest.main(["tests/diff", "-qqs", "--assert=plain"], plugins=[runner]) or not runner.counts:
         sys.exit("no result: the tests have to pass first, and the modules named have to exist")
     total = runner.counts.total()

@@ -1,8 +1,7 @@
 """The numbered constraints of `diff.stages`. Each scene is played in the real order, and with one rule moved."""
 
 from dataclasses import replace
-
-import pytest
+from unittest import mock
 
 from reconciler.diff import binding, deploys, readiness, requests, retirement, routes, stages, supervision, writers
 from reconciler.diff.rollout import advancing
@@ -13,18 +12,14 @@ from tests.diff.stories import STATEFUL, answer, decide, gateway, restarting, se
 from tests.simulation.world import World
 
 
-@pytest.fixture
-def in_both_orders(monkeypatch):
-    def play(scene, *, move, after):
-        right = scene()
-        rules = [rule for stage in stages.STAGES.values() for rule in stage]
-        assert rules.index(move) < rules.index(after)
-        rules.remove(move)
-        rules.insert(rules.index(after) + 1, move)
-        monkeypatch.setattr(stages, "STAGES", {"moved": tuple(rules)})
+def in_both_orders(scene, *, move, after):
+    rules = [rule for stage in stages.STAGES.values() for rule in stage]
+    assert rules.index(move) < rules.index(after)
+    rules.remove(move)
+    rules.insert(rules.index(after) + 1, move)
+    right = scene()
+    with mock.patch.object(stages, "STAGES", {"moved": tuple(rules)}):
         return right, scene()
-
-    return play
 
 
 def wait_shown(world):
@@ -38,7 +33,7 @@ def about_to_commit():
     return world
 
 
-def test_1_the_report_that_ends_a_launch_is_remembered(in_both_orders):
+def test_1_the_report_that_ends_a_launch_is_remembered():
     sequence = OdinSequence("odin", 7, "digest")
 
     def scene():
@@ -49,14 +44,14 @@ def test_1_the_report_that_ends_a_launch_is_remembered(in_both_orders):
     assert in_both_orders(scene, move=readiness.remember, after=advancing.advance_deploy) == (sequence, None)
 
 
-def test_2_a_request_sees_the_binding_that_came_with_it(in_both_orders):
+def test_2_a_request_sees_the_binding_that_came_with_it():
     def scene():
         return answer(World().bind(), "up").code
 
     assert in_both_orders(scene, move=binding.follow, after=requests.take) == (None, FailureCode.NO_BINDING)
 
 
-def test_3_no_recovery_begins_on_state_that_is_in_doubt(in_both_orders):
+def test_3_no_recovery_begins_on_state_that_is_in_doubt():
     def scene():
         world = serving(run=STATEFUL)
         world.machine.writers["web"] = Writer(target="web", launch="another", release="another")
@@ -67,7 +62,7 @@ def test_3_no_recovery_begins_on_state_that_is_in_doubt(in_both_orders):
     assert in_both_orders(scene, move=writers.check, after=supervision.begin_recovery) == (0, 1)
 
 
-def test_4_nothing_is_admitted_in_the_pass_of_a_down(in_both_orders):
+def test_4_nothing_is_admitted_in_the_pass_of_a_down():
     def scene():
         world = about_to_commit()
         world.ask("down")
@@ -76,7 +71,7 @@ def test_4_nothing_is_admitted_in_the_pass_of_a_down(in_both_orders):
     assert in_both_orders(scene, move=binding.withdraw, after=advancing.advance_deploy) == ("2", "3")
 
 
-def test_5_up_does_not_first_start_the_release_that_was_taken_down(in_both_orders):
+def test_5_up_does_not_first_start_the_release_that_was_taken_down():
     def scene():
         world = serving(run=STATEFUL)
         answer(world, "down")
@@ -86,7 +81,7 @@ def test_5_up_does_not_first_start_the_release_that_was_taken_down(in_both_order
     assert in_both_orders(scene, move=deploys.begin, after=supervision.begin_recovery) == (["2"], ["1", "2"])
 
 
-def test_6_a_rollback_returns_to_the_release_that_was_checked(in_both_orders):
+def test_6_a_rollback_returns_to_the_release_that_was_checked():
     def scene():
         world = about_to_commit()
         world.ask("rollback")
@@ -95,7 +90,7 @@ def test_6_a_rollback_returns_to_the_release_that_was_checked(in_both_orders):
     assert in_both_orders(scene, move=deploys.begin, after=advancing.advance_deploy) == ("1", "2")
 
 
-def test_7_status_says_why_a_route_is_not_installed(in_both_orders):
+def test_7_status_says_why_a_route_is_not_installed():
     def scene():
         world = restarting("good")
         world.failing, gateway(world).running = {"start-gateway"}, False
@@ -105,7 +100,7 @@ def test_7_status_says_why_a_route_is_not_installed(in_both_orders):
     assert shown == (WaitCode.ROUTE_BUDGET, WaitCode.ROUTE)
 
 
-def test_8_status_shows_an_outage_before_a_build(in_both_orders):
+def test_8_status_shows_an_outage_before_a_build():
     def scene():
         world = restarting("slow")
         world.seal_seconds = 100
@@ -115,7 +110,7 @@ def test_8_status_shows_an_outage_before_a_build(in_both_orders):
     assert shown == (WaitCode.PROOF, WaitCode.SEAL)
 
 
-def test_9_status_shows_a_rollout_before_a_drain(in_both_orders):
+def test_9_status_shows_a_rollout_before_a_drain():
     def scene():
         world = serving()
         world.app().busy_until = world.now + 100
@@ -125,7 +120,7 @@ def test_9_status_shows_a_rollout_before_a_drain(in_both_orders):
     assert shown == (WaitCode.PROOF, WaitCode.DRAIN)
 
 
-def test_10_down_is_answered_only_once_the_launch_has_gone(in_both_orders):
+def test_10_down_is_answered_only_once_the_launch_has_gone():
     def scene():
         world = serving(route="none")
         world.want("web", replace(world.desired["web"], requests=(Request("down", 1),)))
