@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -106,5 +105,5 @@ class Home:
         if target.state:
             paths.append(self.state(target))
         if target.stateful:
-            paths.append(os.path.dirname(self.lease(target.name, launch.workload)))
+            paths.append(self.lease(target.name, launch.workload).rpartition("/")[0])
         return paths
