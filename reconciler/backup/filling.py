@@ -23,7 +23,7 @@ def is_vacant(path: str) -> bool:
 
 
 def finish(directory: str) -> None:
-    """Move up whatever is still in the directory's `WHOLE`."""
+    """Move into the directory whatever is still in its `WHOLE`."""
     whole = f"{directory}/{WHOLE}"
     if os.path.isdir(whole) and not os.path.islink(whole):
         for entry in os.listdir(whole):
@@ -33,7 +33,7 @@ def finish(directory: str) -> None:
 
 
 class Filler(contextlib.AbstractContextManager["Filler"]):
-    """If its block fails, all that it has made is taken away again."""
+    """Makes files and trees, and takes them all away again if its block fails."""
 
     def __init__(self) -> None:
         self._undo = contextlib.ExitStack()
@@ -94,7 +94,8 @@ def _remove_all(paths: list[str]) -> None:
 
 
 def _take_back(source: str, destination: str) -> None:
-    if not os.path.lexists(destination):  # Or it had not been put in its place yet.
+    """Undo a rename, if it has happened."""
+    if not os.path.lexists(destination):
         with contextlib.suppress(FileNotFoundError):
             os.rename(source, destination)
 

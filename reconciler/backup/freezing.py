@@ -14,8 +14,8 @@ from reconciler.linux.processes import ProcessId
 from reconciler.observed import receipts
 
 FREEZE_SECONDS = 10.0
-# It reads pids until its input ends, which that does even if the backup is killed outright.
 THAW = 'while read -r pid; do set -- "$@" "$pid"; done; kill -s CONT "$@" 2>/dev/null'
+"""Reads pids, and lets them go on when its input ends, as that does even if the backup is killed outright."""
 
 
 @contextlib.contextmanager
@@ -47,15 +47,12 @@ def is_frozen(home: Home, name: str, stopped: list[ProcessId]) -> bool:
 
 def running(home: Home, name: str) -> list[ProcessId]:
     """Every process of every launch of the target."""
-    found = []
+    everyone = []
     for launch in receipts.of_target(home, name):
         if launch.started:
-            found += members.of_launch(
-                handles.process_of(launch.started.handle),
-                launch.id,
-                home.release(name, launch.workload, launch.directory_id),
-            )
-    return found
+            release = home.release(name, launch.workload, launch.directory_id)
+            everyone += members.of_launch(handles.process_of(launch.started.handle), launch.id, release)
+    return everyone
 
 
 def mapped_files(stopped: list[ProcessId]) -> frozenset[int]:

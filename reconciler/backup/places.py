@@ -16,12 +16,13 @@ from reconciler.linux.paths import is_within
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import state, writers
-from reconciler.store import loading
+from reconciler.store import loading, schema
 
 RECONCILERS = {
     *("builds", "gateways", "keeper", "keys", "records", "targets", "users"),
     *("challenge.spare", "loop.lock", "loop.sock", "origin.json", "settings.toml"),
     *("store.sqlite", "store.sqlite-shm", "store.sqlite-wal"),
+    *map(os.path.basename, schema.saved_copies(Home("."))),
 }
 """What the reconciler itself keeps at the top of a home."""
 TRANSIENT = ("launches", "lease")

@@ -9,8 +9,9 @@ from pathlib import PurePath
 from reconciler import control
 from reconciler.actuate.releases.room import Room
 from reconciler.actuate.users import Users
-from reconciler.backup import archive, filling, originals
-from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, PARENTS, Outside
+from reconciler.backup import filling, originals
+from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, PARENTS, RECORDS, STORE, Member, Outside
+from reconciler.backup.reading import Reader
 from reconciler.backup.unpacking import Unpacker
 from reconciler.desired.directory import Directory
 from reconciler.diff import lost_records
@@ -18,7 +19,6 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import disk
 from reconciler.linux.paths import is_within
-from reconciler.model import codec
 from reconciler.model.events import EventKind, Note
 from reconciler.model.record import Record, Takedown
 from reconciler.model.target import Target
@@ -27,8 +27,6 @@ from reconciler.store import loading, origin, record_files, schema
 from reconciler.store.context import Context
 from reconciler.store.database import Store
 from reconciler.store.record_files import Saved
-
-RECORDS, STORE = f"{HOME}/records", f"{HOME}/store.sqlite"
 
 
 @dataclass
@@ -46,7 +44,7 @@ def restore(context: Context, path: str) -> Restored:
     if os.path.isdir(home.path) and set(os.listdir(home.path)) - {"lost+found"}:
         raise Refusal(f"{home.path} is not empty; stop it with `down --all` and move it away, or choose another --home")
     with open(path, "rb") as file:
-        reader = archive.Reader(path, file)
+        reader = Reader(path, file)
         context.make_home()
         with control.lock(home):
             try:
@@ -59,10 +57,10 @@ def restore(context: Context, path: str) -> Restored:
 
 
 class _Restorer:
-    def __init__(self, context: Context, reader: archive.Reader, filler: filling.Filler) -> None:
+    def __init__(self, context: Context, reader: Reader, filler: filling.Filler) -> None:
         self._context, self._home, self._reader, self._contents = context, context.home, reader, reader.contents
         self._filler = filler
-        self._records = [codec.loads(Record, reader.read(member)) for member in reader.under(RECORDS)]
+        self._records = reader.records()
         original = originals.find(self._home, self._contents.home, self._records)
         self._result = Restored(self._choose_bindings(original), original)
         self._sharing: set[str] = set()
@@ -109,7 +107,7 @@ class _Restorer:
         named = [outside.path for outside in self._contents.outside if outside.kind == "data"]
         later = [HOME + path.removeprefix(self._home.path) for path in named if is_within(path, self._home.path)]
         owners: dict[str, str | None] = {}
-        trees: dict[str | None, list[archive.Member]] = {None: []}
+        trees: dict[str | None, list[Member]] = {None: []}
         for member in self._reader.under(HOME):
             if not any(is_within(member.name, top) for top in (RECORDS, STORE, *later)):
                 owner = apps_own.get(member.name) or owners.get(member.name.rpartition("/")[0])
@@ -217,7 +215,7 @@ class _Restorer:
         directory = Directory(result.bindings, self._context.run_as)
         directory.scan()
         bindings = directory.targets()
-        store.drop_requests()
+        store.requests.clear()
         # The store was copied last, so it may know a target that the backup does not, and that one's processes.
         for name in set(store.names()) - {record.name for record in self._records}:
             store.forget(name)

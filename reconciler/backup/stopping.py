@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from reconciler import control
 from reconciler.errors import Refusal
+from reconciler.model.events import EventKind
 from reconciler.model.facts import Request, Verb
 from reconciler.model.record import Record
 from reconciler.observed.idunn import brakes
@@ -63,11 +64,11 @@ def stopped(context: Context, name: str) -> Iterator[Stop]:
     """Stop the app, and start it again when the block ends. If that fails, the `Stop` says why."""
     stop = Stop()
     with contextlib.closing(context.open(writable=False)) as store:
-        before = store.last_event()
+        before = store.events.last_id()
     try:
         _ask(context, name, "halt")
         with contextlib.closing(context.open(writable=False)) as store:
-            stop.was_killed = bool(store.events(target=name, after=before, kind="killed"))
+            stop.was_killed = bool(store.events.select(target=name, after=before, kinds=[EventKind.KILLED]))
         yield stop
     finally:
         try:

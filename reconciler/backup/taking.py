@@ -16,9 +16,11 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, BinaryIO
 
+from reconciler import migrations
 from reconciler.actuate.releases.room import Room
-from reconciler.backup import archive, freezing, places, stopping
-from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, PARENTS, Contents, Outside
+from reconciler.backup import freezing, places, stopping
+from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, PARENTS, RECORDS, STORE, Contents, Outside
+from reconciler.backup.writing import Writer
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import disk
@@ -40,7 +42,7 @@ def take(context: Context, path: str, *, stop: bool) -> dict[str, Any]:
         raise Refusal(f"{context.home.path} holds nothing to back up; choose another --home")
     with _alone(context.home), _replacing(path, context.home) as file:
         room = Room(os.path.dirname(path))
-        backup = _Backup(context, archive.Writer(file, lambda size: room.take(size, "the backup")), stop)
+        backup = _Backup(context, Writer(file, lambda size: room.take(size, "the backup")), stop)
         backup.write()
     return {
         "file": path,
@@ -90,7 +92,7 @@ class _Held:
 
 
 class _Backup:
-    def __init__(self, context: Context, writer: archive.Writer, stop: bool) -> None:
+    def __init__(self, context: Context, writer: Writer, stop: bool) -> None:
         self.context, self.home, self.writer, self.stop = context, context.home, writer, stop
         self.taken: dict[str, dict[str, Any]] = {}
         self.left_out: set[str] = set()
@@ -149,7 +151,7 @@ class _Backup:
         with tempfile.TemporaryDirectory() as scratch:
             with contextlib.closing(self.context.open(writable=False)) as store:
                 store.copy_to(f"{scratch}/store")
-            self.writer.add_file(f"{HOME}/store.sqlite", f"{scratch}/store", private=True)
+            self.writer.add_file(STORE, f"{scratch}/store", private=True)
 
     def _add_parents(self) -> None:
         """The directories above what was added, as one of them may be all that protects it."""
@@ -190,7 +192,7 @@ class _Backup:
         if not steady or kept - {release.directory_id for release in first.releases.kept}:
             return False
         self._add_named_files(record)
-        self.writer.add_bytes(f"{HOME}/records/{name}.json", codec.dumps(record))
+        self.writer.add_bytes(f"{RECORDS}/{name}.json", migrations.mark(codec.dumps(record)))
         self._outside |= data.outside
         self._inside |= dict.fromkeys(data.inside, name)
         self.left_out |= data.left_out

@@ -7,12 +7,13 @@ import io
 import os
 import pwd
 import re
-import tarfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import IO
 
 from reconciler.backup import archive
+from reconciler.backup.archive import Member
+from reconciler.backup.reading import Reader
 from reconciler.linux.paths import is_within
 from reconciler.observed.releases import without_manifest
 
@@ -22,27 +23,31 @@ ZEROS = bytes(archive.CHUNK)
 
 @dataclass
 class Unpacker:
-    reader: archive.Reader
+    """Unpacks one backup for one new home."""
+
+    reader: Reader
     ids: Mapping[int, int]
     """For each uid that the old home gave out, the one that the new home has for the same role."""
     home: str
     reserve: Callable[[str, int], None]
+    """Is told where each tree goes and its size, and may refuse."""
     _written: dict[str, str] = field(default_factory=dict)
     """Where each member is that others are hard links to."""
 
-    def unpack(self, members: list[tarfile.TarInfo], name: str, top: str, *, app: int | None = None) -> None:
+    def unpack(self, members: list[Member], name: str, top: str, *, app: int | None = None) -> None:
         """Write the members, which lie under `name`, at `top`. `app` gets those that the old reconciler owned."""
-        paths = [(member, top + member.name.removeprefix(name)) for member in members]
+        paths = {member: top + member.name.removeprefix(name) for member in members}
         self.reserve(top, sum(member.size for member in members))
         # Links come last, so that nothing is ever written through one.
-        for member, path in sorted(paths, key=lambda pair: pair[0].issym()):
+        for member in sorted(members, key=Member.issym):
+            path = paths[member]
             if member.isdir():
                 os.makedirs(path, 0o700, exist_ok=True)
             elif member.issym():
                 os.symlink(self._link_text(member.linkname), path)
             else:
                 self._write_file(member, path)
-        for member, path in reversed(paths):
+        for member, path in reversed(paths.items()):
             self.set_attributes(member, path, app)
 
     def moved(self, old: str, new: str) -> None:
@@ -51,7 +56,15 @@ class Unpacker:
             if is_within(path, old):
                 self._written[name] = new + path.removeprefix(old)
 
-    def _write_file(self, member: tarfile.TarInfo, path: str) -> None:
+    def set_attributes(self, member: Member, path: str, app: int | None = None) -> None:
+        """Give the path the member's owner, mode and time."""
+        if os.geteuid() == 0:
+            os.lchown(path, *self._owner(member, app))
+        if not member.issym():
+            os.chmod(path, member.mode)
+        os.utime(path, (member.mtime, member.mtime), follow_symlinks=False)
+
+    def _write_file(self, member: Member, path: str) -> None:
         if member.islnk():
             with contextlib.suppress(KeyError, OSError):  # The first may lie on another file system, or be left out.
                 os.link(self._written[member.linkname], path)
@@ -66,31 +79,29 @@ class Unpacker:
         if member.name in self.reader.linked:
             self._written[member.name] = path
 
-    def _content(self, member: tarfile.TarInfo) -> IO[bytes]:
-        """A release with no manifest was sealed with its own absolute path in its virtual environment's scripts."""
-        found = SEALED_FILE.fullmatch(member.name)
-        if not (found and without_manifest.VENV_FILE.fullmatch(found["file"])):
+    def _content(self, member: Member) -> IO[bytes]:
+        """Return what the file is to hold.
+
+        A release with no manifest was sealed with its own absolute path in its virtual environment's scripts,
+        so there the old home is replaced by the new.
+        """
+        sealed = SEALED_FILE.fullmatch(member.name)
+        if not (sealed and without_manifest.VENV_FILE.fullmatch(sealed["file"])):
             return self.reader.open(member)
-        data, manifest = self.reader.read(member), f"{found['target']}/manifests/{found['release']}"
+        data, manifest = self.reader.read(member), f"{sealed['target']}/manifests/{sealed['release']}"
         if manifest not in self.reader.members and b"\0" not in data:
             data = data.replace(os.fsencode(f"{self.reader.contents.home}/"), os.fsencode(f"{self.home}/"))
         return io.BytesIO(data)
 
     def _link_text(self, text: str) -> str:
-        """A link into the home moves with it, unless it leads to something that comes back where it was."""
+        """Return a symlink's new text. One into the home moves with it, unless its end comes back where it was."""
         old, outside = self.reader.contents.home, self.reader.contents.outside
-        if text.startswith(f"{old}/") and not any(is_within(text, each.path) for each in outside):
+        if text.startswith(f"{old}/") and not any(is_within(text, place.path) for place in outside):
             return self.home + text.removeprefix(old)
         return text
 
-    def set_attributes(self, member: tarfile.TarInfo, path: str, app: int | None = None) -> None:
-        if os.geteuid() == 0:
-            os.lchown(path, *self._owner(member, app))
-        if not member.issym():
-            os.chmod(path, member.mode)
-        os.utime(path, (member.mtime, member.mtime), follow_symlinks=False)
-
-    def _owner(self, member: tarfile.TarInfo, app: int | None) -> tuple[int, int]:
+    def _owner(self, member: Member, app: int | None) -> tuple[int, int]:
+        """The uid and gid that the member gets on this machine."""
         if member.uid == self.reader.contents.owner != 0:  # Without root, the reconciler and its apps were one user.
             return app or 0, app or 0
         uid, gid = _local_ids(member.uname, member.gname, member.uid, member.gid)

@@ -1,7 +1,7 @@
 """Carries the requests that commands file in the store to whoever carries them out, and answers the refused ones."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from reconciler.actuate import leftovers
@@ -19,7 +19,7 @@ from reconciler.status import report
 from reconciler.store import loading
 from reconciler.store.database import Store
 
-Filed = list[tuple[int, str, Request]]
+Filed = Sequence[tuple[int, str, Request]]
 """Requests as the store has them: the id, the target's name, and what is asked."""
 
 
@@ -37,19 +37,23 @@ class Inbox:
 
         A run that is not for one command also ends the last `down --all`.
         """
-        self._mode.halt_request = next((number for number, name, _ in store.requests(0) if name == EVERYTHING), 0)
+        self._mode.halt_request = next(
+            (number for number, name, _ in store.requests.pending(0) if name == EVERYTHING), 0
+        )
         if not (self._mode.is_for_one_command or self._mode.halt_request):
             for name, record in self._fleet.records().items():
                 if record.intent.takedown is Takedown.HALT:
-                    store.file(name, Request("resume"))
-        filed = store.requests(0)
+                    store.requests.file(name, Request("resume"))
+        filed = store.requests.pending(0)
         self._bindings.resolve()
         await self._deliver(filed)
 
     async def collect(self) -> None:
         """Deliver the requests that have been filed since the last time."""
         async with self._lock:
-            await self._deliver(await self._services.store_writer.call(lambda store: store.requests(self._last_id)))
+            await self._deliver(
+                await self._services.store_writer.call(lambda store: store.requests.pending(self._last_id))
+            )
 
     async def halt_for_shutdown(self) -> None:
         """Stop everything with no request in the store, which may be locked or on a full disk."""

@@ -110,7 +110,7 @@ class StoreWriter:
                 self._store.save(saved.record, saved.at, saved.notes, saved.replies)
                 del self._behind[name]
             if self._unsent:
-                self._store.answer(*self._unsent)
+                self._store.requests.answer(*self._unsent)
             self._unsent, self.trouble = [], None
         except Refusal as refusal:
             self.trouble = str(refusal)

@@ -9,7 +9,7 @@ from html import escape
 
 from reconciler.model.events import EventKind
 from reconciler.status.shapes import State, Status, TargetStatus
-from reconciler.store.database import Event
+from reconciler.store.events import Event
 from reconciler.wording import duration
 
 SPANS = {"10 min": 600, "1 h": 3600, "24 h": 86400, "7 d": 604800}

@@ -74,7 +74,7 @@ class MonitorServer:
             return 404, "text/plain", b"There is only / and /metrics.\n"
         span = next((seconds for seconds in page.SPANS.values() if address.query == f"seconds={seconds}"), 3600)
         with contextlib.closing(Store(self._home, writable=False)) as store:
-            events = store.events(last=MAX_EVENTS)
+            events = store.events.select(last=MAX_EVENTS)
         proofs = {name: tuple(recent) for name, recent in self._proofs.copy().items()}
         return 200, "text/html; charset=utf-8", page.render(self._status(), events, proofs, time.time(), span).encode()
 

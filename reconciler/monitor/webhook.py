@@ -17,7 +17,9 @@ from reconciler import wording
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.model import ledger
-from reconciler.store.database import WEBHOOK_CURSOR, Event, Store
+from reconciler.model.events import INCIDENTS
+from reconciler.store.database import Store
+from reconciler.store.events import WEBHOOK_CURSOR, Event
 
 SECONDS = 10.0
 FIRST_RETRY = 1.0
@@ -26,7 +28,6 @@ PARTING_SECONDS = 3.0
 DROP_SHOWN_SECONDS = 86400.0
 PASSING_REFUSALS = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_EARLY, httpx.codes.TOO_MANY_REQUESTS)
 """The only 4xx answers after which the same notice may be accepted."""
-INCIDENTS = "incident-%"
 
 
 class Postponed(Refusal):
@@ -100,14 +101,14 @@ class Webhook:
     def _pending(self, store: Store) -> list[Event]:
         cursor = self._first_cursor(store) if self._cursor is None else self._cursor
         self._advance(store, cursor)
-        return store.events(after=cursor, kind=INCIDENTS)
+        return store.events.select(after=cursor, kinds=INCIDENTS)
 
     def _first_cursor(self, store: Store) -> int:
         """Where the last loop left off. A webhook that is new hears of what has happened since this one started."""
         if stored := store.setting(WEBHOOK_CURSOR):
             return int(stored)
-        latest = store.last_event()
-        missed = [event.id for event in store.events(kind=INCIDENTS) if event.time >= self._started]
+        latest = store.events.last_id()
+        missed = [event.id for event in store.events.select(kinds=INCIDENTS) if event.time >= self._started]
         return missed[0] - 1 if missed else latest
 
     def _advance(self, store: Store, cursor: int) -> None:

@@ -71,7 +71,7 @@ def walk(top: str) -> Iterator[Entry]:
             continue
         if stat.S_ISLNK(found.st_mode):
             yield Entry(path, found, root)
-            if destination := _destination(path):
+            if destination := destination_of(path):
                 pending.append((destination, root if f"{destination}/".startswith(f"{root}/") else destination))
         elif not stat.S_ISDIR(found.st_mode):
             yield Entry(path, found, root)
@@ -105,7 +105,7 @@ def _is_the_kernels(path: str) -> bool:
     return f"{path}/".startswith(KERNEL_PATHS)
 
 
-def _destination(link: str) -> str | None:
+def destination_of(link: str) -> str | None:
     try:
         if _is_the_kernels(os.readlink(link)):
             return None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from reconciler.errors import Refusal, unknown_target
 from reconciler.store.context import Context
-from reconciler.store.database import Event
+from reconciler.store.events import Event
 
 POLL_SECONDS = 0.1
 NO_LIMIT = -1
@@ -20,8 +20,8 @@ def read_events(context: Context, target: str | None, *, last: int, follow: bool
     while True:
         # Opened anew each time, as a store that no loop has open is read as a snapshot.
         with contextlib.closing(context.open(writable=False)) as store:
-            newest_id = store.last_event()
-            events = store.events(target=target, after=seen_id, last=limit)
+            newest_id = store.events.last_id()
+            events = store.events.select(target=target, after=seen_id, last=limit)
         yield from events
         if not follow:
             return

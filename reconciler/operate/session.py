@@ -11,7 +11,8 @@ from reconciler.model.events import EventKind, Note, Reply
 from reconciler.model.facts import EVERYTHING, Request
 from reconciler.status.shapes import Status
 from reconciler.store.context import Context
-from reconciler.store.database import REQUEST_LAPSE, Store
+from reconciler.store.database import Store
+from reconciler.store.requests import REQUEST_LAPSE
 
 POLL_SECONDS = 0.01
 WAKE_SECONDS = 0.5
@@ -58,8 +59,8 @@ class _FiledRequests:
         self, context: Context, store: Store, names: Sequence[str], request: Request, progress: Progress
     ) -> None:
         self._context, self._store, self._progress = context, store, progress
-        self._last_event = store.last_event()
-        self._ids = {name: store.file(name, request) for name in dict.fromkeys(names)}
+        self._last_event = store.events.last_id()
+        self._ids = {name: store.requests.file(name, request) for name in dict.fromkeys(names)}
 
     def wait(self) -> dict[str, Reply]:
         """Return each target's reply. One that this command's own loop left unanswered says what it waits for."""
@@ -68,7 +69,7 @@ class _FiledRequests:
             if time.monotonic() > renew_at:
                 renew_at = time.monotonic() + RENEW_SECONDS
                 with contextlib.suppress(Refusal):
-                    self._store.renew(self._ids.values())
+                    self._store.requests.renew(self._ids.values())
             final_status = None
             if time.monotonic() > wake_at:
                 wake_at = time.monotonic() + WAKE_SECONDS
@@ -86,7 +87,7 @@ class _FiledRequests:
         """Withdraw whatever no loop has taken up. What has begun goes on."""
         withdrawals = [Reply(request_id, ok=False, message="withdrawn") for request_id in self._ids.values()]
         with contextlib.suppress(Refusal):
-            self._store.answer(*withdrawals)
+            self._store.requests.answer(*withdrawals)
 
     def _wake_or_run_loop(self) -> Status | None:
         """Wake the loop. If there is none, run one until nothing more happens, and return its last status."""
@@ -115,14 +116,14 @@ class _FiledRequests:
 
     def _pass_on_events(self) -> None:
         """Report what a loop in another process has stored about these targets since the last call."""
-        for event in self._store.events(after=self._last_event):
+        for event in self._store.events.select(after=self._last_event):
             self._last_event = event.id
             if event.target in self._ids or EVERYTHING in self._ids:
                 self._progress.on_event(event.target, Note(EventKind(event.kind), event.message))
 
     def _replies(self, store: Store) -> dict[str, Reply]:
         """Return the replies so far, by target."""
-        by_id = {reply.request: reply for reply in store.replies(min(self._ids.values()))}
+        by_id = {reply.request: reply for reply in store.requests.replies(min(self._ids.values()))}
         return {name: by_id[request_id] for name, request_id in self._ids.items() if request_id in by_id}
 
 

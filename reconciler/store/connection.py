@@ -7,6 +7,7 @@ import shlex
 import sqlite3
 import urllib.parse
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from reconciler.errors import Refusal
 
@@ -30,8 +31,7 @@ class Connection:
 
     def version(self) -> int:
         """The version of the schema, which is 0 before there is one."""
-        [(version,)] = self.execute("PRAGMA user_version")
-        return int(version)
+        return int(self.value("PRAGMA user_version"))
 
     def is_replaced(self) -> bool:
         """Whether the file that is open has been deleted, or another put in its place."""
@@ -41,6 +41,12 @@ class Connection:
         """Run one statement, and return its rows."""
         with self._errors():
             return self._db.execute(statement, values).fetchall()
+
+    def value(self, query: str, *values: object) -> Any:
+        """Return the one column of the query's first row, or None if it has no row."""
+        for (value,) in self.execute(query, *values):
+            return value
+        return None
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         with self._errors():

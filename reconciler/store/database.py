@@ -1,7 +1,8 @@
-"""The SQLite store: one record for each target, their history, and the requests that commands file."""
+"""The SQLite store: one record for each target, and the home's settings. `events` and `requests` have the rest."""
 
-import time
-from collections.abc import Iterable, Sequence
+import contextlib
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reconciler import migrations
@@ -9,24 +10,11 @@ from reconciler.home import Home
 from reconciler.linux import clock, disk
 from reconciler.model import codec
 from reconciler.model.events import Note, Reply
-from reconciler.model.facts import Request
 from reconciler.model.record import Record
 from reconciler.store import schema
-
-KEPT_EVENTS = 1000
-WEBHOOK_CURSOR = "announced"
-"""The last event that the webhook accepted. Later incidents are not pruned."""
-REQUEST_LAPSE = 60.0
-KEPT_REQUESTS_MS = 7 * 86_400_000
-
-
-@dataclass(frozen=True)
-class Event:
-    id: int
-    time: float
-    target: str
-    kind: str
-    message: str
+from reconciler.store.connection import Connection
+from reconciler.store.events import EventLog
+from reconciler.store.requests import RequestQueue
 
 
 @dataclass(frozen=True)
@@ -37,11 +25,14 @@ class Records:
 
 
 class Store:
-    """One connection, for one thread at a time."""
+    """One connection to the store, for one thread at a time."""
 
     def __init__(self, home: Home, *, writable: bool) -> None:
-        """Open the store. A writer raises `schema.Outdated` for an older one, which `Context.open` migrates."""
+        """Open the store. A writer raises `schema.Outdated` for an older one, which `Context.open` would migrate."""
+        self._home = home
         self._db = schema.open_to_write(home) if writable else schema.open_to_read(home)
+        self.events = EventLog(self._db)
+        self.requests = RequestQueue(self._db)
 
     def close(self) -> None:
         self._db.close()
@@ -54,123 +45,79 @@ class Store:
         """Whether the file that is open has been deleted, or another put in its place."""
         return self._db.is_replaced()
 
-    def times(self) -> dict[str, float]:
-        """When each record was saved."""
-        return {name: float(at) for name, at in self._db.execute("SELECT name, at FROM records")}
-
-    def records(self, name: str | None = None) -> Records:
-        found = Records({}, {})
-        rows = self._db.execute("SELECT name, version, body FROM records WHERE ?1 IS NULL OR name = ?1", name)
-        for name, version, body in rows:
-            try:
-                found.whole[str(name)] = schema.decode_record(version, body)
-            except ValueError as error:
-                found.damaged[str(name)] = str(error)
-        return found
+    def copy_to(self, path: str) -> None:
+        """Write a consistent copy to a new, private file, whoever is writing meanwhile."""
+        disk.create(path, self._db.as_bytes(), 0o600)
 
     def names(self) -> list[str]:
+        """The targets that have a record, whole or damaged."""
         return [name for (name,) in self._db.execute("SELECT name FROM records")]
+
+    def times(self) -> dict[str, float]:
+        """When each record was saved, on the home's clock."""
+        return {name: float(at) for name, at in self._db.execute("SELECT name, at FROM records")}
+
+    def records(self, only: str | None = None) -> Records:
+        """Read every record, or only one target's."""
+        records = Records({}, {})
+        rows = self._db.execute("SELECT name, version, body FROM records WHERE ?1 IS NULL OR name = ?1", only)
+        for name, version, body in rows:
+            try:
+                records.whole[str(name)] = schema.decode_record(version, body)
+            except ValueError as error:
+                records.damaged[str(name)] = str(error)
+        return records
 
     def save(
         self, record: Record, at: float, notes: Sequence[Note], replies: Sequence[Reply], *, durable: bool = True
     ) -> None:
-        """All or nothing, so that a request is used once and an incident is announced once."""
+        """Store a record with its events and replies.
+
+        It is all or nothing, so that a request is used once and an incident is announced once.
+        """
+        row = record.name, migrations.VERSION, at, codec.dumps(record)
         with self._db.transaction(durable=durable):
-            self._db.execute(
-                "REPLACE INTO records VALUES (?, ?, ?, ?)", record.name, migrations.VERSION, at, codec.dumps(record)
-            )
-            self._answer(replies)
-            for note in notes:
-                row = time.time(), record.name, note.kind, note.message
-                self._db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", *row)
-            if any(note.kind in ("admitted", "failed", "degraded", "incident-closed") for note in notes):
-                self._db.execute(
-                    """DELETE FROM events WHERE target = ?1 AND id <=
-                    (SELECT id FROM events WHERE target = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)
-                    AND NOT (kind LIKE 'incident-%'
-                        AND id > ifnull((SELECT value + 0 FROM settings WHERE key = ?3), id))""",
-                    record.name,
-                    KEPT_EVENTS,
-                    WEBHOOK_CURSOR,
-                )
+            self._db.execute("REPLACE INTO records VALUES (?, ?, ?, ?)", *row)
+            self.requests.add_replies(replies)
+            self.events.append(record.name, notes)
 
     def set_aside(self, name: str) -> None:
+        """Copy a record that cannot be read to the table `damaged`, before another takes its place."""
         with self._db.transaction():
             self._db.execute("INSERT INTO damaged SELECT * FROM records WHERE name = ?", name)
 
     def forget(self, name: str) -> None:
-        """Delete all that is stored of a target."""
-        with self._db.transaction():
-            self._db.execute("PRAGMA secure_delete = ON")
-            for table, column in (("records", "name"), ("damaged", "name"), ("events", "target")):
-                self._db.execute(f"DELETE FROM {table} WHERE {column} = ?", name)
-
-    def copy_to(self, path: str) -> None:
-        """Write a consistent copy, whoever is writing meanwhile."""
-        disk.create(path, self._db.as_bytes(), 0o600)
-
-    def events(self, *, target: str | None = None, after: int = 0, kind: str = "%", last: int = -1) -> list[Event]:
-        query = """SELECT * FROM events WHERE id > ?1 AND (?2 IS NULL OR target = ?2) AND kind LIKE ?4
-            ORDER BY id DESC LIMIT ?3"""
-        return [Event(*row) for row in reversed(self._db.execute(query, after, target, last, kind))]
-
-    def last_event(self) -> int:
-        return self._db.execute("SELECT max(id) FROM events")[0][0] or 0
-
-    def file(self, target: str, request: Request) -> int:
-        """File a request, and return its id. Ids follow the clock, so that no new or old store repeats one."""
-        with self._db.transaction():
-            [(last,)] = self._db.execute("SELECT ifnull(max(seq), 0) FROM sqlite_sequence WHERE name = 'requests'")
-            number: int = max(clock.wall_ms(), last + 1)
-            self._db.execute("DELETE FROM requests WHERE id < ? AND ok IS NOT NULL", number - KEPT_REQUESTS_MS)
-            row = number, target, codec.dumps(request), clock.boot_id(), clock.uptime()
-            self._db.execute("INSERT INTO requests VALUES (?, ?, ?, ?, ?, NULL, NULL)", *row)
-            return number
-
-    def requests(self, after: int) -> list[tuple[int, str, Request]]:
-        """Those that are unanswered and have not lapsed. Nobody still waits for an older one to begin."""
-        query = "SELECT id, target, body FROM requests WHERE id > ? AND ok IS NULL AND boot = ? AND filed > ?"
-        rows = self._db.execute(query, after, clock.boot_id(), clock.uptime() - REQUEST_LAPSE)
-        return [(number, target, codec.loads(Request, body)) for number, target, body in rows]
-
-    def renew(self, numbers: Iterable[int]) -> None:
-        """Keep requests from lapsing, as their command still waits."""
-        with self._db.transaction(durable=False):
-            self._db.execute_many("UPDATE requests SET filed = ? WHERE id = ?", [(clock.uptime(), n) for n in numbers])
-
-    def drop_requests(self) -> None:
-        with self._db.transaction():
-            self._db.execute("DELETE FROM requests")
-
-    def answer(self, *replies: Reply) -> None:
-        with self._db.transaction():
-            self._answer(replies)
-
-    def replies(self, first: int) -> list[Reply]:
-        rows = self._db.execute("SELECT id, ok, message FROM requests WHERE id >= ? AND ok IS NOT NULL", first)
-        return [Reply(number, bool(ok), message) for number, ok, message in rows]
+        """Delete all that is stored of a target, also from the copies that migrations have saved."""
+        for path in filter(os.path.exists, schema.saved_copies(self._home)):
+            with contextlib.closing(Connection(path, writable=True)) as copy:
+                _erase(copy, name)
+        _erase(self._db, name)
 
     def setting(self, key: str) -> str | None:
-        return next(
-            (str(value) for (value,) in self._db.execute("SELECT value FROM settings WHERE key = ?", key)), None
-        )
+        value = self._db.value("SELECT value FROM settings WHERE key = ?", key)
+        return None if value is None else str(value)
 
     def remember(self, **settings: str) -> None:
-        if changed := [(key, value) for key, value in settings.items() if self.setting(key) != value]:
+        """Store settings. Nothing is written if they are unchanged."""
+        changed = [(key, value) for key, value in settings.items() if self.setting(key) != value]
+        if changed:
             with self._db.transaction():
                 self._db.execute_many("REPLACE INTO settings VALUES (?, ?)", changed)
 
     def clock(self, not_before: float = 0, offset: float | None = None) -> clock.Clock:
-        """After a reboot, or with an old store, the clock goes on from the last record: none lies in the future.
+        """Return the home's clock. `offset` is this boot's, if it is known from elsewhere.
 
-        `offset` is this boot's, if it is known from elsewhere.
+        After a reboot, or with an old store, the clock goes on from the last record, so that none lies in the future.
         """
-        latest = max(self._db.execute("SELECT max(at) FROM records")[0][0] or 0, not_before)
+        latest = max(self._db.value("SELECT max(at) FROM records") or 0, not_before)
         continued = latest - clock.uptime()
         if self.setting("boot") == clock.boot_id():
             offset = float(self.setting("offset") or 0)
         return clock.Clock(continued if offset is None else max(offset, continued))
 
-    def _answer(self, replies: Iterable[Reply]) -> None:
-        rows = [(reply.ok, reply.message, reply.request) for reply in replies]
-        self._db.execute_many("UPDATE requests SET ok = ?, message = ? WHERE id = ? AND ok IS NULL", rows)
+
+def _erase(db: Connection, name: str) -> None:
+    with db.transaction():
+        db.execute("PRAGMA secure_delete = ON")
+        for table, column in (("records", "name"), ("damaged", "name"), ("events", "target")):
+            db.execute(f"DELETE FROM {table} WHERE {column} = ?", name)

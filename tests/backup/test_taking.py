@@ -8,7 +8,7 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from reconciler.backup import archive, freezing, taking
+from reconciler.backup import freezing, taking, writing
 from reconciler.home import Home
 from reconciler.observed import writers
 from reconciler.store.context import Context
@@ -18,7 +18,7 @@ from tests.support.host import eventually, inside
 
 def take_here(host, backup, monkeypatch, meanwhile, *, stop=False):
     """Take a backup in this process, and call `meanwhile` with the number of each copy of web's state."""
-    add_tree, copies = archive.Writer.add_tree, []
+    add_tree, copies = writing.Writer.add_tree, []
 
     def add_and_interfere(self, name, top, **keys):
         add_tree(self, name, top, **keys)
@@ -26,7 +26,7 @@ def take_here(host, backup, monkeypatch, meanwhile, *, stop=False):
             copies.append(name)
             meanwhile(len(copies))
 
-    monkeypatch.setattr(archive.Writer, "add_tree", add_and_interfere)
+    monkeypatch.setattr(writing.Writer, "add_tree", add_and_interfere)
     return taking.take(Context(Home(str(host.home))), str(backup), stop=stop)
 
 

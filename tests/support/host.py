@@ -282,7 +282,7 @@ class Host:
 
     def events(self, name=None):
         with contextlib.closing(Store(Home(str(self.home)), writable=False)) as store:
-            return store.events(target=name)
+            return store.events.select(target=name)
 
     def processes(self):
         """All that this host's commands have started and that still runs, however it has detached itself."""

@@ -1,36 +1,103 @@
-"""Homes that the first release really made, with its apps running."""
+"""Homes that earlier versions really made, with its apps running."""
 
-import contextlib
 import os
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 
 from tests.support.host import PYTHON, alive, eventually, plain
-from tests.support.interpreter import CHECKOUT
+from tests.system.stores import older, states
 
-FIRST_RELEASE = "fd515ac"
 STATEFUL = {"stateful": True}
 
 
-@contextlib.contextmanager
 def first_release(host):
-    """Within the block, the host's commands are that release's."""
-    code = host.directory / "first release"
-    if not code.exists():
-        archived = subprocess.run(["git", "-C", CHECKOUT, "archive", FIRST_RELEASE, "reconciler"], capture_output=True)
-        if archived.returncode:
-            pytest.skip(f"this checkout lacks the commit {FIRST_RELEASE}")
-        code.mkdir()
-        subprocess.run(["tar", "-x", "-C", code], input=archived.stdout, check=True)
-    host.environment["PYTHONPATH"] = str(code)
-    try:
-        assert "backup" not in host.run("--help")
-        yield
-    finally:
-        del host.environment["PYTHONPATH"]
+    return older.running(older.FIRST_RELEASE, host)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("commit", [older.FIRST_RELEASE, older.LAST_OF_VERSION_1])
+def test_a_target_in_any_state_carries_on_to_its_end(host, commit):
+    said = states.reach_all(commit, host)["targets"]
+    running_before = host.apps()
+    states.assert_same_status(host.json("status", status=None)["targets"], said)
+    for switch in host.switches.iterdir():
+        switch.unlink()
+    host.start()
+
+    def ends():
+        time.sleep(0.25)  # The status of so many targets is not cheap.
+        targets = host.status()["targets"]
+        at_rest = {name: target for name, target in targets.items() if not target["retiring"]}
+        return {name: target["state"] for name, target in at_rest.items()} == wanted and targets
+
+    wanted = {name: state.ends for name, state in states.STATES.items() if state.ends}
+    targets = eventually(ends, 60, host.log)
+    for name, state in states.STATES.items():
+        if state.version:
+            assert (name, host.get(name)) == (name, (200, str(state.version)))
+            assert (name, targets[name]["pid"] in running_before) == (name, state.keeps_pid)
+    assert len(host.apps()) == sum(bool(target["pid"]) for target in targets.values()) + 1  # The held candidate.
+    assert {name for name in targets if targets[name]["rolled_back"]} == {"rolled-back", "rolling-back"}
+    assert "crash-loop" in targets["crash-loop"]["incidents"]
+
+    host.run("rollback", "rolled-back")
+    host.run("restart", "crash-loop")
+    host.run("resolve", "held-with-candidate", "--restore")
+    for name in ("rolled-back", "crash-loop", "held-with-candidate"):
+        assert host.get(name) == (200, "1")
+
+
+def test_under_a_loop_of_the_first_release_commands_read_but_neither_migrate_nor_ask(host):
+    with first_release(host):
+        loop = older.Loop(host)
+        (app := older.App(loop, "web")).deploy(1)
+    pid = host.target()["pid"]
+    for command in (["up"], ["restart", "web"], ["down", "--all"], ["--once"]):
+        assert "a loop of an older version" in host.run(*command, status=1)
+    assert "seal" not in host.run("--dry-run")
+    assert "web" in host.run("status") and "admitted" in host.run("events")
+    host.run("logs", "web")
+    assert "left out" not in host.run("backup", host.directory / "backup").lower()
+    assert not list(host.home.glob("*.version-1"))
+    with app.until("record.last_request and not (record.deploy or record.retiring)"):
+        app.ask("restart")
+    assert host.target()["pid"] != pid
+    loop.crash()
+    assert "is unchanged" in host.run("up")
+    assert "left out" not in host.run("backup", host.directory / "backup").lower()
+
+
+@pytest.mark.long
+def test_the_saved_copy_leads_back_to_the_older_version_and_forward_again(host):
+    with older.running(older.LAST_OF_VERSION_1, host):
+        host.deploy(run=STATEFUL)
+    host.run("restart", "web")
+    host.get(path="/journal", body=b"kept")
+    host.run("down", "--all")
+    subprocess.run("mv store.sqlite.version-1 store.sqlite && rm -r records", shell=True, cwd=host.home, check=True)
+    with older.running(older.LAST_OF_VERSION_1, host):
+        host.run("--once")
+        host.run("restart", "web")
+        pid = host.target()["pid"]
+    assert host.json("--once")["targets"]["web"]["pid"] == pid
+    assert host.get(path="/journal") == (200, "kept\n")
+
+
+def test_a_backup_of_version_1_is_restored(host):
+    with older.running(older.LAST_OF_VERSION_1, host):
+        release = host.deploy(run=STATEFUL)["release"]
+        host.get(path="/journal", body=b"kept")
+        host.run("backup", host.directory / "backup")
+    host.run("down", "--all")
+    subprocess.run(["chmod", "-R", "u+w", host.home], check=True)
+    shutil.rmtree(host.home)
+    host.run("restore", host.directory / "backup")
+    assert (host.target()["release"], host.get(path="/journal")) == (release, (200, "kept\n"))
+    assert [event.kind for event in host.events("web")].count("admitted") == 2
 
 
 def test_running_apps_a_history_and_an_open_incident_are_taken_over_with_the_same_pids(host):

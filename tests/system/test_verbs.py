@@ -64,8 +64,8 @@ def test_a_request_that_no_loop_took_up_lapses_unless_its_command_still_waits(ho
     store = database.Store(Home(str(host.home)), writable=True)
     with monkeypatch.context() as patch:
         patch.setattr(database.clock, "uptime", lambda: -1000.0)
-        number = store.file("web", Request("down"))
-    store.renew([number] if renewed else [])
+        number = store.requests.file("web", Request("down"))
+    store.requests.renew([number] if renewed else [])
     store.close()
     host.run("--once", status=None)
     assert bool(host.apps()) != renewed

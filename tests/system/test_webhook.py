@@ -14,7 +14,8 @@ from reconciler.home import Home
 from reconciler.model.actions import Note
 from reconciler.model.record import Record
 from reconciler.monitor import webhook
-from reconciler.store.database import WEBHOOK_CURSOR, Store
+from reconciler.store.database import Store
+from reconciler.store.events import WEBHOOK_CURSOR
 from tests.support.host import eventually
 
 
