@@ -10,7 +10,7 @@ from reconciler.home import Home
 from reconciler.linux import disk
 from reconciler.model import authority
 from reconciler.model.record import Launch
-from reconciler.observed import host
+from reconciler.observed import leases
 from reconciler.wire import container
 
 
@@ -35,7 +35,7 @@ def grant(home: Home, name: str, launch: Launch) -> None:
     # A holder may keep the lock for life, and must not stop its own lost lease from being put back.
     prepare(home, name, launch)
     with _locked(path, insist=False):
-        held = host.lease_in(path)
+        held = leases.read(path)
         if held and held.holder != launch.id:
             raise Refusal(f"{path} is held by another launch")
         _write(path, container.single(name, lease, lease.issued_at_unix_millis))
@@ -46,7 +46,7 @@ def revoke(home: Home, name: str, launch: Launch) -> None:
     path = home.lease(name, launch.workload)
     prepare(home, name, launch)
     with _locked(path, insist=True):
-        held = host.lease_in(path)
+        held = leases.read(path)
         if held and held.holder == launch.id:
             _write(path, container.pack(()))
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Sequence
 
 from reconciler.actuate.keeper import KeeperClient
-from reconciler.drivers import handles
+from reconciler.drivers import Drivers
 from reconciler.home import Home
 from reconciler.keeper import segments
 from reconciler.linux import disk, threads
@@ -16,8 +16,11 @@ from reconciler.observed import output
 
 
 class Logs:
-    def __init__(self, home: Home, mebibytes: int) -> None:
+    """The logs of one home. `mebibytes` is how much the keeper leaves to each target."""
+
+    def __init__(self, home: Home, drivers: Drivers, mebibytes: int) -> None:
         self._home = home
+        self._drivers = drivers
         self.keeper = KeeperClient(home, mebibytes * 1024 * 1024)
         self._adopted: set[str] = set()
 
@@ -56,12 +59,14 @@ class Logs:
                     _store_secrets(log, secrets)
 
     def _direct_writers(self, records: Sequence[Record]) -> dict[str, int]:
-        return {
-            log: handles.process_of(launch.started.handle).pid
-            for record in records
-            for launch in record.launches.all
-            if launch.started and not self.keeper.has_pipe(log := self._home.log(record.name, launch))
-        }
+        """By log, the pid of each launch that writes to the file itself, as those of an earlier version do."""
+        pids = {}
+        for record in records:
+            for launch in record.launches.all:
+                log = self._home.log(record.name, launch)
+                if not self.keeper.has_pipe(log) and (process := self._drivers.of(launch).main_process(launch)):
+                    pids[log] = process.pid
+        return pids
 
     def _adopt(self, record: Record) -> None:
         """Store what is still known of the secrets of logs that have none, before their releases are pruned."""
@@ -69,7 +74,7 @@ class Logs:
         logs = [log for log in segments.by_log(directory) if not os.path.exists(segments.secrets_file(log))]
         if logs:
             secrets = output.secrets_in(self._home, record)
-            for log in sorted(logs, key=lambda log: (len(log), log)):
+            for log in sorted(logs, key=lambda log: (len(log), log)):  # By serial, as readers go by these files' times.
                 _store_secrets(log, secrets)
 
 

@@ -28,14 +28,14 @@ from reconciler.observed.releases import sources
 
 
 class Performer:
-    def __init__(self, home: Home, settings: Settings, run_as: str | None, exits: Exits) -> None:
+    def __init__(self, home: Home, settings: Settings, run_as: str | None, exits: Exits, drivers: Drivers) -> None:
         spawn.keep_descriptors_private()
         users = self._users = Users(home, run_as)
         self._home = home
-        self._logs = Logs(home, settings.log_mebibytes)
+        self._logs = Logs(home, drivers, settings.log_mebibytes)
         self._keys = Keys(home)
         self.ports = Ports(settings.ports, home)
-        self.workloads = Workloads(home, self._keys, users, self.ports, self._logs, Drivers(home, exits))
+        self.workloads = Workloads(home, self._keys, users, self.ports, self._logs, drivers)
         self._releases = Releases(home, users, exits, builds=settings.builds, engine=settings.container_engine)
         self._routes = Routes(
             home, EmbeddedNginx(home, users, exits, settings.nginx, settings.ports), HostNginxUnits(home)

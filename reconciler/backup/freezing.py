@@ -6,10 +6,10 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-from reconciler.drivers import handles
+from reconciler.drivers import Drivers
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.linux import members, processes, spawn
+from reconciler.linux import processes, spawn
 from reconciler.linux.processes import ProcessId
 from reconciler.observed import receipts
 
@@ -47,11 +47,10 @@ def is_frozen(home: Home, name: str, stopped: list[ProcessId]) -> bool:
 
 def running(home: Home, name: str) -> list[ProcessId]:
     """Every process of every launch of the target."""
-    everyone = []
+    drivers, everyone = Drivers(home), []
     for launch in receipts.of_target(home, name):
         if launch.started:
-            release = home.release(name, launch.workload, launch.directory_id)
-            everyone += members.of_launch(handles.process_of(launch.started.handle), launch.id, release)
+            everyone += drivers.of(launch).local_processes(name, launch)
     return everyone
 
 

@@ -5,16 +5,15 @@ import os
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from reconciler.drivers import handles
+from reconciler.drivers import Drivers
 from reconciler.home import Home
-from reconciler.linux import processes
 from reconciler.model.record import Record
 from reconciler.store import origin
 
 
 def find(home: Home, backed_up_at: str, records: list[Record]) -> str | None:
     """It is where it was, or has been moved and is given away by a launch that still runs."""
-    for path in (backed_up_at, *_homes_of_launches(records)):
+    for path in (backed_up_at, *_homes_of_launches(Drivers(home), records)):
         # Restored data may lie in the `targets` of a home that is gone.
         is_in_use = os.path.exists(Home(path).store) or os.path.exists(Home(path).record_files)
         if is_in_use and origin.is_another_home(path, home):
@@ -22,11 +21,12 @@ def find(home: Home, backed_up_at: str, records: list[Record]) -> str | None:
     return None
 
 
-def _homes_of_launches(records: list[Record]) -> Iterator[str]:
+def _homes_of_launches(drivers: Drivers, records: list[Record]) -> Iterator[str]:
     for record in records:
         for launch in record.launches.all:
-            if launch.started and processes.alive(handles.process_of(launch.started.handle)):
-                for path in _places_of(handles.process_of(launch.started.handle).pid):
+            process = drivers.of(launch).main_process(launch)
+            if process and drivers.may_be_running(launch):
+                for path in _places_of(process.pid):
                     homes = (Home(str(parent)) for parent in PurePath(path).parents)
                     yield from (home.path for home in homes if os.path.isdir(home.launch(record.name, launch)))
 

@@ -220,7 +220,7 @@ class _Restorer:
         for name in set(store.names()) - {record.name for record in self._records}:
             store.forget(name)
         for record in self._records:
-            alive = () if result.original else loading.living(record.launches.all)
+            alive = () if result.original else loading.living(self._home, record.launches.all)
             shares = record.name in self._sharing
             copy = lost_records.transplant(
                 record, now, alive=alive, beside_original=bool(result.original), shares=shares

@@ -8,12 +8,12 @@ in `tests/drivers/contract.py` against it.
 """
 
 from reconciler.drivers.driver import Driver
-from reconciler.drivers.liveness import Dead
 from reconciler.drivers.process import ProcessDriver
 from reconciler.drivers.systemd import SystemdDriver
 from reconciler.home import Home
 from reconciler.linux.exits import Exits
 from reconciler.linux.members import Census
+from reconciler.model.facts import Dead
 from reconciler.model.record import Launch
 
 

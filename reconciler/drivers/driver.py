@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from reconciler.drivers.liveness import Liveness
 from reconciler.errors import Refusal
 from reconciler.linux.access import User
 from reconciler.linux.processes import ProcessId
+from reconciler.model.facts import Liveness
 from reconciler.model.record import Handle, Launch
 from reconciler.model.target import Address, Target
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from reconciler.drivers import handles
 from reconciler.drivers.driver import PortHolder
-from reconciler.drivers.liveness import Alive, Dead, Liveness, Unknown
 from reconciler.drivers.stopping import Stopper
 from reconciler.errors import describe
 from reconciler.home import Home
@@ -15,6 +14,7 @@ from reconciler.linux import clock, exits, logfiles, members, processes, sockets
 from reconciler.linux.exits import Exits
 from reconciler.linux.members import Census
 from reconciler.linux.processes import ProcessId
+from reconciler.model.facts import Alive, Dead, Liveness, Unknown
 from reconciler.model.record import Launch
 from reconciler.model.target import Address, Target
 

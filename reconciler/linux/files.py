@@ -1,5 +1,6 @@
 """Reading small files that are looked at on every scan."""
 
+import errno
 import os
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -7,6 +8,8 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 MAX_BYTES = 64 * 1024 * 1024
 MAX_REMEMBERED = 8192
+SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+"""Errors that are about the reader, and say nothing about the file."""
 
 Stamp = tuple[int, int, int]
 """Differs whenever a file was changed or replaced. It is only ever compared."""
@@ -30,6 +33,18 @@ def read(path: str) -> bytes:
         return file.read(size)
 
 
+def parse_if_readable(path: str, parse: Callable[[bytes], T]) -> T | None:
+    """Parse a file. One that is missing, out of reach or garbled gives None, but a reader's own shortage raises."""
+    try:
+        return parse(read(path))
+    except OSError as error:
+        if error.errno in SHORTAGES:
+            raise
+        return None
+    except ValueError:
+        return None
+
+
 class Parsed(Generic[T]):
     """Parses a file again only when it has changed. A missing or unreadable file gives None."""
 
@@ -44,12 +59,7 @@ class Parsed(Generic[T]):
         parsed_at, value = self._known.get(path, (None, None))
         if parsed_at == current:
             return value
-        try:
-            value = self._parse(read(path))
-        except ValueError:
-            value = None
-        except OSError:
-            return None  # Not remembered: the fault may be the reader's, such as a lack of descriptors.
+        value = parse_if_readable(path, self._parse)
         if len(self._known) > MAX_REMEMBERED:
             self._known.clear()
         self._known[path] = current, value

@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from reconciler.linux import clock, pidfd
+from reconciler.linux.files import SHORTAGES
 
-SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
-"""Errors that are about the reader, and say nothing about the process."""
 READ_BYTES = 64 * 1024
 # The places of fields in /proc/PID/stat, counted from the one after the name.
 STATE, PARENT, SESSION, THREADS, START_TICKS = 0, 1, 3, 17, 19

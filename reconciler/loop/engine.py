@@ -118,8 +118,8 @@ class Engine:
             warnings.insert(0, self._bindings.watch.trouble)
         if trouble := self._services.store_writer.trouble:
             warnings.append(f"commands have to wait, as the store cannot be written ({trouble})")
-        home, now, rejected = self._services.home, self._services.clock.time(), self._bindings.rejected
-        return report.status(home, views, self.fleet.damaged, rejected, now, loop=True, warnings=warnings)
+        observer, now, rejected = self._services.observer, self._services.clock.time(), self._bindings.rejected
+        return report.status(observer, views, self.fleet.damaged, rejected, now, loop=True, warnings=warnings)
 
     async def _start(self) -> None:
         performer, records = self._services.performer, list(self.fleet.records().values())

@@ -13,6 +13,7 @@ from reconciler.model import actions
 from reconciler.model.events import Note, Reply
 from reconciler.model.facts import Offer, Result
 from reconciler.model.record import Record
+from reconciler.observed.observer import Observer
 from reconciler.observed.probes import Prober
 from reconciler.store.context import Context
 from reconciler.store.database import Store
@@ -25,14 +26,15 @@ class Services:
     def __init__(self, context: Context, settings: Settings, store: Store, clock: Clock, mode: RunMode) -> None:
         self.home, self.clock, self.mode = context.home, clock, mode
         self.exits = Exits()
+        self.observer = Observer(self.home, self.exits)
         self.store_writer = StoreWriter(self.home, store)
-        self.performer = Performer(self.home, settings, context.run_as, self.exits)
+        self.performer = Performer(self.home, settings, context.run_as, self.exits, self.observer.drivers)
         self.offers: dict[str, Offer] = {}
         """What each target offered at its last pass."""
         self.pass_slots = asyncio.Semaphore(MAX_PASSES)
         self.start_lock = asyncio.Lock()
         """Held by a pass that may begin something. They queue, so that under load what has begun ends first."""
-        self._prober = Prober(self.home, settings, clock.time)
+        self._prober = Prober(self.observer, settings, clock.time)
 
     async def perform(self, target: str, action: actions.Action) -> Result:
         if isinstance(action, actions.Preflight):

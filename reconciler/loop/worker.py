@@ -137,7 +137,8 @@ class Worker:
         return step
 
     def _observe(self, gateway_facts: host.GatewayFactsByKey) -> Observed:
-        return host.observe(self._services.home, self.record, self.memory.desired.target, gateway_facts, self._ending)
+        observer, wanted = self._services.observer, self.memory.desired.target
+        return host.observe(observer, self.record, wanted, gateway_facts, self._ending, self.wake)
 
     def _ending(self, process: ProcessId) -> str | None:
         return self._services.exits.ending(process, self.wake)

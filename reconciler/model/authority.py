@@ -1,7 +1,6 @@
 """Builds Idunn's Expected, Activation and Lease records from a stored release or launch."""
 
 import re
-import weakref
 
 from reconciler.model.build import Repository
 from reconciler.model.record import Launch, Release, Started
@@ -11,9 +10,6 @@ from reconciler.wire import activation, expected, lease
 LOCAL_REPOSITORY = "reconcile.invalid/local/tree"
 REVISION_DIGITS = 40
 """All that Idunn's record holds. Of a SHA-256 commit that is a prefix, by which git still finds it."""
-
-# For as long as a record names the launch, so that memory does not grow with each deploy.
-_decoded: weakref.WeakKeyDictionary[Started, activation.Authority] = weakref.WeakKeyDictionary()
 
 
 def expect(release: Release, backend: Address | None, signer_id: str) -> expected.Expected:
@@ -29,24 +25,23 @@ def expect(release: Release, backend: Address | None, signer_id: str) -> expecte
         )
     capabilities = [
         expected.Capability(
-            capability=each.capability,
-            schema=each.schema,
-            compatibility=each.compatibility,
-            minimum_capacity=each.capacity,
+            capability=provided.capability,
+            schema=provided.schema,
+            compatibility=provided.compatibility,
+            minimum_capacity=provided.capacity,
         )
-        for each in target.provides
+        for provided in target.provides
     ]
     # One capability may be needed under several kinds, but Expected can list it only once.
-    dependencies = {each.dependency.wants.identity: _dependency(each) for each in release.providers}
+    dependencies = {provider.dependency.wants.identity: _dependency(provider) for provider in release.providers}
+    revision = target.build.revision[:REVISION_DIGITS] if target.build else release.artifact[-REVISION_DIGITS:]
     return expected.Expected(
         target=target.name,
         plan_id=release.id,
         incarnation_id=f"incarnation-{release.id[-32:]}",
         sealed_release_id=release.directory_id,
         source_repository=_repository(target),
-        source_revision=target.build.revision[:REVISION_DIGITS]
-        if target.build
-        else release.artifact[-REVISION_DIGITS:],
+        source_revision=revision,
         recipe_sha256=target.build.recipe_digest if target.build else target.digest,
         runtime_id=target.identity.runtime_id,
         expected_signer_identity_id=signer_id,
@@ -62,27 +57,24 @@ def expect(release: Release, backend: Address | None, signer_id: str) -> expecte
 
 
 def decode(started: Started) -> activation.Authority:
-    found = _decoded.get(started)
-    if found is None:
-        found = _decoded[started] = activation.Authority(
-            expected.Expected.decode(bytes.fromhex(started.expected)),
-            activation.Activation.decode(bytes.fromhex(started.activation)),
-            bytes.fromhex(started.provider_key),
-        )
-    return found
-
-
-def lease_of(launch: Launch) -> lease.Lease | None:
-    if not (launch.started and launch.lease):
-        return None
-    granted = launch.lease
-    return lease.grant(
-        decode(launch.started), warming_digest=granted.warming, epoch=granted.epoch, issued_ms=granted.issued_ms
+    """Decode the wire records that were issued to a launch."""
+    return activation.Authority(
+        expected.Expected.decode(bytes.fromhex(started.expected)),
+        activation.Activation.decode(bytes.fromhex(started.activation)),
+        bytes.fromhex(started.provider_key),
     )
 
 
+def lease_of(launch: Launch, decoded: activation.Authority | None = None) -> lease.Lease | None:
+    """Build the Lease record of a launch that has been granted one. `decoded` spares a call of `decode`."""
+    if not (launch.started and launch.lease):
+        return None
+    granted, decoded = launch.lease, decoded or decode(launch.started)
+    return lease.grant(decoded, warming_digest=granted.warming, epoch=granted.epoch, issued_ms=granted.issued_ms)
+
+
 def _repository(target: Target) -> str:
-    """Expected is public, and holds no path of the host's and no login."""
+    """Name the target's repository. Expected is public, so the name holds no path of the host's and no login."""
     origin = target.source.origin if isinstance(target.source, Repository) else ""
     named = re.fullmatch(
         r"https://(?:[^/]*@)?([\w-]+(?:\.[\w-]+)+(?:/\.?[\w-][\w.-]*?){2,})(?:\.git)?/?", origin, re.ASCII

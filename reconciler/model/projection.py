@@ -32,6 +32,6 @@ def envelopes(record: Record) -> tuple[container.Envelope, ...]:
         put(key, expected, activation.issued_at_unix_millis)
         if started in live:
             put(key, activation, activation.issued_at_unix_millis)
-            if lease := authority.lease_of(live[started]):
+            if lease := authority.lease_of(live[started], issued):
                 put(key, lease, lease.issued_at_unix_millis)
     return tuple(found.values())

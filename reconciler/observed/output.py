@@ -1,16 +1,13 @@
 """The output of apps and builds, as it may be shown: without secrets, and without terminal controls."""
 
 import contextlib
-import functools
 import json
-import os
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from reconciler import wording
-from reconciler.drivers import handles
 from reconciler.home import Home
-from reconciler.keeper import layout, segments
-from reconciler.linux import files, logfiles, processes
+from reconciler.keeper import segments
+from reconciler.linux import files, logfiles
 from reconciler.model.record import Launch, Record
 from reconciler.model.target import Target
 
@@ -20,37 +17,31 @@ MIN_SECRET_LENGTH = 6
 MASK = "***"
 
 
-def tail(path: str, secrets: Iterable[str] = (), *, has_ended: bool = True) -> str:
-    """The last lines of a log, masked. Once its writer has ended, they include those still in its pipe."""
-    masked = {*secrets, *(stored_secrets(path) or ())}
+def tail(log: str, secrets: Iterable[str] = ()) -> str:
+    """The last lines of a log whose writer has ended, with those still in its pipe. `secrets` are masked too."""
+    masked = {*secrets, *(stored_secrets(log) or ())}
+    return masked_end(lambda size: logfiles.end_of(log, size, has_ended=True), masked)
+
+
+def masked_end(read: Callable[[int], str], secrets: Collection[str]) -> str:
+    """The last lines of some output, masked. `read` gives that many of its last bytes."""
     # Read more than is shown, so that a secret is not cut before it is recognised.
-    size = 8 * TAIL_BYTES + max(map(len, masked), default=0)
+    size = 8 * TAIL_BYTES + max(map(len, secrets), default=0)
     try:
-        text = logfiles.end_of(path, size, has_ended=has_ended)
+        text = read(size)
     except OSError:
         return ""
-    return "\n".join(clean(text, masked)[-TAIL_BYTES:].splitlines()[-TAIL_LINES:])
+    return "\n".join(clean(text, secrets)[-TAIL_BYTES:].splitlines()[-TAIL_LINES:])
 
 
-def of_launch(home: Home, record: Record, launch: Launch) -> str:
-    """The end of a launch's output, masked."""
-    log = home.log(record.name, launch)
-    has_ended = not (launch.started and processes.alive(handles.process_of(launch.started.handle)))
-    if not os.path.exists(segments.secrets_file(log)):
-        return tail(log, secrets_in(home, record), has_ended=has_ended)
-    if has_ended and os.path.exists(layout.pipe_of(log)):
-        return tail(log)
-    return _written_tail(log, files.stamp(log))
-
-
-@functools.lru_cache(maxsize=64)
-def _written_tail(log: str, _: files.Stamp | None) -> str:
-    """Every pass of a deploy asks, so a log is read again only when it has changed."""
-    return tail(log, has_ended=False)
+def secrets_of_launch(home: Home, record: Record, launch: Launch) -> set[str]:
+    """What to mask in a launch's output."""
+    stored = stored_secrets(home.log(record.name, launch))
+    return secrets_in(home, record) if stored is None else stored
 
 
 def stored_secrets(log: str) -> set[str] | None:
-    """What the launch or build was given, or None if that is not known."""
+    """The secrets that the log's launch or build was given, or None if that is not known."""
     try:
         return set(json.loads(files.read(segments.secrets_file(log))))
     except (OSError, ValueError):
@@ -58,39 +49,37 @@ def stored_secrets(log: str) -> set[str] | None:
 
 
 def secrets_in(home: Home, record: Record) -> set[str]:
-    """The best guess for a log that has none stored: those of every known release and running launch."""
-    targets = [
-        target
-        for target in (
-            *record.targets(),
-            *(release.target for release in record.releases.history),
-            record.intent.wanted,
-        )
-        if target
-    ]
-    variables = {variable for target in targets for variable in target.secret_files}
-    copies = [
-        f"{home.launch(record.name, launch)}/{variable}" for launch in record.launches.all for variable in variables
-    ]
-    return contents_of(copies).union(*map(secrets_of, targets))
+    """The secrets of every known release and running launch: the best guess for a log that has none stored."""
+    targets = [*record.targets(), *(release.target for release in record.releases.history)]
+    if record.intent.wanted:
+        targets.append(record.intent.wanted)
+    secrets: set[str] = set()
+    variables: set[str] = set()
+    for target in targets:
+        secrets |= secrets_of(target)
+        variables.update(target.secret_files)
+    for launch in record.launches.all:
+        secrets |= contents_of(f"{home.launch(record.name, launch)}/{variable}" for variable in variables)
+    return secrets
 
 
 def secrets_of(target: Target) -> set[str]:
     """The values of its variables, and what its secret files hold now, at launch and in its build."""
-    steps = target.build.steps if target.build else ()
     values, paths = set(target.environment.values()), list(target.secret_files.values())
-    for step in steps:
-        values.update(step.environment.values())
-        paths += step.secrets.values()
+    if target.build:
+        for step in target.build.steps:
+            values.update(step.environment.values())
+            paths += step.secrets.values()
     return values | contents_of(paths)
 
 
 def contents_of(paths: Iterable[str]) -> set[str]:
-    found = set()
+    """The text of each of these files that can be read."""
+    contents = set()
     for path in paths:
         with contextlib.suppress(OSError):
-            found.add(files.read(path).decode(errors="replace"))
-    return found
+            contents.add(files.read(path).decode(errors="replace"))
+    return contents
 
 
 class Mask:
@@ -110,10 +99,10 @@ class Mask:
 
     def _hide(self, text: str) -> str:
         for piece in self._pieces:
-            text = text.replace(piece, MASK + f"\n{MASK}" * piece.count("\n"))
+            text = text.replace(piece, "\n".join(MASK for _ in piece.split("\n")))
         return text
 
 
 def clean(text: str, secrets: Iterable[str]) -> str:
-    """Without terminal controls, and without the values of the app's variables."""
+    """Return the text without terminal controls, and with the secrets masked."""
     return Mask(secrets).clean(text)

@@ -1,18 +1,16 @@
 """The observations that take time, and that `diff` therefore asks for by name."""
 
 import asyncio
-import threading
 from collections.abc import Callable
 
 from reconciler.desired.settings import Settings
-from reconciler.drivers import Drivers
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.linux import clock, threads
+from reconciler.linux import threads
 from reconciler.model import actions
-from reconciler.model.facts import Comparison, Proof, Result, Succeeded
-from reconciler.model.record import Started
-from reconciler.observed import odin, preflight, proofs, state
+from reconciler.model.facts import Comparison, Result, Succeeded
+from reconciler.observed import preflight, proofs, state
+from reconciler.observed.observer import Observer
 from reconciler.observed.releases import comparing
 from reconciler.wording import short
 
@@ -21,20 +19,18 @@ SETTLE_SECONDS = 0.25
 
 
 class Prober:
-    def __init__(self, home: Home, settings: Settings, time: Callable[[], float]) -> None:
-        self._home, self._settings = home, settings
-        self._time = time
-        self._drivers = Drivers(home)
-        self._topology = odin.Topology(settings.odin)
-        self._reading_topology = threading.Lock()
-        self._challenger = proofs.Prover(home, self._drivers, time)
+    """Performs each `Probe`. None changes anything, and none blocks the event loop."""
+
+    def __init__(self, observer: Observer, settings: Settings, time: Callable[[], float]) -> None:
+        self._home = observer.home
+        self._drivers = observer.drivers
+        self._settings = settings
+        self._prover = proofs.Prover(observer, settings, time)
 
     async def probe(self, action: actions.Probe) -> Result:
         match action:
-            case actions.Challenge(launch, via="odin") if launch.started:
-                return Succeeded(await asyncio.to_thread(self._ask_odin, action, launch.started))
             case actions.Challenge():
-                return Succeeded(await self._challenger.prove(action))
+                return Succeeded(await self._prover.prove(action))
             case actions.Fingerprint():
                 written = self._home.state(action.target), *action.target.workload.sandbox.read_write_paths
                 return Succeeded(await threads.run(lambda: state.fingerprint(*written)))
@@ -53,11 +49,6 @@ class Prober:
         if asked.sealed and asked.intact and (alteration := comparing.alteration(self._home, asked.sealed)):
             raise Refusal(f"release {short(asked.sealed.id)} is no longer as it was sealed: {alteration}")
         preflight.check(asked, self._home, self._settings)
-
-    def _ask_odin(self, asked: actions.Challenge, started: Started) -> Proof:
-        """In a thread, as its store may be megabytes."""
-        with self._reading_topology:
-            return self._topology.proof(asked, started, self._time(), clock.wall_ms())
 
 
 def compare(home: Home, asked: actions.Compare) -> Comparison:

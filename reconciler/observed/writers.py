@@ -57,14 +57,7 @@ def observe(home: Home, target: Target) -> StateDirectory:
 
 def last_writer(home: Home, name: str, directory: str) -> WriterFile | None:
     """Read the directory's writer file. One that is missing, out of reach or garbled names nobody."""
-    try:
-        return codec.loads(WriterFile, files.read(writer_file(home, name, directory)))
-    except OSError as error:
-        if error.errno in processes.SHORTAGES:
-            raise
-        return None
-    except ValueError:
-        return None
+    return files.parse_if_readable(writer_file(home, name, directory), lambda content: codec.loads(WriterFile, content))
 
 
 def writer_file(home: Home, name: str, directory: str) -> str:

@@ -19,6 +19,7 @@ from reconciler.model.facts import Desired, Errored, Request, Result, Succeeded
 from reconciler.model.record import Record, Takedown
 from reconciler.model.target import ANY_HOST, Listener, Target
 from reconciler.observed import host, preflight, probes
+from reconciler.observed.observer import Observer
 from reconciler.observed.releases import comparing, sources
 from reconciler.operate import forecast
 from reconciler.operate.survey import Survey
@@ -32,11 +33,12 @@ def preview(context: Context) -> dict[str, Any]:
     home, survey = context.home, Survey(context)
     records, resolution, now = survey.records, survey.resolution, survey.clock.now()
     settings = host_settings.read(home.settings)
+    observer = Observer(home)
     futures, gateway_facts = {}, host.GatewayFactsByKey()
     for name, desired in sorted(resolution.desired.items()):
         if name not in records.damaged:
             record = records.whole.get(name) or Record(name)
-            observed = host.observe(home, record, desired.target, gateway_facts)
+            observed = host.observe(observer, record, desired.target, gateway_facts)
             futures[name] = forecast.Future(record, _resumed(desired, record), observed, now)
 
     unseen: set[str] = set()
@@ -68,7 +70,7 @@ def preview(context: Context) -> dict[str, Any]:
     notes = [{"target": name, "message": message} for name, future in futures.items() for message in _outlook(future)]
     acting = {step.target for step in steps}
     for name in futures.keys() & records.whole.keys() - acting:
-        standing = _standing(home, records.whole[name], resolution.desired[name], foreseen)
+        standing = _standing(observer, records.whole[name], resolution.desired[name], foreseen)
         notes += [{"target": name, "message": message} for message in standing]
     notes += [{"target": name, "message": report.damage(name, why)} for name, why in records.damaged.items()]
     notes += [{"target": name, "message": "its recipe is not fetched yet, so its plan is a guess"} for name in unseen]
@@ -120,13 +122,13 @@ def _differs_from_binding(record: Record, records: Mapping[str, Record]) -> bool
     return bool(behind or record.state.hold or notices.is_rolled_back(record) or notices.stale_urls(record, records))
 
 
-def _standing(home: Home, record: Record, desired: Desired, records: Mapping[str, Record]) -> list[str]:
+def _standing(observer: Observer, record: Record, desired: Desired, records: Mapping[str, Record]) -> list[str]:
     """What there is to say of a target that nothing would be done to."""
     if record.intent.takedown is Takedown.DOWN and record.intent.wanted:
         return [f"it is down until its binding changes or `reconcile up {record.name}` asks"]
     if record.intent.takedown is Takedown.SHARED and record.intent.wanted:
         return [f"it shares files with the original of this home, and is down until `reconcile up {record.name}`"]
-    found = notices.about(home, record, desired, records)
+    found = notices.about(observer, record, desired, records)
     if desired.target and desired.target.directory and not os.path.isdir(desired.target.directory):
         found.append(f"its directory {desired.target.directory} is gone; put it back before the next deploy")
     elif (
@@ -135,7 +137,7 @@ def _standing(home: Home, record: Record, desired: Desired, records: Mapping[str
         and not (record.releases.rolled_back_from or record.intent.withdrawn)
     ):
         with contextlib.suppress(Refusal, OSError):
-            if changed := comparing.changed_files(home, desired.target, record.releases.admitted):
+            if changed := comparing.changed_files(observer.home, desired.target, record.releases.admitted):
                 found.append(
                     f"{_files_changed(changed)} since it was deployed; `reconcile up {record.name}` ships them"
                 )

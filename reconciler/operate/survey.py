@@ -12,6 +12,7 @@ from reconciler.desired.problems import RejectedFile
 from reconciler.errors import Refusal, unknown_target
 from reconciler.model.record import Record
 from reconciler.model.target import Target
+from reconciler.observed.observer import Observer
 from reconciler.observed.releases import sources
 from reconciler.status import report
 from reconciler.status.shapes import Status
@@ -40,7 +41,9 @@ def status(context: Context) -> Status:
     survey = Survey(context, required=False)
     records, resolution = survey.records, survey.resolution
     views = {name: report.TargetView(record, resolution.desired[name]) for name, record in records.whole.items()}
-    return report.status(context.home, views, records.damaged, resolution.rejected, survey.clock.time(), loop=False)
+    return report.status(
+        Observer(context.home), views, records.damaged, resolution.rejected, survey.clock.time(), loop=False
+    )
 
 
 def binding(context: Context, name: str) -> Toml:

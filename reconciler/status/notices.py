@@ -1,20 +1,20 @@
 """Why what runs is not what its binding says, though nothing has failed. `status` and the dry run show these."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.linux import files, threads
+from reconciler.linux import files
 from reconciler.model import differences, urls
 from reconciler.model.facts import Desired
 from reconciler.model.record import Attempt, Launch, Record, Release
 from reconciler.model.target import Target
+from reconciler.observed.observer import Observer
 
-_secrets = threads.StallGuard[list[str]]()
 
-
-def about(home: Home, record: Record, desired: Desired | None, records: Mapping[str, Record]) -> list[str]:
+def about(observer: Observer, record: Record, desired: Desired | None, records: Mapping[str, Record]) -> list[str]:
     """Return the notices for a target that is at rest."""
     admitted, wanted = record.releases.admitted, record.intent.wanted
     if admitted is None or wanted is None or record.intent.withdrawn or record.rollouts.deploy:
@@ -23,7 +23,7 @@ def about(home: Home, record: Record, desired: Desired | None, records: Mapping[
     return [
         *_about_binding(record, admitted, binding),
         *_about_providers(record, admitted, records),
-        *_about_secrets(home, record, admitted.target),
+        *_about_secrets(observer, record, admitted.target),
     ]
 
 
@@ -69,11 +69,12 @@ def _about_providers(record: Record, admitted: Release, records: Mapping[str, Re
         yield f"its {variable} no longer leads to {provider}, which has moved; `reconcile up {record.name}` renews it"
 
 
-def _about_secrets(home: Home, record: Record, target: Target) -> Iterator[str]:
+def _about_secrets(observer: Observer, record: Record, target: Target) -> Iterator[str]:
     serving = record.launches.serving
     if serving and target.secret_files:
         with contextlib.suppress(Refusal):
-            for variable in _secrets.read(record.name, lambda: _replaced_secrets(home, target, serving.launch)):
+            look = functools.partial(_replaced_secrets, observer.home, target, serving.launch)
+            for variable in observer.caches.last_replaced_secrets.read(record.name, look):
                 yield f"the file of {variable} has changed; `reconcile restart {record.name}` would pick it up"
 
 

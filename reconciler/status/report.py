@@ -4,16 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from reconciler.drivers import handles
 from reconciler.errors import Refusal
-from reconciler.home import Home
-from reconciler.linux import processes
 from reconciler.model import ledger
 from reconciler.model.facts import Desired, Proof
 from reconciler.model.ledger import Budget, Ledger
 from reconciler.model.record import Record, Timer
 from reconciler.model.target import ANY_HOST, READINESS_LABELS, Route
 from reconciler.observed import certificates
+from reconciler.observed.observer import Observer
 from reconciler.status import notices
 from reconciler.status.shapes import BudgetUse, CertificateStatus, State, Status, TargetStatus
 from reconciler.wording import short
@@ -33,7 +31,7 @@ class TargetView:
 
 
 def status(
-    home: Home,
+    observer: Observer,
     views: Mapping[str, TargetView],
     damaged: Mapping[str, str],
     rejected: Iterable["Problem"],
@@ -46,11 +44,11 @@ def status(
     targets = {}
     for name, view in views.items():
         if is_shown(view.record):
-            targets[name] = _describe(view, now, notices.about(home, view.record, view.desired, records))
+            targets[name] = _describe(observer, view, now, notices.about(observer, view.record, view.desired, records))
             if not loop:
-                _correct_if_dead(view.record, targets[name])
+                _correct_if_dead(observer, view.record, targets[name])
     for name, why in damaged.items():
-        targets[name] = _describe(TargetView(Record(name)), now, [])
+        targets[name] = _describe(observer, TargetView(Record(name)), now, [])
         targets[name]["state"], targets[name]["error"] = State.OPERATOR_REQUIRED, damage(name, why)
     return Status(
         targets=dict(sorted(targets.items())),
@@ -90,9 +88,10 @@ def state(record: Record) -> State:
     return State.WAITING
 
 
-def _describe(view: TargetView, now: float, told: list[str]) -> TargetStatus:
+def _describe(observer: Observer, view: TargetView, now: float, told: list[str]) -> TargetStatus:
     record, serving, admitted = view.record, view.record.launches.serving, view.record.releases.admitted
     started = serving.launch.started if serving else None
+    process = observer.drivers.of(serving.launch).main_process(serving.launch) if serving else None
     proof = view.proofs.get(serving.launch.id) if serving else None
     target = record.current_target()
     route = target.route if target else None
@@ -101,7 +100,7 @@ def _describe(view: TargetView, now: float, told: list[str]) -> TargetStatus:
     return TargetStatus(
         state=state(record),
         phase=timer.phase if timer else None,
-        pid=handles.process_of(started.handle).pid if started else None,
+        pid=process.pid if process else None,
         backend=str(started.backend) if started and started.backend else None,
         reloads=used.reloads,
         restarts=used[Budget.RESTART].total,
@@ -128,10 +127,10 @@ def _describe(view: TargetView, now: float, told: list[str]) -> TargetStatus:
     )
 
 
-def _correct_if_dead(record: Record, described: TargetStatus) -> None:
+def _correct_if_dead(observer: Observer, record: Record, described: TargetStatus) -> None:
     """Report a serving launch as down if it has died. With no loop, nothing has written that into its record."""
-    started = record.launches.serving.launch.started if record.launches.serving else None
-    if started and not processes.alive(handles.process_of(started.handle)):
+    serving = record.launches.serving
+    if serving and not observer.drivers.may_be_running(serving.launch):
         error = f"{record.name}: the app is not running, and no loop is there to restart it; run `reconcile`"
         described.update({"state": State.DOWN, "error": error, "pid": None, "backend": None, "uptime_seconds": None})
 

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, field
 
 from reconciler.diff import lost_records
-from reconciler.drivers import handles
+from reconciler.drivers import Drivers
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.keeper.layout import Layout
@@ -17,7 +17,7 @@ from reconciler.linux import clock, disk, processes
 from reconciler.model.events import EventKind, Note
 from reconciler.model.facts import LeaseFile
 from reconciler.model.record import Launch, Record, Takedown
-from reconciler.observed import host, receipts, state, writers
+from reconciler.observed import leases, receipts, state, writers
 from reconciler.observed.gateways import Gateway
 from reconciler.store import origin, record_files
 from reconciler.store.database import Store
@@ -88,16 +88,14 @@ def transplant_message(copy: Record, original: str) -> str:
     return f"this home is a copy of {original}, so none of that one's processes are its own"
 
 
-def living(launches: list[Launch]) -> set[str]:
-    return {
-        launch.id
-        for launch in launches
-        if launch.started and processes.alive(handles.process_of(launch.started.handle))
-    }
+def living(home: Home, launches: list[Launch]) -> set[str]:
+    """The ids of the launches that may be running."""
+    drivers = Drivers(home)
+    return {launch.id for launch in launches if drivers.may_be_running(launch)}
 
 
 def leases_of(home: Home, name: str, launches: list[Launch]) -> list[LeaseFile]:
-    return [lease for launch in launches if (lease := host.lease_in(home.lease(name, launch.workload)))]
+    return [lease for launch in launches if (lease := leases.read(home.lease(name, launch.workload)))]
 
 
 def with_strays(home: Home, record: Record, now: float) -> Record:
@@ -105,8 +103,8 @@ def with_strays(home: Home, record: Record, now: float) -> Record:
     strays = receipts.of_target(home, record.name, besides=record.launches.all)
     if not strays:
         return record
-    alive, leases = living(strays + record.launches.all), leases_of(home, record.name, strays)
-    return lost_records.with_strays(record, strays, alive, leases, now)
+    alive, held = living(home, strays + record.launches.all), leases_of(home, record.name, strays)
+    return lost_records.with_strays(record, strays, alive, held, now)
 
 
 def _check_against_disk(home: Home, loaded: Loaded, stored: Record) -> None:
@@ -141,12 +139,14 @@ def _original(home: Home, loaded: Loaded) -> str | None:
 def _homes_of_processes(home: Home, loaded: Loaded) -> list[str]:
     """For a home that does not say where it was: the homes in which the processes that it names are working."""
     launches = [launch for record in loaded.records.values() for launch in record.launches.all]
-    named = [handles.process_of(launch.started.handle) for launch in launches if launch.started]
+    drivers = Drivers(home)
+    named = [process for launch in launches if (process := drivers.of(launch).main_process(launch))]
     named += filter(None, (Gateway(f"{home.gateways}/{key}").master() for key in entries(home.gateways)))
     homes = []
-    for process in filter(processes.alive, named):
+    for process in named:
         with contextlib.suppress(OSError):
-            homes += re.findall(r"^(.*)/(?:targets|gateways)/", os.readlink(f"/proc/{process.pid}/cwd"))
+            if processes.alive(process):
+                homes += re.findall(r"^(.*)/(?:targets|gateways)/", os.readlink(f"/proc/{process.pid}/cwd"))
     return homes
 
 

@@ -39,10 +39,10 @@ class Bench:
             workload=workload,
         )
         self._user = Users(self.home, None).app(self._target)
-        self._logs = Logs(self.home, 1)
         self._serials = itertools.count(1)
         self._exits = Exits()
         self._drivers = Drivers(self.home, self._exits)
+        self._logs = Logs(self.home, self._drivers, 1)
         self._launches = []
         self.recorded = []
         """The handles that the driver has asked to have recorded."""

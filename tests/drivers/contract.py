@@ -11,8 +11,8 @@ from dataclasses import replace
 import pytest
 
 from reconciler.drivers.driver import PortHolder
-from reconciler.drivers.liveness import Alive, Dead, Unknown
 from reconciler.linux import clock
+from reconciler.model.facts import Alive, Dead, Unknown
 from tests.drivers.bench import NAME, Bench
 from tests.support.host import PYTHON, alive
 

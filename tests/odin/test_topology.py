@@ -11,7 +11,7 @@ from reconciler.diff import readiness
 from reconciler.diff.draft import Draft
 from reconciler.linux import files
 from reconciler.model import actions, facts, record
-from reconciler.observed import odin
+from reconciler.observed.proofs import odin
 from reconciler.wire import codec, container, expected, identity, keys, presence, topology
 from tests.odin import words
 from tests.support.host import snapshot

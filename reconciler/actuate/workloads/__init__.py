@@ -15,13 +15,12 @@ from reconciler.actuate.workloads.bundle import Bundle
 from reconciler.actuate.workloads.ports import Ports
 from reconciler.drivers import Drivers
 from reconciler.drivers.driver import Job, StartFailed
-from reconciler.drivers.liveness import Alive, Unknown
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import disk, programs, threads
 from reconciler.linux.access import User
 from reconciler.model import actions
-from reconciler.model.facts import StopReport
+from reconciler.model.facts import Alive, StopReport, Unknown
 from reconciler.model.record import Handle, Launch, Release, Started
 from reconciler.model.target import HOST, PORT, STATE, Address, Target
 from reconciler.observed import output, receipts

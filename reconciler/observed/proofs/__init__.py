@@ -4,19 +4,21 @@ There is one strategy for each kind of proof:
 
 - `signed`: the app signs an answer to a fresh challenge, with the key that only this launch has.
 - `plain`: an unmodified app answers, on a socket that its driver finds to be the launch's own.
+- `odin`: Odin has heard from the launch, and says so in a signed record in its store.
 
-Both talk to the launch through `question`, in the protocols of `exchange`.
+The first two talk to the launch through `question`, in the protocols of `exchange`.
 """
 
 import asyncio
 from collections.abc import Callable
 from typing import Protocol
 
-from reconciler.drivers import Drivers
-from reconciler.home import Home
+from reconciler.desired.settings import Settings
 from reconciler.model.actions import Challenge
 from reconciler.model.facts import Proof
 from reconciler.model.target import SIGNING
+from reconciler.observed.observer import Observer
+from reconciler.observed.proofs.odin import OdinStrategy
 from reconciler.observed.proofs.plain import PlainStrategy
 from reconciler.observed.proofs.signed import SignedStrategy
 
@@ -32,9 +34,10 @@ class Strategy(Protocol):
 class Prover:
     """Hands each challenge to its strategy."""
 
-    def __init__(self, home: Home, drivers: Drivers, time: Callable[[], float]) -> None:
-        self._signed = SignedStrategy(home, drivers, time)
-        self._plain = PlainStrategy(home, drivers, time)
+    def __init__(self, observer: Observer, settings: Settings, time: Callable[[], float]) -> None:
+        self._signed = SignedStrategy(observer, time)
+        self._plain = PlainStrategy(observer, time)
+        self._odin = OdinStrategy(settings.odin, time)
         self._slots = asyncio.Semaphore(MAX_AT_ONCE)
 
     async def prove(self, challenge: Challenge) -> Proof:
@@ -45,4 +48,6 @@ class Prover:
             return await strategy.prove(challenge)
 
     def _strategy(self, challenge: Challenge) -> Strategy:
+        if challenge.via == "odin":
+            return self._odin
         return self._signed if challenge.readiness in SIGNING else self._plain

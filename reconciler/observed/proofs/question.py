@@ -7,10 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from reconciler.drivers import Drivers
 from reconciler.home import Home
 from reconciler.linux import clock
-from reconciler.model import authority
 from reconciler.model.actions import Challenge
 from reconciler.model.facts import Proof, Verdict
 from reconciler.model.record import Started
@@ -18,6 +16,7 @@ from reconciler.model.target import ANY_HOST, Address, Route
 from reconciler.nginx import fragments
 from reconciler.observed import guards
 from reconciler.observed.gateways import Gateway
+from reconciler.observed.observer import Observer
 from reconciler.observed.proofs import exchange
 from reconciler.wire import codec
 
@@ -89,9 +88,10 @@ class DirectStrategy(abc.ABC):
     garbled_verdict: ClassVar[Verdict]
     """What an answer that cannot be understood says of the launch."""
 
-    def __init__(self, home: Home, drivers: Drivers, time: Callable[[], float]) -> None:
-        self._home = home
-        self._drivers = drivers
+    def __init__(self, observer: Observer, time: Callable[[], float]) -> None:
+        self._home = observer.home
+        self._drivers = observer.drivers
+        self._authorities = observer.caches.authorities
         self._time = time
 
     @abc.abstractmethod
@@ -103,7 +103,6 @@ class DirectStrategy(abc.ABC):
         if not (started and started.backend and route):
             return Proof(challenge.via, began, began, "refused", "it has no port to be challenged on")
         question = Question(home=self._home, challenge=challenge, started=started, route=route, backend=started.backend)
-        issued_ms = None
         while True:
             asked_at = self._time()
             try:
@@ -118,7 +117,7 @@ class DirectStrategy(abc.ABC):
             if waited > PATIENCE_SECONDS:
                 return replace(proof, detail=proof.detail + self._hint_at_wrong_port(question))
             # Nothing signals that another process has bound a port, so knock, ever more slowly.
-            issued_ms = issued_ms or authority.decode(started).activation.issued_at_unix_millis
+            issued_ms = self._authorities.of(started).activation.issued_at_unix_millis
             age = max(waited, (clock.wall_ms() - issued_ms) / 1000)
             await asyncio.sleep(min(age * PAUSE_SHARE, MAX_PAUSE_SECONDS))
 

@@ -37,10 +37,11 @@ class SignedStrategy(DirectStrategy):
             answer = await _send(question, request)
         except _ErrorStatus as error:
             return self._without_answer(question, asked_at, error.status)
-        lease = authority.lease_of(question.challenge.launch)
+        issued = self._authorities.of(question.started)
+        lease = authority.lease_of(question.challenge.launch, issued)
         presence = challenge.judge(
             answer,
-            authority.decode(question.started),
+            issued,
             message_id=nonce,
             challenged_ms=sent_ms,
             received_ms=clock.wall_ms(),

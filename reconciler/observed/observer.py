@@ -1,0 +1,90 @@
+"""Finds the facts of one target that a pass needs: its launches, leases, brake files and state directories."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+
+from reconciler.drivers import Drivers
+from reconciler.home import Home
+from reconciler.linux.exits import Exits
+from reconciler.model.facts import Alive, Dead, LeaseFile, Liveness, Observed, StateDirectory
+from reconciler.model.record import Brake, Launch, Record
+from reconciler.model.target import Target
+from reconciler.observed import output, writers
+from reconciler.observed.caches import Caches
+from reconciler.observed.idunn import brakes
+
+
+class Observer:
+    """Looks at one home, and owns its caches and its drivers. The loop has one, and a command makes its own."""
+
+    def __init__(self, home: Home, exits: Exits | None = None) -> None:
+        """The loop passes the `exits` through which it hears of deaths."""
+        self.home = home
+        self.caches = Caches()
+        self.drivers = Drivers(home, exits, self.caches.census)
+
+    def observe(self, record: Record, wanted: Target | None, wake: Callable[[], None] | None = None) -> Observed:
+        """Look at all that the record and the `wanted` binding refer to. `wake` is called when a launch ends.
+
+        It is quick, as every scan does it for every target. What takes time is a probe.
+        """
+        return Observed(
+            self.home.path,
+            launches=self._launches(record, wake),
+            leases=self._leases(record),
+            brakes=self._brakes(wanted or record.intent.wanted),
+            states=self._states(record, wanted),
+        )
+
+    def _launches(self, record: Record, wake: Callable[[], None] | None) -> dict[str, Liveness]:
+        """Ask each launch's driver. Output is read only where a message may quote it."""
+        observed = {}
+        for launch in record.launches.all:
+            if launch.started:
+                observed[launch.id] = self.drivers.of(launch).observe(launch, wake)
+        for launch in record.launches.live:
+            liveness = observed.get(launch.id)
+            if isinstance(liveness, Dead):
+                observed[launch.id] = replace(liveness, output=self._output(record, launch, has_ended=True))
+        for candidate in record.launches.candidates:
+            if isinstance(observed.get(candidate.launch.id), Alive):
+                observed[candidate.launch.id] = Alive(self._output(record, candidate.launch, has_ended=False))
+        return observed
+
+    def _output(self, record: Record, launch: Launch, *, has_ended: bool) -> str:
+        read = functools.partial(self.drivers.of(launch).output, record.name, launch, has_ended=has_ended)
+        return output.masked_end(read, output.secrets_of_launch(self.home, record, launch))
+
+    def _leases(self, record: Record) -> dict[str | None, LeaseFile]:
+        held = {}
+        for launch in record.launches.all:
+            if launch.writer and (lease := self._lease(record.name, launch)):
+                held[launch.workload.lease_path] = lease
+        return held
+
+    def _lease(self, name: str, launch: Launch) -> LeaseFile | None:
+        path = self.home.lease(name, launch.workload)
+        if launch.workload.lease_path:  # It may lie on any mount.
+            return self.caches.last_leases.read(path, lambda: self.caches.leases(path))
+        return self.caches.leases(path)
+
+    def _brakes(self, target: Target | None) -> dict[Brake, str]:
+        if target is None or not target.brake_files:
+            return {}
+        return self.caches.last_brakes.read(target.brake_files[0].path, lambda: brakes.engaged(target))
+
+    def _states(self, record: Record, wanted: Target | None) -> dict[str | None, StateDirectory]:
+        """The state directories of the admitted release, of any that may follow it, and of the one before it."""
+        targets = [*record.targets(), *(release.target for release in record.releases.history[:1])]
+        by_root = {target.workload.state_root: target for target in targets if target.state}
+        if wanted and not record.intent.has_attempted(wanted) and (wanted.state or wanted.source):
+            by_root[wanted.workload.state_root] = wanted  # For the dry run, which observes only once.
+        return {root: self._state(target) for root, target in by_root.items()}
+
+    def _state(self, target: Target) -> StateDirectory:
+        path = self.home.state(target)
+        directory = self.caches.last_state_directories.read(
+            f"{path}, the state of {target.name},", lambda: writers.observe(self.home, target)
+        )
+        return replace(directory, path=path)
