@@ -23,16 +23,20 @@ from pathlib import Path
 from reconciler.errors import Refusal
 from reconciler.linux import disk
 
-SYSTEM = "/etc"
-SUBSTITUTE = "/run/reconcile"
+SYSTEM_DIRECTORY = "/etc"
+SUBSTITUTE_DIRECTORY = "/run/reconcile"
 """Where /etc is read-only, a register is kept here. No program finds its user in it."""
 NO_DIRECTORY = "/nonexistent"
 LOCK_SECONDS = 1.0
-_ENTRY = re.compile(r"^reconcile-(\d+):[^:]*:\1:\d+:([^:]*):", re.MULTILINE)
+LOCK_POLL_SECONDS = 0.002
+UID_AND_COMMENT = re.compile(r"^reconcile-(\d+):[^:]*:\1:\d+:([^:]*):", re.MULTILINE)
+"""Finds those of a passwd file's entries that homes have made."""
 
 
 @dataclass(frozen=True)
 class Claim:
+    """Says which home has given a uid to which of its roles. It is kept as the comment of the passwd entry."""
+
     home: str
     role: str
 
@@ -53,20 +57,21 @@ def name_of(uid: int) -> str:
 
 
 class Register:
-    """The entries as they were when it was made. Only one from `locked` may be changed."""
+    """The homes' entries, as they were when it was made. Only a register from `locked` may be changed."""
 
     def __init__(self) -> None:
-        writable = all(os.access(f"{SYSTEM}/{name}", os.W_OK) for name in (".", "passwd", "group"))
-        self._place = SYSTEM if writable else SUBSTITUTE
+        writable = all(os.access(f"{SYSTEM_DIRECTORY}/{name}", os.W_OK) for name in (".", "passwd", "group"))
+        self._place = SYSTEM_DIRECTORY if writable else SUBSTITUTE_DIRECTORY
         self._comments: dict[str, str] = {}
-        for place in dict.fromkeys((SYSTEM, self._place)):
-            self._comments.update(_ENTRY.findall(_read(f"{place}/passwd")))
+        for place in dict.fromkeys((SYSTEM_DIRECTORY, self._place)):
+            self._comments.update(UID_AND_COMMENT.findall(_read(f"{place}/passwd")))
 
     @classmethod
     @contextlib.contextmanager
     def locked(cls) -> Iterator["Register"]:
+        """Yield the register, and keep other programs from changing it meanwhile."""
         with contextlib.ExitStack() as stack:
-            for place in (SYSTEM, SUBSTITUTE):
+            for place in (SYSTEM_DIRECTORY, SUBSTITUTE_DIRECTORY):
                 with contextlib.suppress(OSError):
                     disk.directory(place)
                     _lock(stack, f"{place}/.pwd.lock")
@@ -74,11 +79,16 @@ class Register:
             yield cls()
 
     def claim(self, uid: int) -> Claim | None:
-        """Whose the uid is. An entry that systemd-sysusers made for an earlier version does not say."""
+        """Return whose the uid is. An entry that systemd-sysusers made for an earlier version does not say."""
         return Claim.parse(self._comments.get(str(uid), ""))
 
     def claims(self) -> dict[int, Claim]:
-        return {int(uid): claim for uid in self._comments if (claim := self.claim(int(uid)))}
+        """Return the claim of each uid whose entry has one."""
+        claims = {}
+        for uid, comment in self._comments.items():
+            if claim := Claim.parse(comment):
+                claims[int(uid)] = claim
+        return claims
 
     def has(self, uid: int) -> bool:
         return str(uid) in self._comments
@@ -105,10 +115,11 @@ class Register:
         self._comments[str(uid)] = claim.comment
 
     def remove(self, uids: Collection[int]) -> None:
+        """Remove the users and the groups of these uids."""
         names = {name_of(uid) for uid in uids}
         for file in ("shadow", "gshadow", "group", "passwd"):
             lines = _read(f"{self._place}/{file}").split("\n")
-            kept = [line for line in lines if line.partition(":")[0] not in names]
+            kept = [line for line in lines if _name_in(line) not in names]
             if kept != lines:
                 _rewrite(f"{self._place}/{file}", "\n".join(kept))
         for uid in uids:
@@ -116,7 +127,7 @@ class Register:
 
 
 def _lock(stack: contextlib.ExitStack, path: str) -> None:
-    """As lckpwdf(3) does, which would wait for 15 s."""
+    """Lock the file until the stack closes, as lckpwdf(3) does. That would wait for 15 s."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
     stack.callback(os.close, descriptor)
     deadline = time.monotonic() + LOCK_SECONDS
@@ -126,7 +137,12 @@ def _lock(stack: contextlib.ExitStack, path: str) -> None:
             return
         if time.monotonic() > deadline:
             raise Refusal(f"no user can be added while another program, such as vipw, holds {path}; let it finish")
-        time.sleep(0.002)
+        time.sleep(LOCK_POLL_SECONDS)
+
+
+def _name_in(line: str) -> str:
+    name, _, _ = line.partition(":")
+    return name
 
 
 def _read(path: str) -> str:
@@ -139,9 +155,10 @@ def _read(path: str) -> str:
 def _append(path: str, line: str) -> None:
     """Add a line, unless its name has one. A disk that is full must not leave half of it."""
     text = _read(path)
-    if f"\n{line.partition(':')[0]}:" in f"\n{text}":
+    if f"\n{_name_in(line)}:" in f"\n{text}":
         return
-    data = os.fsencode(f"\n{line}\n" if text and not text.endswith("\n") else f"{line}\n")
+    lacks_final_newline = text and not text.endswith("\n")
+    data = os.fsencode(f"\n{line}\n" if lacks_final_newline else f"{line}\n")
     with open(path, "ab", buffering=0) as file:
         size = file.tell()
         if file.write(data) != len(data):
@@ -150,11 +167,12 @@ def _append(path: str, line: str) -> None:
 
 
 def _rewrite(path: str, text: str) -> None:
+    """Replace a file's content, in one step where that can be done, and keep its owner and mode."""
     path = os.path.realpath(path)
-    found, temporary = os.stat(path), f"{path}+"
+    status, temporary = os.stat(path), f"{path}+"
     disk.remove(temporary)
     try:
-        disk.create(temporary, os.fsencode(text), 0o600, uid=found.st_uid, gid=found.st_gid, durable=True)
+        disk.create(temporary, os.fsencode(text), 0o600, uid=status.st_uid, gid=status.st_gid, durable=True)
         shutil.copystat(path, temporary)  # With its SELinux label.
         os.utime(temporary)
         os.replace(temporary, path)

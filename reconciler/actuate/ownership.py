@@ -1,10 +1,12 @@
-"""Giving a home's files to other uids."""
+"""Gives a home's files to other uids."""
 
 import contextlib
 import os
 import stat
 from collections import Counter
 from collections.abc import Mapping
+
+UNCHANGED = -1
 
 
 def hand_over(top: str, uids: Mapping[int, int], gids: Mapping[int, int]) -> None:
@@ -16,12 +18,12 @@ def hand_over(top: str, uids: Mapping[int, int], gids: Mapping[int, int]) -> Non
     for _, directories, names, parent in os.fwalk(top):
         for name in (".", *directories, *names):
             with contextlib.suppress(FileNotFoundError):
-                found = os.lstat(name, dir_fd=parent)
-                owner = uids.get(found.st_uid, -1), gids.get(found.st_gid, -1)
-                if owner == (-1, -1):
+                status = os.lstat(name, dir_fd=parent)
+                uid, gid = uids.get(status.st_uid, UNCHANGED), gids.get(status.st_gid, UNCHANGED)
+                if uid == gid == UNCHANGED:
                     continue
-                if found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode):
-                    links_seen[found.st_dev, found.st_ino] += 1
-                    if links_seen[found.st_dev, found.st_ino] < found.st_nlink:
-                        continue
-                os.chown(name, *owner, dir_fd=parent, follow_symlinks=False)
+                if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
+                    links_seen[status.st_dev, status.st_ino] += 1
+                    if links_seen[status.st_dev, status.st_ino] < status.st_nlink:
+                        continue  # It changes with its last link, if they all lie here.
+                os.chown(name, uid, gid, dir_fd=parent, follow_symlinks=False)

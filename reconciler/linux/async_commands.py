@@ -10,12 +10,16 @@ __all__ = ["Stalled", "find", "run"]
 STDOUT, STDERR = 1, 2
 
 
-class _Run(asyncio.SubprocessProtocol):
-    """Unlike asyncio's `Process`, it tells a program's exit from the closing of pipes that its children hold."""
+class _Watcher(asyncio.SubprocessProtocol):
+    """Collects a program's output, and says when it has exited and when its pipes have closed too.
+
+    asyncio's `Process` does not tell those apart, and the program's children may hold the pipes open.
+    """
 
     def __init__(self) -> None:
         self.output = {STDOUT: bytearray(), STDERR: bytearray()}
-        self.exited, self.finished = asyncio.Event(), asyncio.Event()
+        self.exited = asyncio.Event()
+        self.finished = asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         self.output[fd] += data
@@ -28,13 +32,13 @@ class _Run(asyncio.SubprocessProtocol):
 
 
 async def run(*argv: str, seconds: float = 30) -> str:
-    """Return what the program printed. A failure is a `Refusal` with the end of what it said.
+    """Run a program, and return what it printed. A failure is a `Refusal` with its last words.
 
     At the limit, or if the caller is cancelled, the program is killed together with all that it started.
     """
     starting = asyncio.create_task(
         asyncio.get_running_loop().subprocess_exec(
-            _Run,
+            _Watcher,
             find(argv[0]),
             *argv[1:],
             stdin=asyncio.subprocess.DEVNULL,
@@ -44,30 +48,30 @@ async def run(*argv: str, seconds: float = 30) -> str:
     )
     try:
         # If the start itself were cancelled, asyncio would kill only the program, and then wait for its children.
-        transport, running = await asyncio.shield(starting)
+        transport, watcher = await asyncio.shield(starting)
     except asyncio.CancelledError:
-        transport, running = await starting
-        await _kill(transport, running)
+        transport, watcher = await starting
+        await _kill(transport, watcher)
         transport.close()
         raise
     try:
-        if not await _happens(running.finished, seconds):
+        if not await _is_set_within(watcher.finished, seconds):
             raise Stalled(argv[0], seconds)
     except BaseException:
-        await _kill(transport, running)
+        await _kill(transport, watcher)
         raise
     finally:
         transport.close()
-    printed, said = bytes(running.output[STDOUT]), bytes(running.output[STDERR])
-    return commands.outcome(argv[0], transport.get_returncode() or 0, printed, said)
+    stdout, stderr = bytes(watcher.output[STDOUT]), bytes(watcher.output[STDERR])
+    return commands.outcome(argv[0], transport.get_returncode() or 0, stdout, stderr)
 
 
-async def _kill(transport: asyncio.SubprocessTransport, running: _Run) -> None:
-    commands.kill(transport.get_pid(), collected=running.exited.is_set())
-    await _happens(running.exited, commands.DEATH_SECONDS)
+async def _kill(transport: asyncio.SubprocessTransport, watcher: _Watcher) -> None:
+    commands.kill(transport.get_pid(), collected=watcher.exited.is_set())
+    await _is_set_within(watcher.exited, commands.KILL_SECONDS)
 
 
-async def _happens(event: asyncio.Event, seconds: float) -> bool:
+async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
     try:
         async with asyncio.timeout(seconds):
             return await event.wait()

@@ -1,4 +1,4 @@
-"""Short runs of the host's own programs, for callers that may block. `actuate.commands` awaits them instead."""
+"""Short runs of the host's own programs, for callers that may block. `async_commands` awaits them instead."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from reconciler.errors import Refusal
 from reconciler.linux import processes
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
-DEATH_SECONDS = 1.0
+KILL_SECONDS = 1.0
 """How long a killed program is waited for. One that is stuck in the kernel is left behind."""
 
 
@@ -23,6 +23,7 @@ class Stalled(Refusal):
 
 
 def find(name: str) -> str:
+    """Return a program's path. It may be in a directory for root's programs that PATH lacks."""
     program = shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:{SYSTEM_PATH}")
     if program is None:
         raise Refusal(f"{name} is not installed")
@@ -30,6 +31,7 @@ def find(name: str) -> str:
 
 
 def environment() -> dict[str, str]:
+    """Return the variables for a program whose output is parsed, and so must not be translated."""
     return {**os.environ, "LC_ALL": "C"}
 
 
@@ -44,34 +46,39 @@ def capture(*argv: str, seconds: float = 30) -> subprocess.CompletedProcess[byte
         start_new_session=True,
     )
     try:
-        printed, said = process.communicate(timeout=seconds)
+        stdout, stderr = process.communicate(timeout=seconds)
     except subprocess.TimeoutExpired:
         kill(process.pid, collected=process.returncode is not None)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.communicate(timeout=DEATH_SECONDS)
+            process.communicate(timeout=KILL_SECONDS)
         raise Stalled(argv[0], seconds) from None
-    return subprocess.CompletedProcess(argv, process.returncode, printed, said)
+    return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
 
 
 def run(*argv: str, seconds: float = 30) -> str:
-    """Return what the program printed. A failure is a `Refusal` with the end of what it said."""
+    """Run a program, and return what it printed. A failure is a `Refusal` with its `last_words`."""
     done = capture(*argv, seconds=seconds)
     return outcome(argv[0], done.returncode, done.stdout, done.stderr)
 
 
-def outcome(program: str, status: int, printed: bytes, said: bytes) -> str:
-    if status:
-        raise Refusal(f"{os.path.basename(program)} failed: {last_words(said or printed) or status}")
-    return printed.decode(errors="replace")
+def outcome(program: str, status: int, stdout: bytes, stderr: bytes) -> str:
+    """Return what a program that has ended printed, or refuse if it failed."""
+    if status != 0:
+        raise Refusal(f"{os.path.basename(program)} failed: {last_words(stderr or stdout) or status}")
+    return stdout.decode(errors="replace")
 
 
-def last_words(said: bytes) -> str:
-    lines = wording.without_controls(said.decode(errors="replace")).strip().splitlines()
+def last_words(output: bytes) -> str:
+    """Return the end of a program's output as one short line, for a message."""
+    lines = wording.without_controls(output.decode(errors="replace")).strip().splitlines()
     return " ".join(lines[-3:])[-600:]
 
 
 def kill(leader: int, *, collected: bool) -> None:
-    """Kill a program that leads its own session, and all that it started. A `collected` pid may be another's."""
+    """Kill a program that leads its own session, and all that it started.
+
+    Once its exit status is `collected`, its pid may be another's, so then only its process group is killed.
+    """
     descendants: list[int] = []
     if not collected:
         with contextlib.suppress(OSError):  # Even with no descriptor left to list them, the session is killed.

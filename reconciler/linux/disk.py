@@ -1,4 +1,4 @@
-"""Writing files so that no reader sees half of one, with modes that no umask changes."""
+"""Writes files so that no reader sees half of one, with modes that no umask changes."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from reconciler.linux.access import User
 
 
 def create(path: str, data: bytes, mode: int, *, uid: int = -1, gid: int = -1, durable: bool = False) -> None:
-    """A new file that nobody is reading yet."""
+    """Create a file that nobody is reading yet. With `durable`, wait until its content is on the disk."""
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         file.write(data)
         file.flush()
@@ -21,7 +21,8 @@ def create(path: str, data: bytes, mode: int, *, uid: int = -1, gid: int = -1, d
 
 
 def write(path: str, data: bytes, mode: int = 0o644, *, gid: int = -1, durable: bool = False) -> None:
-    temporary = _sibling(path)
+    """Create or replace a file in one step. With `durable`, wait until it would survive a power cut."""
+    temporary = _temporary_for(path)
     remove(temporary)
     try:
         create(temporary, data, mode, gid=gid, durable=durable)
@@ -34,14 +35,15 @@ def write(path: str, data: bytes, mode: int = 0o644, *, gid: int = -1, durable: 
 
 
 def link(path: str, destination: str) -> None:
-    temporary = _sibling(path)
+    """Create or replace a symlink in one step."""
+    temporary = _temporary_for(path)
     remove(temporary)
     os.symlink(destination, temporary)
     _replace(temporary, path)
 
 
 def directory(path: str, mode: int = 0o755, *, uid: int = -1, gid: int = -1) -> None:
-    """Create it if it is missing. One that exists keeps its mode and owner."""
+    """Create a directory if it is missing, with its parents. One that exists keeps its mode and owner."""
     if os.path.isdir(path):
         return
     directory(os.path.dirname(path))
@@ -53,11 +55,15 @@ def directory(path: str, mode: int = 0o755, *, uid: int = -1, gid: int = -1) -> 
 
 
 def owned_directory(path: str, user: User | None) -> None:
-    """One that only this user can enter. With none, that is the reconciler's own."""
-    directory(path, 0o700, uid=user.uid if user else -1, gid=user.gid if user else -1)
+    """Create a directory that only this user can enter, if it is missing. With no user, it is this process's own."""
+    if user:
+        directory(path, 0o700, uid=user.uid, gid=user.gid)
+    else:
+        directory(path, 0o700)
 
 
 def sync(path: str) -> None:
+    """Wait until a file's content, or a directory's names, are on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -66,20 +72,24 @@ def sync(path: str) -> None:
 
 
 def remove(path: str) -> None:
-    """A file or a tree, read-only or not. Symlinks are never followed."""
+    """Remove a file or a tree if it exists, read-only or not. Symlinks are never followed."""
     try:
         if not stat.S_ISDIR(os.lstat(path).st_mode):
             os.unlink(path)
             return
     except FileNotFoundError:
         return
-    if os.geteuid():
-        os.chmod(path, 0o700)
-        for parent, names, _ in os.walk(path):
-            for inner in (f"{parent}/{name}" for name in names):
-                if not os.path.islink(inner):
-                    os.chmod(inner, 0o700)
+    if os.geteuid() != 0:
+        _make_directories_writable(path)
     shutil.rmtree(path)
+
+
+def _make_directories_writable(top: str) -> None:
+    os.chmod(top, 0o700)
+    for parent, directories, _ in os.walk(top):
+        for name in directories:
+            if not os.path.islink(f"{parent}/{name}"):
+                os.chmod(f"{parent}/{name}", 0o700)
 
 
 def _replace(temporary: str, path: str) -> None:
@@ -90,7 +100,7 @@ def _replace(temporary: str, path: str) -> None:
         os.replace(temporary, path)
 
 
-def _sibling(path: str) -> str:
-    # Hidden, so that no `include *` of nginx's picks it up.
+def _temporary_for(path: str) -> str:
+    """Return a path beside this one to write to first. It is hidden, so that no `include *` picks it up."""
     parent, name = os.path.split(path)
     return f"{parent}/.{name}.new"

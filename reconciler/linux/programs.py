@@ -3,74 +3,98 @@
 import os
 import shlex
 import stat
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from reconciler.errors import Refusal
-from reconciler.linux import interpreters
-from reconciler.linux.access import User, barrier, permits, way_to
+from reconciler.linux import access, interpreters
+from reconciler.linux.access import User
+from reconciler.linux.paths import is_below
 
-MAX_INTERPRETERS = 5
+MAX_NESTED_INTERPRETERS = 5
 
 
-def find(program: str, directory: str, search: str, user: User | None) -> str:
-    """What the user would run for this name, in this working directory."""
-    return ProgramFinder(directory, search, user).chain(program)[0]
+def search_path(variables: Mapping[str, str]) -> str:
+    """Return the PATH of a program that gets these variables on top of this process's own."""
+    return variables.get("PATH", os.environ.get("PATH", os.defpath))
+
+
+def find(program: str, directory: str, search_path: str, user: User | None) -> str:
+    """Return the file that the user would run for this name, in this working directory. Refuse if it cannot run."""
+    path, *_ = ProgramFinder(directory, search_path, user).with_interpreters(program)
+    return path
 
 
 @dataclass(frozen=True)
 class ProgramFinder:
+    """Looks for programs as `user` would in the working `directory`.
+
+    In its methods, `subject` is what a message calls the program in question.
+    """
+
     directory: str
-    search: str
+    search_path: str
     user: User | None
-    unsealed: bool = False
+    will_be_copied: bool = field(default=False, kw_only=True)
     """The directory is a real path, and stands for its copy: all can read that, but not what its links lead out to."""
 
-    def chain(self, program: str) -> list[str]:
+    def with_interpreters(self, program: str) -> list[str]:
         """Return the program's path, and then those of the interpreters that it needs. Refuse if it cannot run."""
-        return self._chain(program, f"the command {program}", 0)
+        return self._with_interpreters(program, f"the command {program}", depth=0)
 
-    def _chain(self, program: str, subject: str, depth: int) -> list[str]:
+    def _with_interpreters(self, program: str, subject: str, depth: int) -> list[str]:
         path = self._find(program, subject)
-        if depth > MAX_INTERPRETERS:
+        if depth > MAX_NESTED_INTERPRETERS:
             raise Refusal(f"{subject} is a script whose interpreters name each other; correct its first line")
-        chain = [path]
+        paths = [path]
         for interpreter in interpreters.needed_by(path):
-            self._require_readable(path, interpreter, subject)
-            whose = f"the interpreter {interpreter.name}, which {program} needs,"
-            chain += self._chain(self._once_sealed(path, interpreter.name), whose, depth + 1)
-        return chain
+            if interpreter.reads_the_file:
+                self._require_readable(path, subject)
+            inner_subject = f"the interpreter {interpreter.name}, which {program} needs,"
+            paths += self._with_interpreters(self._once_copied(path, interpreter.name), inner_subject, depth + 1)
+        return paths
 
-    def _once_sealed(self, script: str, interpreter: str) -> str:
-        """A virtual environment's scripts get the Python beside them, wherever the environment was made."""
+    def _once_copied(self, script: str, interpreter: str) -> str:
+        """Return the interpreter that a script names in the copy.
+
+        A virtual environment's scripts get the Python beside them, wherever the environment was made.
+        """
         scripts, name = os.path.dirname(script), os.path.basename(interpreter)
         is_python = interpreter.startswith("/") and interpreter.endswith(f"/bin/{name}") and name.startswith("python")
-        if is_python and self._is_copied(script) and os.path.exists(f"{scripts}/../pyvenv.cfg"):
-            return f"{scripts}/{name}" if os.path.lexists(f"{scripts}/{name}") else interpreter
+        is_rewritten = is_python and self._is_copied(script) and os.path.exists(f"{scripts}/../pyvenv.cfg")
+        if is_rewritten and os.path.lexists(f"{scripts}/{name}"):
+            return f"{scripts}/{name}"
         return interpreter
 
     def _find(self, program: str, subject: str) -> str:
-        places = [""] if "/" in program else self.search.split(os.pathsep)
-        obstacle = None
-        for path in (os.path.join(self.directory, place, program) for place in places):
+        """Return the first file of that name that the user can run. If there is none, say what stops the first."""
+        places = [""] if "/" in program else self.search_path.split(os.pathsep)
+        obstacles = []
+        for place in places:
+            path = os.path.join(self.directory, place, program)
             if os.path.isfile(path):
-                if (found := self._obstacle(path, subject)) is None:
+                obstacle = self._obstacle(path, subject)
+                if obstacle is None:
                     return path
-                obstacle = obstacle or found
-        if obstacle:
-            raise Refusal(obstacle)
+                obstacles.append(obstacle)
+        if obstacles:
+            raise Refusal(obstacles[0])
         if " " in program and subject.startswith("the command"):
             raise Refusal(f"the command `{program}` was not found; make each of its words an item of the list")
         where = "in the release" if "/" in program and not program.startswith("/") else "on this host"
         raise Refusal(f"{subject} was not found {where}; install it, or correct the command or PATH")
 
     def _obstacle(self, path: str, subject: str) -> str | None:
+        """Return why the user cannot run this file, if it cannot."""
         if self._is_copied(path):
-            executable, closed = bool(os.stat(path).st_mode & stat.S_IXUSR), None
+            is_executable = bool(os.stat(path).st_mode & stat.S_IXUSR)
+            closed = None
         else:
-            executable, closed = os.access(path, os.X_OK), barrier(self._leaving_the_copy(path), self.user)
-        if not executable and os.statvfs(path).f_flag & os.ST_NOEXEC:
+            is_executable = os.access(path, os.X_OK)
+            closed = access.barrier(self._as_reached_from_the_copy(path), self.user)
+        if not is_executable and os.statvfs(path).f_flag & os.ST_NOEXEC:
             return f"{subject} is on a file system that is mounted noexec; move it, or mount that with exec"
-        if not executable:
+        if not is_executable:
             return f"{subject} is not executable; `chmod +x` it, or put its interpreter first"
         if closed:
             return (
@@ -79,21 +103,23 @@ class ProgramFinder:
             )
         return None
 
-    def _require_readable(self, path: str, interpreter: interpreters.Interpreter, subject: str) -> None:
-        if not (self.user and interpreter.reads_the_file) or self._is_copied(path):
+    def _require_readable(self, script: str, subject: str) -> None:
+        if self.user is None or self._is_copied(script):
             return
-        if not permits(path, os.stat(path), self.user, os.R_OK):
-            raise Refusal(f"{subject} is a script that {self.user} cannot read; run `chmod o+r {shlex.quote(path)}`")
+        if not access.permits(script, os.stat(script), self.user, os.R_OK):
+            raise Refusal(f"{subject} is a script that {self.user} cannot read; run `chmod o+r {shlex.quote(script)}`")
 
     def _is_copied(self, path: str) -> bool:
-        """Whether the release will have its own copy of this file."""
-        return self.unsealed and self._is_inside(path) and os.path.realpath(path).startswith(f"{self.directory}/")
+        """Whether the copy will have its own version of this file."""
+        return self._leads_through_the_copy(path) and is_below(os.path.realpath(path), self.directory)
 
-    def _leaving_the_copy(self, path: str) -> str:
-        return os.path.realpath(path) if self.unsealed and self._is_inside(path) else path
+    def _as_reached_from_the_copy(self, path: str) -> str:
+        """Return the path to judge for a file that is not copied. A link out of the copy skips the directory."""
+        return os.path.realpath(path) if self._leads_through_the_copy(path) else path
 
-    def _is_inside(self, path: str) -> bool:
-        """Whether the way to it leads through the directory."""
-        if os.path.normpath(path).startswith(f"{self.directory}/"):
+    def _leads_through_the_copy(self, path: str) -> bool:
+        if not self.will_be_copied:
+            return False
+        if is_below(os.path.normpath(path), self.directory):
             return True
-        return any(step == self.directory for step, _ in way_to(path))
+        return any(passed == self.directory for passed, _ in access.way_to(path))

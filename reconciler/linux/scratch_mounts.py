@@ -24,7 +24,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def run(work: Callable[["ScratchView"], T]) -> T:
-    """Return what `work` gives, in a new thread that has a view of its own."""
+    """Run `work` in a new thread that has a view of its own, and return its result."""
     result: futures.Future[T] = futures.Future()
 
     def in_thread() -> None:
@@ -38,37 +38,28 @@ def run(work: Callable[["ScratchView"], T]) -> T:
 
 
 class ScratchView:
-    """Creating one changes the calling thread for good, so only `run` does."""
+    """One thread's view of the file systems. Creating it changes the calling thread for good, so only `run` does."""
 
     def __init__(self) -> None:
-        self._copied: set[str] = set()
+        self._covered: set[str] = set()
         self.cleared: set[str] = set()
+        """The paths that `clear` was called for."""
         _check(_libc.unshare(CLONE_NEWNS), "a private mount namespace")
         _mount("none", "/", None, MS_REC | MS_PRIVATE)
-        attributes = struct.pack("4Q", MOUNT_ATTR_RDONLY, 0, 0, 0)
-        arguments = ctypes.c_long(AT_FDCWD), b"/", ctypes.c_long(AT_RECURSIVE), attributes
-        failed = _libc.syscall(ctypes.c_long(MOUNT_SETATTR), *arguments, ctypes.c_size_t(len(attributes)))
-        # Before Linux 5.12, what has not been cleared stays writable.
-        if ctypes.get_errno() != errno.ENOSYS:
-            _check(failed, "a read-only view of /")
+        _make_all_read_only()
 
     def clear(self, path: str) -> None:
         """Make `path` missing in this view, in a directory where it can be created."""
         directory = os.path.realpath(os.path.dirname(path))
         if directory == "/":
             raise OSError(errno.EINVAL, "a file in the root directory cannot be tried", path)
-        if directory not in self._copied:
-            self._copy(directory)
-            self._copied.add(directory)
+        if directory not in self._covered:
+            self._cover(directory)
+            self._covered.add(directory)
         self.cleared.add(path)
-        entry = f"{directory}/{os.path.basename(path)}"
-        if not os.path.islink(entry):
-            while _libc.umount2(os.fsencode(entry), MNT_DETACH) == 0:
-                pass
-        with contextlib.suppress(FileNotFoundError):
-            (os.rmdir if os.path.isdir(entry) and not os.path.islink(entry) else os.unlink)(entry)
+        _unmount_and_remove(f"{directory}/{os.path.basename(path)}")
 
-    def _copy(self, directory: str) -> None:
+    def _cover(self, directory: str) -> None:
         """Cover the directory with one in memory, into which each of its entries is mounted.
 
         An overlay would hide the mounts below it, and copy a whole log into memory as soon as it is opened.
@@ -91,11 +82,34 @@ class ScratchView:
             os.close(original)
 
 
+def _make_all_read_only() -> None:
+    attributes = struct.pack("4Q", MOUNT_ATTR_RDONLY, 0, 0, 0)
+    arguments = ctypes.c_long(AT_FDCWD), b"/", ctypes.c_long(AT_RECURSIVE), attributes
+    result = _libc.syscall(ctypes.c_long(MOUNT_SETATTR), *arguments, ctypes.c_size_t(len(attributes)))
+    # Before Linux 5.12, what has not been cleared stays writable.
+    if ctypes.get_errno() != errno.ENOSYS:
+        _check(result, "a read-only view of /")
+
+
+def _unmount_and_remove(path: str) -> None:
+    """Remove an entry of a covered directory, with all the mounts on it."""
+    is_link = os.path.islink(path)
+    if not is_link:
+        while _libc.umount2(os.fsencode(path), MNT_DETACH) == 0:
+            pass
+    with contextlib.suppress(FileNotFoundError):
+        if os.path.isdir(path) and not is_link:
+            os.rmdir(path)
+        else:
+            os.unlink(path)
+
+
 def _mount(source: str, place: str, kind: str | None, flags: int) -> None:
     name = kind.encode() if kind else None
     _check(_libc.mount(os.fsencode(source), os.fsencode(place), name, ctypes.c_ulong(flags), None), place)
 
 
 def _check(result: int, subject: str) -> None:
-    if result:
+    """Raise the error of a C function that has returned anything but 0."""
+    if result != 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), subject)

@@ -1,4 +1,4 @@
-"""Whether anything has written to the directories that an app may write to."""
+"""Tells whether anything has written to the directories that an app may write to, and walks them."""
 
 import collections
 import errno
@@ -10,17 +10,20 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from reconciler.errors import Refusal
+from reconciler.linux.paths import is_within
 
-CLOCK_TICK = 0.02
-KERNEL_PATHS = ("/proc/", "/sys/", "/dev/fd/", "/dev/stdin/", "/dev/stdout/", "/dev/stderr/")
+CLOCK_TICK_SECONDS = 0.02
+KERNEL_PATHS = ("/proc", "/sys", "/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr")
 """They hold no state, and a link into them means something else to each process."""
 LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
-class Entry(NamedTuple):
+class StateEntry(NamedTuple):
+    """One thing that lies in the state, or behind one of its symlinks."""
+
     path: str
     """With no symlink on the way to it."""
-    found: os.stat_result
+    status: os.stat_result
     root: str
     """The real path at which the walk came into its tree: the top, or where a link led."""
     closed: bool = False
@@ -37,60 +40,67 @@ def fingerprint(*directories: str) -> str:
     for directory in directories:
         if not _is_empty(directory):
             for entry in walk(directory):
-                digest.update(os.fsencode(f"{entry.path}\0{_marks(entry)}\0"))
+                digest.update(os.fsencode(f"{entry.path}\0{_write_marks(entry)}\0"))
     # File times move in ticks. A later write must not fall in the same tick as the last one.
-    time.sleep(CLOCK_TICK)
+    time.sleep(CLOCK_TICK_SECONDS)
     return digest.hexdigest()
 
 
 def places_outside(home: str, top: str) -> dict[str, bool]:
-    """The places outside the home at which `top` lies or to which it links, and whether each is the app's own.
+    """Return the places outside the home at which `top` lies or to which it links, and whether each is the app's own.
 
-    It is if it has the same owner or group as `top`. Of the others, only directories are told.
+    It is if it has the same group as `top`, or the same owner other than root. Of the rest, only directories are told.
     """
-    places, owner = {}, None
+    real_home = os.path.realpath(home)
+    places = {}
+    top_status = None
     for entry in walk(top):
-        owner = owner or entry.found
-        if entry.path != entry.root or f"{entry.path}/".startswith(f"{os.path.realpath(home)}/"):
+        top_status = top_status or entry.status  # The top comes first.
+        if entry.path != entry.root or is_within(entry.path, real_home):
             continue
-        own = entry.found.st_uid == owner.st_uid != 0 or entry.found.st_gid == owner.st_gid
-        if own or stat.S_ISDIR(entry.found.st_mode):
-            places[entry.path] = own
+        has_same_owner = entry.status.st_uid == top_status.st_uid and top_status.st_uid != 0
+        is_own = has_same_owner or entry.status.st_gid == top_status.st_gid
+        if is_own or stat.S_ISDIR(entry.status.st_mode):
+            places[entry.path] = is_own
     return places
 
 
-def walk(top: str) -> Iterator[Entry]:
+def walk(top: str) -> Iterator[StateEntry]:
     """Yield `top` and all that lies in it or behind its symlinks, the shallowest first and each directory once."""
     top = os.path.realpath(top)
     pending = collections.deque([(top, top)])
     entered: set[tuple[int, int]] = set()
     while pending:
         path, root = pending.popleft()
-        found = _look_at(path)
-        if found is None:
+        status = _status_of(path)
+        if status is None:
             continue
-        if stat.S_ISLNK(found.st_mode):
-            yield Entry(path, found, root)
+        if stat.S_ISLNK(status.st_mode):
+            yield StateEntry(path, status, root)
             if destination := destination_of(path):
-                pending.append((destination, root if f"{destination}/".startswith(f"{root}/") else destination))
-        elif not stat.S_ISDIR(found.st_mode):
-            yield Entry(path, found, root)
-        elif (found.st_dev, found.st_ino) not in entered and not _is_the_kernels(path):
-            entered.add((found.st_dev, found.st_ino))
-            names = _list(path, found)
-            yield Entry(path, found, root, closed=names is None)
+                new_root = root if is_within(destination, root) else destination
+                pending.append((destination, new_root))
+        elif not stat.S_ISDIR(status.st_mode):
+            yield StateEntry(path, status, root)
+        elif (status.st_dev, status.st_ino) not in entered and not _is_the_kernels(path):
+            entered.add((status.st_dev, status.st_ino))
+            names = _list(path, status)
+            yield StateEntry(path, status, root, closed=names is None)
             pending.extend((os.path.join(path, name), root) for name in names or ())
 
 
-def _marks(entry: Entry) -> str:
-    """What a write changes. The kernel sets a file's ctime, and no process can set it back."""
-    found = entry.found
-    if stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode) or entry.closed:
-        return f"{found.st_ino} {found.st_size} {found.st_ctime_ns}"
-    if stat.S_ISDIR(found.st_mode):
+def _write_marks(entry: StateEntry) -> str:
+    """Return those of an entry's numbers that a write changes.
+
+    The kernel sets a file's ctime, and no process can set it back.
+    """
+    status = entry.status
+    if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode) or entry.closed:
+        return f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
+    if stat.S_ISDIR(status.st_mode):
         # The mtime shows a file that came and went. The ctime would also count a `chmod` that changes nothing.
-        return f"{found.st_ino} {found.st_mode} {found.st_uid} {found.st_gid} {found.st_mtime_ns}"
-    return str(found.st_mode)  # A socket, a pipe or a device keeps no data here.
+        return f"{status.st_ino} {status.st_mode} {status.st_uid} {status.st_gid} {status.st_mtime_ns}"
+    return str(status.st_mode)  # A socket, a pipe or a device keeps no data here.
 
 
 def _is_empty(directory: str) -> bool:
@@ -102,10 +112,11 @@ def _is_empty(directory: str) -> bool:
 
 
 def _is_the_kernels(path: str) -> bool:
-    return f"{path}/".startswith(KERNEL_PATHS)
+    return any(is_within(path, directory) for directory in KERNEL_PATHS)
 
 
 def destination_of(link: str) -> str | None:
+    """Return the real path to which a symlink leads, or None if no state can lie there."""
     try:
         if _is_the_kernels(os.readlink(link)):
             return None
@@ -118,33 +129,36 @@ def destination_of(link: str) -> str | None:
     return None if os.path.islink(destination) or _is_the_kernels(destination) else destination
 
 
-def _look_at(path: str) -> os.stat_result | None:
-    """None for what is missing, or is out of the app's reach too: without root, the app runs as this user."""
+def _status_of(path: str) -> os.stat_result | None:
+    """Return a path's status, or None if it is missing or is out of the app's reach too.
+
+    Without root, the app runs as this user.
+    """
     try:
         return os.lstat(path)
     except OSError as error:
-        if error.errno in LEADS_NOWHERE or (isinstance(error, PermissionError) and os.geteuid()):
+        if error.errno in LEADS_NOWHERE or (isinstance(error, PermissionError) and os.geteuid() != 0):
             return None
         raise _unverifiable(path, error) from None
 
 
-def _list(directory: str, found: os.stat_result) -> list[str] | None:
-    """None for a directory that the app cannot enter either."""
+def _list(directory: str, status: os.stat_result) -> list[str] | None:
+    """Return the sorted names in a directory, or None if neither this process nor the app can enter it."""
     try:
         return sorted(os.listdir(directory))
     except OSError as error:
         if error.errno in LEADS_NOWHERE:
             return []
-        if isinstance(error, PermissionError) and _is_closed_to_apps(directory, found):
+        if isinstance(error, PermissionError) and _is_closed_to_apps(directory, status):
             return None
         raise _unverifiable(directory, error) from None
 
 
-def _is_closed_to_apps(directory: str, found: os.stat_result) -> bool:
-    if os.geteuid():
+def _is_closed_to_apps(directory: str, status: os.stat_result) -> bool:
+    if os.geteuid() != 0:
         return not os.access(directory, os.X_OK)
     # Root is refused where a network file system takes it for a stranger.
-    return found.st_uid == 0 and not found.st_mode & (stat.S_IXGRP | stat.S_IXOTH)
+    return status.st_uid == 0 and not status.st_mode & (stat.S_IXGRP | stat.S_IXOTH)
 
 
 def _unverifiable(path: str, error: OSError) -> Refusal:

@@ -8,6 +8,8 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from reconciler.wire import codec
 
+SEED_BYTES = 32
+
 
 class Profile(NamedTuple):
     """A role. The last two name its identity files; a launch key has none."""
@@ -52,7 +54,7 @@ OPERATOR = Profile(
 
 class Key:
     def __init__(self, profile: Profile, seed: bytes) -> None:
-        codec.require(len(seed) == 32, f"the {profile.name} key must be 32 bytes, not {len(seed)}")
+        codec.require(len(seed) == SEED_BYTES, f"the {profile.name} key must be {SEED_BYTES} bytes, not {len(seed)}")
         self._private = ed25519.Ed25519PrivateKey.from_private_bytes(seed)
         self.profile = profile
         self.public = self._private.public_key().public_bytes_raw()

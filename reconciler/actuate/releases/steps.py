@@ -133,7 +133,7 @@ class StepRunner:
             argv = containers.command(engine, name, runner, runner.container, step, user, workspace)
             return _Command(argv=argv, directory=self.work.path, environment=dict(os.environ), user=None, engine=engine)
         environment = {
-            "PATH": os.environ.get("PATH", os.defpath),
+            "PATH": programs.search_path(step.environment),
             "HOME": workspaces.home_of(workspace),
             "USER": user.name if user else _own_user_name(),
             "LANG": "C.UTF-8",

@@ -1,65 +1,9 @@
 """Finds what would stop a deploy later, while the incumbent is still untouched.
 
-The loop, the dry run and `doctor` all ask here. Nothing is written, and only what is certain to fail is refused.
+The loop, the dry run and `doctor` all ask `check`. Nothing is written, and only what is certain to fail is refused.
+`deploy` has the order of the checks, and each other module one subject.
 """
 
-import os
-import shutil
+from reconciler.observed.preflight.deploy import check
 
-from reconciler.desired.settings import Settings
-from reconciler.drivers.systemd import abilities
-from reconciler.errors import Refusal, describe
-from reconciler.home import Home
-from reconciler.linux import access
-from reconciler.model.actions import Preflight
-from reconciler.model.build import Repository
-from reconciler.model.target import Target
-from reconciler.observed.preflight import command, directories, identity, routes, users
-from reconciler.observed.releases import live_code
-
-
-def check(asked: Preflight, home: Home, settings: Settings) -> None:
-    """Raise Refusal for the first obstacle. It may block on any mount, and on the host's nginx."""
-    try:
-        _check(asked, home, settings)
-    except OSError as error:
-        raise Refusal(describe(error)) from None
-
-
-def _check(asked: Preflight, home: Home, settings: Settings) -> None:
-    target, release = asked.target, None
-    if asked.sealed:
-        target = asked.sealed.target
-        release = home.release(target.name, target.workload, asked.sealed.directory_id)
-    if target.unbuilt:
-        raise Refusal(f"it needs {target.unbuilt}, which is not built")
-    _check_files(target, release)
-    if target.workload.user:
-        access.lookup(target.workload.user)
-    if target.readiness == "odin" and not all(settings.odin.model_dump().values()):
-        raise Refusal(
-            f"Odin vouches for it, so {home.settings} needs [odin] with `topology`, `anchor` and `projection`"
-        )
-    if target.workload.driver == "systemd-transient":
-        abilities.require_able(target, home.path)
-    user = users.of_app(home, target.name, target.workload)
-    identity.check(target, home)
-    directories.check(target, user, home, thorough=release is not None)
-    command.check(target, user, home, release)
-    if release is None:
-        live_code.require_own_code(home, target)
-    routes.check(target, asked.held, home, settings)
-
-
-def _check_files(target: Target, release: str | None) -> None:
-    if release and not os.path.isdir(release):
-        raise Refusal(f"its sealed release {release} is gone; `reconcile up {target.name}` seals a new one")
-    if not release and target.directory and not os.path.isdir(target.directory):
-        raise Refusal(
-            f"there is no directory {target.directory}; correct `run.directory`, which is relative to the binding"
-        )
-    if not release and isinstance(target.source, Repository) and not shutil.which("git"):
-        raise Refusal("its source is a git repository; install git")
-    for variable, path in target.secret_files.items():
-        if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-            raise Refusal(f"the secret {variable} has no readable file at {path}; create it, or correct `secret_files`")
+__all__ = ["check"]

@@ -1,4 +1,4 @@
-"""Whether a launch's directories can be made and reached, and whether it can write to its state."""
+"""Checks that a launch's directories can be made and reached, and that it can write to its state."""
 
 import itertools
 import os
@@ -19,21 +19,22 @@ MAX_ENTRIES_BEFORE_A_FENCE = 1_000_000
 
 
 def check(target: Target, user: User | None, home: Home, *, thorough: bool) -> None:
+    """Refuse a target whose app, run as `user`, would lack a directory. Only a `thorough` check walks a large state."""
     workload = target.workload
-    runner = users.of_launch(home, target, workload)
+    launch_user = users.of_launch(home, target, workload)
     _check_own_directory(target.name, user, home)
     for path, key in ((workload.release_root, "release_root"), (workload.runtime_root, "runtime_root")):
         if path:
             require_creatable(path, key)
-            access.require_reach(path, runner)
+            access.require_reach(path, launch_user)
     if target.stateful:
-        _check_lease(home.lease(target.name, workload), workload, runner)
-    most = MAX_ENTRIES_BEFORE_A_FENCE if thorough else MAX_ENTRIES
-    ownership = Ownership(target, runner or access.myself(), home)
+        _check_lease(home.lease(target.name, workload), workload, launch_user)
+    max_entries = MAX_ENTRIES_BEFORE_A_FENCE if thorough else MAX_ENTRIES
+    ownership = Ownership(target, launch_user or access.myself(), home)
     if target.state:
-        _check_state(home.state(target), ownership, most)
+        _check_state(home.state(target), ownership, max_entries)
     for path in workload.sandbox.read_write_paths:
-        _check_writable_path(path, ownership, most)
+        _check_writable_path(path, ownership, max_entries)
 
 
 def require_creatable(directory: str, key: str) -> None:
@@ -49,12 +50,13 @@ def require_creatable(directory: str, key: str) -> None:
         raise Refusal(f"nothing can be created in {directory}, as {nearest} {why}; correct that, or `{key}`")
 
 
-def _check_state(directory: str, ownership: Ownership, most_entries: int) -> None:
+def _check_state(directory: str, ownership: Ownership, max_entries: int) -> None:
+    """Refuse a state directory that the app could not reach or, if it is stateful, write to."""
     target, exists = ownership.target, os.path.isdir(directory)
     if not exists:
         require_creatable(directory, "state_root")
     if target.workload.state_root:
-        _require_way(directory, ownership.user)
+        _require_open_parents(directory, ownership.user)
     if not exists:
         return
     if not target.stateful:
@@ -62,25 +64,31 @@ def _check_state(directory: str, ownership: Ownership, most_entries: int) -> Non
     elif _is_read_only(directory):
         raise Refusal(f"the state {directory} is on a read-only file system; mount it writable")
     else:
-        ownership.require_writable(directory, most_entries)
+        ownership.require_writable(directory, max_entries)
 
 
-def _check_writable_path(path: str, ownership: Ownership, most_entries: int) -> None:
-    """An app may need only a socket there, or one corner. So it is refused only what it would lose."""
-    _require_way(path, ownership.user)
+def _check_writable_path(path: str, ownership: Ownership, max_entries: int) -> None:
+    """Refuse one of the `read_write_paths` only if the app would lose access that it has.
+
+    It may need no more than a socket there, or one corner.
+    """
+    _require_open_parents(path, ownership.user)
     if ownership.was_written_by_another(path):
-        ownership.require_writable(path, most_entries)
+        ownership.require_writable(path, max_entries)
     elif ownership.target.stateful:
-        for _ in itertools.islice(state.walk(path), most_entries):
+        for _ in itertools.islice(state.walk(path), max_entries):
             pass  # The walk refuses what a fingerprint could not read.
 
 
 def _check_own_directory(name: str, user: User | None, home: Home) -> None:
-    """The target's own group opens it, and a copy of a home may have lost that."""
+    """Refuse if the app cannot enter its target's directory.
+
+    The target's own group opens that, and a copy of a home may have lost the group.
+    """
     directory = home.target(name)
     if access.barrier(directory, user) is None:
         return
-    _require_way(directory, user)
+    _require_open_parents(directory, user)
     gid = users.own(home, f"app-{name}").gid
     if gid != access.STRANGER.gid:
         path = shlex.quote(directory)
@@ -91,13 +99,14 @@ def _is_read_only(path: str) -> bool:
     return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
 
 
-def _require_way(path: str, user: User | None) -> None:
-    """Refuse a path whose surroundings are closed. What is wrong with the path itself needs other advice."""
+def _require_open_parents(path: str, user: User | None) -> None:
+    """Refuse a path that lies behind a closed directory. What is wrong with the path itself needs other advice."""
     if access.barrier(path, user) != os.path.realpath(path):
         access.require_reach(path, user)
 
 
 def _check_lease(path: str, workload: Workload, user: User | None) -> None:
+    """Refuse a place where the lease could not be written, or the app could not read it."""
     require_creatable(os.path.dirname(path), "process_write_lease.record_path")
     if not workload.lease_path:
         return

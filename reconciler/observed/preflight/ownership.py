@@ -1,4 +1,4 @@
-"""Whether an app's user can write to the files that are there already, and how to hand them over if not.
+"""Checks that an app's user can write to the files that are there already, and says how to hand them over if not.
 
 The reconciler never gives an existing directory to another owner by itself.
 """
@@ -22,47 +22,52 @@ from reconciler.observed.preflight import users
 
 @dataclass(frozen=True)
 class Ownership:
+    """Judges files for the `user` that the target's next launch would run as."""
+
     target: Target
     user: User
     home: Home
 
-    def require_writable(self, directory: str, most_entries: int) -> None:
-        """Refuse a tree in which the user is locked out of something, among its shallowest `most_entries`."""
+    def require_writable(self, directory: str, max_entries: int) -> None:
+        """Refuse a tree in which the user is locked out of something, among its shallowest `max_entries`."""
         top = os.path.realpath(directory)
-        blocked: dict[str, state.Entry] = {}
-        for entry in itertools.islice(state.walk(top), most_entries):
+        blocked: dict[str, state.StateEntry] = {}  # The first in the tree itself, and behind each link out of it.
+        for entry in itertools.islice(state.walk(top), max_entries):
             if entry.root not in blocked and self._is_blocked(entry, top):
                 blocked[entry.root] = entry
         if blocked:
             first = next(iter(blocked.values()))
-            mode = stat.S_IMODE(first.found.st_mode)
+            mode = stat.S_IMODE(first.status.st_mode)
             raise Refusal(
-                f"{self.user} could not write to {first.path} (owner {first.found.st_uid}:{first.found.st_gid}, "
+                f"{self.user} could not write to {first.path} (owner {first.status.st_uid}:{first.status.st_gid}, "
                 f"mode {mode:04o}); {self._advice(list(blocked.values()))}"
             )
 
     def was_written_by_another(self, path: str) -> bool:
         """Whether a launch that exists can write here as a user that the next one will not be."""
-        found = os.stat(path)
+        status = os.stat(path)
         others = (user for user in self._earlier_users if user and user.uid != 0 and not self._is_same(user))
-        return any(access.permits(path, found, user, os.W_OK) for user in others)
+        return any(access.permits(path, status, user, os.W_OK) for user in others)
 
-    def _is_blocked(self, entry: state.Entry, top: str) -> bool:
-        found = entry.found
-        wanted = os.R_OK | os.W_OK | (os.X_OK if stat.S_ISDIR(found.st_mode) else 0)
+    def _is_blocked(self, entry: state.StateEntry, top: str) -> bool:
+        """Whether the user lacks access that it needs to this entry."""
+        status = entry.status
+        wanted = os.R_OK | os.W_OK
+        if stat.S_ISDIR(status.st_mode):
+            wanted |= os.X_OK
         if entry.path == top:
-            return not access.permits(top, found, self.user, wanted)
-        if not (stat.S_ISDIR(found.st_mode) or stat.S_ISREG(found.st_mode)):
+            return not access.permits(top, status, self.user, wanted)
+        if not (stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode)):
             return False
         # The new user needs no more than the owner has: git, for one, keeps its files read-only.
-        owners_rights = found.st_mode >> 6
-        if access.permits(entry.path, found, self.user, wanted & owners_rights):
+        owners_rights = status.st_mode >> 6
+        if access.permits(entry.path, status, self.user, wanted & owners_rights):
             return False
-        return not self._is_not_the_apps(entry, top)
+        return not self._can_do_without(entry, top)
 
-    def _is_not_the_apps(self, entry: state.Entry, top: str) -> bool:
+    def _can_do_without(self, entry: state.StateEntry, top: str) -> bool:
         """Whether the app does without it: the system's own, or something that it lives with already."""
-        owner, behind_link = entry.found.st_uid, entry.root != top
+        owner, behind_link = entry.status.st_uid, entry.root != top
         if entry.closed or "lost+found" in entry.path.removeprefix(entry.root).split("/"):
             return True
         if owner == 0 and behind_link:
@@ -72,23 +77,25 @@ class Ownership:
 
     @cached_property
     def _earlier_users(self) -> list[User | None]:
-        """Those of the launches that exist. None stands for a user or group that has been deleted."""
-        found: list[User | None] = []
+        """The users of the launches that exist. None stands for a user or group that has been deleted."""
+        earlier: list[User | None] = []
         for launch in receipts.of_target(self.home, self.target.name):
             try:
-                found.append(users.of_launch(self.home, self.target, launch.workload) or access.myself())
+                earlier.append(users.of_launch(self.home, self.target, launch.workload) or access.myself())
             except Refusal:
-                found.append(None)
-        return found
+                earlier.append(None)
+        return earlier
 
     @cached_property
     def _changes_user(self) -> bool:
+        """Whether any launch that exists has another user than the next will."""
         return not all(user and self._is_same(user) for user in self._earlier_users)
 
     def _is_same(self, other: User) -> bool:
         return (other.uid, other.gid) == (self.user.uid, self.user.gid)
 
-    def _advice(self, blocked: list[state.Entry]) -> str:
+    def _advice(self, blocked: list[state.StateEntry]) -> str:
+        """Return what to run so that the user can write to the trees of these entries."""
         name, user, paths = self.target.name, self.user, shlex.join(entry.root for entry in blocked)
         if user.uid == access.STRANGER.uid:
             return f"it gets its uid at its first deploy, so `reconcile up {name}` will name the `chown` to run"
@@ -97,7 +104,7 @@ class Ownership:
         else:
             fix = f"chown -R {user.uid}:{user.gid} {paths}"
         first = blocked[0]
-        if stat.S_ISDIR(first.found.st_mode) and first.found.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+        if stat.S_ISDIR(first.status.st_mode) and first.status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
             fix = f"chmod u+rwx {shlex.quote(first.path)} && {fix}"
         # The launch that is running would lose its files.
         stop = f"`reconcile down {name}`, then " if self._changes_user else ""

@@ -1,4 +1,4 @@
-"""Whom a launch or a gateway would run as, found without giving out a uid."""
+"""Finds whom a launch or a gateway would run as, without giving out a uid."""
 
 import os
 from dataclasses import replace
@@ -9,34 +9,35 @@ from reconciler.home import Home
 from reconciler.linux import access
 from reconciler.linux.access import User
 from reconciler.model.target import Target, Workload
+from reconciler.observed import roles
 
 SETPRIV_PLACES = ("/usr/bin", "/bin", "/usr/sbin", "/sbin")
 
 
 def own(home: Home, role: str) -> User:
-    """The role's own user. One that has no uid yet will get a fresh one, which owns nothing."""
-    try:
-        uid = int(os.readlink(f"{home.users}/{role}"))
-    except (OSError, ValueError):  # A damaged link is replaced too.
+    """Return the role's own user. One that has no uid yet will get a fresh one, which owns nothing."""
+    uid = roles.stored_uid(home, role)
+    if uid is None:
         return replace(access.STRANGER, name=role)
     return User(role, uid, uid)
 
 
 def of_app(home: Home, name: str, workload: Workload) -> User | None:
-    """None when the reconciler is not root, and so has only its own user."""
-    if os.geteuid():
+    """Return a target's app's user. That is None when the reconciler is not root, and so has only its own."""
+    if os.geteuid() != 0:
         return None
     user = own(home, f"app-{name}")
     if workload.user:
-        named = access.lookup(workload.user)
-        return replace(named, groups=(*named.groups, user.gid))
+        return roles.in_group_of(access.lookup(workload.user), user)
     return user
 
 
 def of_launch(home: Home, target: Target, workload: Workload) -> User | None:
-    """The same as `of_app`, but for a unit, which may get a new user or another group."""
+    """Return the same as `of_app`, except for a unit, which may get a new user or another group."""
     user = of_app(home, target.name, workload)
-    return abilities.unit_user(target, workload, user) if user and workload.driver == "systemd-transient" else user
+    if user and workload.driver == "systemd-transient":
+        return abilities.unit_user(target, workload, user)
+    return user
 
 
 def require_setpriv() -> None:

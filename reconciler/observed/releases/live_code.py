@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
+from reconciler.linux import programs
 from reconciler.linux.paths import is_within
 from reconciler.model.target import Target
 from reconciler.observed.releases import python_environments, source_rules
@@ -145,7 +146,7 @@ def _program(target: Target, app: _AppDirectory) -> str | None:
     name = target.command[0]
     if "/" in name:
         return os.path.normpath(os.path.join(app.top, name))
-    search_path = target.environment.get("PATH", os.environ.get("PATH", os.defpath))
+    search_path = programs.search_path(target.environment)
     places = [os.path.normpath(os.path.join(app.top, place)) for place in search_path.split(os.pathsep)]
     return shutil.which(name, path=os.pathsep.join(places))
 

@@ -1,0 +1,64 @@
+"""Runs every check of a preflight, in the order in which an operator should hear of obstacles."""
+
+import os
+import shutil
+
+from reconciler.desired.settings import Settings
+from reconciler.drivers.systemd import abilities
+from reconciler.errors import Refusal, describe
+from reconciler.home import Home
+from reconciler.linux import access
+from reconciler.model.actions import Preflight
+from reconciler.model.build import Repository
+from reconciler.model.target import Target
+from reconciler.observed.preflight import command, directories, identity, routes, users
+from reconciler.observed.releases import live_code, places
+
+
+def check(asked: Preflight, home: Home, settings: Settings) -> None:
+    """Raise Refusal for the first obstacle. It may block on any mount, and on the host's nginx."""
+    try:
+        _check(asked, home, settings)
+    except OSError as error:
+        raise Refusal(describe(error)) from None
+
+
+def _check(asked: Preflight, home: Home, settings: Settings) -> None:
+    target, release_path = asked.target, None
+    if asked.sealed:
+        target = asked.sealed.target
+        release_path = places.release_path(home, asked.sealed)
+    if target.unbuilt:
+        raise Refusal(f"it needs {target.unbuilt}, which is not built")
+    _check_files(target, release_path)
+    if target.workload.user:
+        access.lookup(target.workload.user)
+    if target.readiness == "odin" and not all(settings.odin.model_dump().values()):
+        raise Refusal(
+            f"Odin vouches for it, so {home.settings} needs [odin] with `topology`, `anchor` and `projection`"
+        )
+    if target.workload.driver == "systemd-transient":
+        abilities.require_able(target, home.path)
+    user = users.of_app(home, target.name, target.workload)
+    identity.check(target, home)
+    directories.check(target, user, home, thorough=asked.sealed is not None)
+    command.check(target, user, home, release_path)
+    if not asked.sealed:
+        live_code.require_own_code(home, target)
+    routes.check(target, asked.held, home, settings)
+
+
+def _check_files(target: Target, release_path: str | None) -> None:
+    """Refuse a target whose sealed release, source or secrets are missing."""
+    if release_path:
+        if not os.path.isdir(release_path):
+            raise Refusal(f"its sealed release {release_path} is gone; `reconcile up {target.name}` seals a new one")
+    elif target.directory and not os.path.isdir(target.directory):
+        raise Refusal(
+            f"there is no directory {target.directory}; correct `run.directory`, which is relative to the binding"
+        )
+    elif isinstance(target.source, Repository) and not shutil.which("git"):
+        raise Refusal("its source is a git repository; install git")
+    for variable, path in target.secret_files.items():
+        if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            raise Refusal(f"the secret {variable} has no readable file at {path}; create it, or correct `secret_files`")
