@@ -6,13 +6,14 @@ import time
 
 
 def main() -> None:
+    # It runs without site-packages, so the package has to be found by this file's path.
     sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
     from reconciler.keeper.layout import Layout
     from reconciler.keeper.service import Keeper
 
-    *command, lock = sys.orig_argv
+    *command, lock_descriptor = sys.orig_argv
     try:
-        Keeper(command, limit=int(command[-1]), lock=int(lock)).run()
+        Keeper(command, limit=int(command[-1]), lock_descriptor=int(lock_descriptor)).run()
     except Exception:
         import traceback
 

@@ -1,4 +1,4 @@
-"""Logs that their writers hold open as plain files: nginx's, and those of launches from before there was a keeper.
+"""Rotates logs that their writers hold open: nginx's, and those of launches from before there was a keeper.
 
 Each file belongs to its writer, but lies in a directory that the writer cannot change.
 """
@@ -15,24 +15,32 @@ FALLOC_FL_COLLAPSE_RANGE = 8
 
 
 def gateways(layout: Layout) -> list[str]:
+    """Return the directory of each gateway."""
     return [f"{layout.home}/gateways/{name}" for name in entries(f"{layout.home}/gateways")]
 
 
 def has_writers(layout: Layout) -> bool:
-    if any(_master(gateway) for gateway in gateways(layout)):
+    """Whether any gateway runs, or any launch still writes its own log."""
+    if any(_master_pid(gateway) for gateway in gateways(layout)):
         return True
     return bool(being_written(layout))
 
 
 def being_written(layout: Layout) -> list[str]:
-    """The entries of the launches' logs that are still held open."""
+    """Return the entries of the launches' logs that are still held open."""
     return [entry for entry in entries(layout.direct) if _is_writing(layout, entry)]
 
 
 def rotate_gateway(gateway: str, segment_bytes: int) -> bool:
-    """Say whether a log was rotated. Until nginx has reopened its logs, it writes to the renamed file."""
-    full = [log for name in GATEWAY_LOGS if size(log := f"{gateway}/{name}") >= segment_bytes]
-    master = _master(gateway) if full else None
+    """Rotate those of a gateway's logs that are full, and return whether there were any.
+
+    Until nginx has reopened its logs, it writes to the renamed file.
+    """
+    logs = [f"{gateway}/{name}" for name in GATEWAY_LOGS]
+    full = [log for log in logs if size(log) >= segment_bytes]
+    if not full:
+        return False
+    master = _master_pid(gateway)
     if master is None:
         return False
     try:
@@ -46,12 +54,16 @@ def rotate_gateway(gateway: str, segment_bytes: int) -> bool:
 def rotate_in_place(log: str, limit: int) -> None:
     """Move the log's content to a segment, for a writer that cannot be told to reopen it."""
     with open(log, "r+b", buffering=0, opener=_open_private) as file:
-        found = os.fstat(file.fileno())
-        head = found.st_size - 1 - (found.st_size - 1) % found.st_blksize
+        status = os.fstat(file.fileno())
+        # Only whole blocks can be removed from the start of a file, and not its last byte.
+        head = (status.st_size - 1) // status.st_blksize * status.st_blksize
         file.seek(max(head - limit, 0))
         with open(segments.reserve_next(log), "xb", opener=_open_private) as segment:
             with suppress(OSError):  # On a full disk, the room matters more than the output.
-                while file.tell() < head and (block := file.read(min(segments.BLOCK_BYTES, head - file.tell()))):
+                while file.tell() < head:
+                    block = file.read(min(segments.BLOCK_BYTES, head - file.tell()))
+                    if not block:
+                        break
                     segment.write(block)
             if not _remove_head(file.fileno(), head):
                 # Only what is written between these two calls is lost.
@@ -68,16 +80,19 @@ def size(path: str) -> int:
 
 
 def _replace_with_empty(log: str) -> None:
-    """The name is never missing, as nginx could not create it, and the loop would take that for damage."""
-    found, empty = os.lstat(log), f"{os.path.dirname(log)}/.next-log"
+    """Turn a log into its next segment, and put an empty file in its place.
+
+    The name is never missing, as nginx could not create it, and the loop would take that for damage.
+    """
+    status, empty = os.lstat(log), f"{os.path.dirname(log)}/.next-log"
     with open(empty, "wb", opener=_open_private) as file:
-        os.fchown(file.fileno(), found.st_uid, found.st_gid)
+        os.fchown(file.fileno(), status.st_uid, status.st_gid)
     os.link(log, segments.reserve_next(log), follow_symlinks=False)
     os.rename(empty, log)
 
 
 def _remove_head(descriptor: int, length: int) -> bool:
-    """ext4 and XFS can do this without disturbing a writer that appends."""
+    """Cut off the start of a file, and return whether that worked. On ext4 and XFS it does, with a writer appending."""
     import ctypes
 
     library = ctypes.CDLL(None)
@@ -85,11 +100,12 @@ def _remove_head(descriptor: int, length: int) -> bool:
     return bool(fallocate(descriptor, FALLOC_FL_COLLAPSE_RANGE, ctypes.c_int64(0), ctypes.c_int64(length)) == 0)
 
 
-def _master(gateway: str) -> int | None:
-    """The pid of the gateway's nginx. In a copy of a home, the file names the original's, which does not count."""
-    with suppress(OSError, ValueError, IndexError):
+def _master_pid(gateway: str) -> int | None:
+    """Return the pid of a gateway's nginx. In a copy of a home, the file names the original's, which does not count."""
+    with suppress(OSError, ValueError):
         with open(f"{gateway}/master.json", "rb") as file:
-            pid = int(file.read().split(b",")[1])
+            _, pid_text, *_ = file.read().split(b",")  # The pid is the second item of a JSON list.
+        pid = int(pid_text)
         with open(f"/proc/{pid}/cmdline", "rb") as file:
             # It takes this title only once it handles signals.
             if file.read().startswith(b"nginx: master") and _leads_to(f"/proc/{pid}/cwd", gateway):
@@ -98,6 +114,7 @@ def _master(gateway: str) -> int | None:
 
 
 def _is_writing(layout: Layout, entry: str) -> bool:
+    """Whether the launch that an entry names still has its log as its standard output or error."""
     with suppress(OSError):
         pid = os.readlink(f"{layout.direct}/{entry}")
         return any(_leads_to(f"/proc/{pid}/fd/{number}", layout.log(entry)) for number in (1, 2))

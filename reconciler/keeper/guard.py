@@ -5,7 +5,10 @@ import signal
 
 
 class Guard:
-    """A shell that turns into a new keeper when this one dies. Each replaces the other."""
+    """A shell that turns into a new keeper when this one dies.
+
+    If the shell dies first, `descriptor` reports an error, and the keeper starts another.
+    """
 
     def __init__(self, command: list[str]) -> None:
         # The command is in variables, so that killing the keeper by a pattern of its name spares the guard.
@@ -27,7 +30,8 @@ class Guard:
         finally:
             os.close(reader)
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
+        """End the guard, so that it starts no keeper."""
         os.kill(self._pid, signal.SIGKILL)
         os.waitpid(self._pid, 0)
         os.close(self.descriptor)

@@ -4,8 +4,14 @@ import os
 import time
 from contextlib import suppress
 
+LOCK_BYTES = 2_000_000_011
+"""A prime, so that all of a name decides its byte."""
+LOCK_POLL_SECONDS = 0.0002
+
 
 class Layout:
+    """The keeper's paths in one home. An *entry* is a log's name in `pipes` or `direct`: `FILE@TARGET`."""
+
     def __init__(self, home: str) -> None:
         self.home = home
         self.directory = f"{home}/keeper"
@@ -20,14 +26,16 @@ class Layout:
         self.wake = f"{self.directory}/wake"
         """A pipe that the loop holds open, and writes to when it has added to `pipes`."""
         self.crash = f"{self.directory}/crash"
+        """The traceback of the last keeper that failed."""
 
     def log(self, entry: str) -> str:
+        """Return the path of an entry's log."""
         file, _, target = entry.partition("@")
         return f"{self.home}/targets/{target}/logs/{file}"
 
 
 def pipe_of(log: str) -> str:
-    """Where a target's log has its pipe, if it has one. For any other file, a path that cannot be opened."""
+    """Return the path for the pipe of a target's log. For any other file, return one that cannot be opened."""
     layout = _layout_around(log)
     return f"{layout.pipes}/{entry_of(log)}" if layout else ""
 
@@ -40,21 +48,22 @@ def await_idle(log: str, seconds: float) -> None:
     with suppress(FileNotFoundError), open(layout.lock, "rb", buffering=0) as lock:
         lock.seek(lock_offset(entry_of(log)))
         while _is_locked(lock.fileno()) and time.monotonic() < deadline:
-            time.sleep(0.0002)
+            time.sleep(LOCK_POLL_SECONDS)
 
 
 def entry_of(log: str) -> str:
-    """The name of a target's log in `pipes` and `direct`."""
+    """Return the name of a target's log in `pipes` and `direct`."""
     directory, file = os.path.split(log)
     return f"{file}@{os.path.basename(os.path.dirname(directory))}"
 
 
 def lock_offset(entry: str) -> int:
-    return int.from_bytes(os.fsencode(entry)) % 2_000_000_011
+    """Return the byte of the lock file that stands for an entry's log. Two logs seldom share one."""
+    return int.from_bytes(os.fsencode(entry)) % LOCK_BYTES
 
 
 def entries(directory: str) -> list[str]:
-    """The names in a directory that may be missing, without those of files that are still being made."""
+    """Return the names in a directory that may be missing, without those of files that are still being made."""
     try:
         return [name for name in os.listdir(directory) if not name.startswith(".")]
     except OSError:
@@ -62,6 +71,7 @@ def entries(directory: str) -> list[str]:
 
 
 def _layout_around(log: str) -> Layout | None:
+    """Return the layout of the home in which this is a target's log, if it is one."""
     match log.rsplit("/", 4):
         case [home, "targets", _, "logs", _]:
             return Layout(home)

@@ -3,14 +3,15 @@
 from reconciler.model import authority
 from reconciler.model.record import Record
 from reconciler.model.target import UNMODIFIED
-from reconciler.wire import codec, container, topology
+from reconciler.wire import container, topology
+from reconciler.wire.records import WireRecord
 
 
 def envelopes(record: Record) -> tuple[container.Envelope, ...]:
     """Expected for as long as a release is admitted; an activation and a lease only while their launch is."""
     found: dict[tuple[str, str], container.Envelope] = {}
 
-    def put(key: str, value: codec.WireRecord, stored_ms: int) -> None:
+    def put(key: str, value: WireRecord, stored_ms: int) -> None:
         found[value.TYPE, key] = container.wrap(key, value, stored_ms)
 
     if record.intent.withdrawn or all(target.readiness in UNMODIFIED for target in record.targets()):

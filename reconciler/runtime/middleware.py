@@ -15,9 +15,12 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
 _TRY_AGAIN_LATER = 1013
+"""The code with which a WebSocket is closed while the app lacks its lease."""
 
 
 class WSGI:
+    """Wraps a WSGI app. The app counts as started once it is wrapped."""
+
     def __init__(
         self,
         app: Callable[..., Iterable[bytes]],
@@ -43,6 +46,8 @@ class WSGI:
 
 
 class ASGI:
+    """Wraps an ASGI app. The app counts as started when its lifespan says so, or else at its first request."""
+
     def __init__(
         self,
         app: Callable[..., Awaitable[None]],
@@ -61,10 +66,7 @@ class ASGI:
             return
         self._note_started()
         is_http = scope["type"] == "http"
-        if is_http and challenge.PATH in (
-            scope["path"],
-            scope["path"].removeprefix(scope.get("root_path", "")),
-        ):
+        if is_http and _is_challenge(scope):
             await _send(await self._answer(scope, receive), send)
         elif self.signer.holds_lease:
             await self.app(scope, receive, send)
@@ -74,12 +76,14 @@ class ASGI:
             await send({"type": "websocket.close", "code": _TRY_AGAIN_LATER})
 
     async def _lifespan(self, scope: Message, receive: Receive, send: Send) -> None:
+        """Pass the lifespan through, and notice when the app's start-up has ended."""
         failed = False
 
         async def watch(message: Message) -> None:
             nonlocal failed
-            failed |= message["type"] == "lifespan.startup.failed"
-            if message["type"] == "lifespan.startup.complete":
+            if message["type"] == "lifespan.startup.failed":
+                failed = True
+            elif message["type"] == "lifespan.startup.complete":
                 self._starting = False
                 self._note_started()
             await send(message)
@@ -96,6 +100,7 @@ class ASGI:
             self.signer.started()
 
     async def _answer(self, scope: Message, receive: Receive) -> replies.Reply:
+        """Read a request for the challenge path, and return its reply."""
         declared = dict(scope["headers"]).get(b"content-length", b"").decode("latin-1")
         length = replies.body_length(self.signer, scope["method"], declared)
         if isinstance(length, replies.Reply):
@@ -106,6 +111,12 @@ class ASGI:
             body += message.get("body", b"")
             more = message.get("more_body", False)
         return replies.answer_body(self.signer, bytes(body))
+
+
+def _is_challenge(scope: Message) -> bool:
+    """Whether a request is for the challenge path. Servers differ on whether `path` includes the app's root."""
+    path: str = scope["path"]
+    return challenge.PATH in (path, path.removeprefix(scope.get("root_path", "")))
 
 
 async def _send(reply: replies.Reply, send: Send) -> None:

@@ -10,30 +10,35 @@ It runs in a thread of its own and shares only the signing with challenges, so n
 import contextlib
 import logging
 import math
-import secrets
 import socket
 import threading
 import time
 import urllib.parse
 from collections.abc import Iterator
 
+from reconciler.runtime import udp
 from reconciler.runtime.signer import Signer
 from reconciler.wire import codec, expected, presence, rudp, topology
 
 HEARTBEAT_SECONDS = 5.0
-SOONEST_SECONDS = 0.05
+WARMING_POLL_SECONDS = 0.05
+POLL_SECONDS = 0.25
 EXCHANGE_SECONDS = 3.0
 
 log = logging.getLogger(__package__)
 
 
 class Publisher:
+    """Sends Odin a signed heartbeat every few seconds, between `start` and `stop`."""
+
     def __init__(self, signer: Signer, endpoint: str | None = None) -> None:
         """By default Odin is the provider selected for the recipe. An app started by hand publishes nothing."""
         self.trouble: str | None = None
         """Why the latest presence did not arrive."""
         self._signer = signer
-        self._address = _address(endpoint or signer.endpoint_of(expected.ODIN_RENDEZVOUS)) if signer.managed else None
+        self._address: tuple[str, int] | None = None
+        if signer.managed:
+            self._address = _parse_endpoint(endpoint or signer.endpoint_of(expected.ODIN_RENDEZVOUS))
         self._stopping = threading.Event()
 
     def start(self) -> None:
@@ -44,36 +49,44 @@ class Publisher:
         self._stopping.set()
 
     def _run(self, address: tuple[str, int]) -> None:
-        """The socket is kept while it works, as nginx holds a session for ten minutes for each new one."""
-        beats = self._beats()
+        """Publish until stopped.
+
+        The socket is kept while it works, as nginx holds a session for ten minutes for each new one.
+        """
+        host, port = address
+        heartbeats = self._heartbeats()
         while not self._stopping.is_set():
-            with socket.socket(socket.AF_INET6 if ":" in address[0] else socket.AF_INET, socket.SOCK_DGRAM) as peer:
+            with udp.open_socket(host) as peer:
                 try:
-                    for signed in beats:
+                    for signed in heartbeats:
                         peer.connect(address)
                         _publish(peer, signed)
                         self.trouble = None
                 except (OSError, codec.WireError) as error:
                     if self.trouble is None:
-                        log.warning("cannot publish to Odin at %s:%d, and will keep trying: %s", *address, error)
+                        log.warning("cannot publish to Odin at %s:%d, and will keep trying: %s", host, port, error)
                     self.trouble = str(error)
 
-    def _beats(self) -> Iterator[presence.Presence]:
-        """Often just after a change of health, when a deploy is waiting for the news, and then ever more slowly."""
-        told, changed, sent = None, 0.0, -math.inf
+    def _heartbeats(self) -> Iterator[presence.Presence]:
+        """Yield a heartbeat whenever one is due.
+
+        That is often just after a change of health, when a deploy is waiting for the news, and then ever more slowly.
+        """
+        last_state, changed_at, sent_at = None, 0.0, -math.inf
         while not self._stopping.is_set():
-            now = time.monotonic()
-            if (state := self._signer.state) != told:
-                told, changed = state, now
-            if now - sent >= min((now - changed) / 4, HEARTBEAT_SECONDS):
+            now, state = time.monotonic(), self._signer.state
+            if state != last_state:
+                last_state, changed_at = state, now
+            interval = min((now - changed_at) / 4, HEARTBEAT_SECONDS)
+            if now - sent_at >= interval:
                 yield self._signer.heartbeat()
-                sent = time.monotonic()
-            self._stopping.wait(SOONEST_SECONDS if state == "warming" else 5 * SOONEST_SECONDS)
+                sent_at = time.monotonic()
+            self._stopping.wait(WARMING_POLL_SECONDS if state == "warming" else POLL_SECONDS)
 
 
 def _publish(peer: socket.socket, signed: presence.Presence) -> None:
-    """Returns once Odin has acknowledged every piece."""
-    link = rudp.Link(rudp.PUBLISHER_ID, secrets.randbits(30) + 1)
+    """Send one presence over a new connection, and return once Odin has acknowledged every piece."""
+    link = udp.new_link(rudp.PUBLISHER_ID)
     link.connect()
     link.send(topology.publication(signed))
     deadline, resend_at = time.monotonic() + EXCHANGE_SECONDS, 0.0
@@ -81,9 +94,11 @@ def _publish(peer: socket.socket, signed: presence.Presence) -> None:
     try:
         while not link.settled:
             codec.require(link.closed is None, f"it disconnected: {codec.brief(link.closed)}")
-            if (now := time.monotonic()) > deadline:
+            now = time.monotonic()
+            if now > deadline:
                 raise TimeoutError(f"no acknowledgement within {EXCHANGE_SECONDS:g} s")
-            if overdue := now >= resend_at:
+            overdue = now >= resend_at
+            if overdue:
                 resend_at = now + rudp.RESEND_SECONDS
             for datagram in link.outgoing(resend=overdue):
                 peer.send(datagram)
@@ -95,7 +110,7 @@ def _publish(peer: socket.socket, signed: presence.Presence) -> None:
             peer.send(link.disconnect("publication-complete" if link.settled else "publication-failed"))
 
 
-def _address(endpoint: str | None) -> tuple[str, int]:
+def _parse_endpoint(endpoint: str | None) -> tuple[str, int]:
     if endpoint is None:
         raise ValueError(f"no Odin to publish to: depend on {expected.ODIN_RENDEZVOUS}, or pass its endpoint")
     parts = urllib.parse.urlsplit(endpoint)

@@ -1,4 +1,4 @@
-"""The challenge over HTTP and over plain TCP, for any server."""
+"""Answers the challenge over HTTP and over plain TCP, for any server."""
 
 from typing import NamedTuple, Protocol
 
@@ -11,6 +11,8 @@ class Readable(Protocol):
 
 
 class Reply(NamedTuple):
+    """An HTTP response, for the server to send as it is."""
+
     status: int
     reason: str
     headers: tuple[tuple[str, str], ...]
@@ -29,13 +31,15 @@ _TOO_LARGE = _reply(413, "Content Too Large", b"a challenge is at most %d bytes\
 
 
 def answer_http(signer: Signer, method: str, content_length: str | None, body: Readable) -> Reply:
-    """The reply to a request for the challenge path."""
+    """Return the reply to a request for the challenge path."""
     length = body_length(signer, method, content_length)
-    return length if isinstance(length, Reply) else answer_body(signer, body.read(length))
+    if isinstance(length, Reply):
+        return length
+    return answer_body(signer, body.read(length))
 
 
 def body_length(signer: Signer, method: str, content_length: str | None) -> int | Reply:
-    """How much to read, or the reply that makes reading needless."""
+    """Return how much of a request's body to read, or the reply that makes reading needless."""
     if not signer.managed:
         return _NOT_MANAGED
     if method != "POST":
@@ -48,6 +52,7 @@ def body_length(signer: Signer, method: str, content_length: str | None) -> int 
 
 
 def answer_body(signer: Signer, body: bytes) -> Reply:
+    """Return the reply to a challenge that has been read: the signed answer, or a refusal."""
     try:
         return _reply(200, "OK", signer.answer(body), kind=challenge.CONTENT_TYPE)
     except codec.WireError as error:
@@ -55,7 +60,7 @@ def answer_body(signer: Signer, body: bytes) -> Reply:
 
 
 def answer_tcp(signer: Signer, stream: Readable) -> bytes:
-    """Read one framed challenge from a buffered stream. Returns the frame to send: an answer or a refusal."""
+    """Read one framed challenge from a buffered stream, and return the frame to send: an answer or a refusal."""
     try:
         length = challenge.frame_length(stream.read(challenge.FRAME_HEADER))
         return challenge.frame(signer.answer(stream.read(length)))

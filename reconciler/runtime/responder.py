@@ -1,14 +1,13 @@
 """Optional: answers challenges on a `rudp` route, and hands the app the messages that it asks for."""
 
 import contextlib
-import secrets
-import socket
 import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from reconciler.runtime import udp
 from reconciler.runtime.signer import Signer
 from reconciler.wire import challenge, codec, rudp
 
@@ -22,22 +21,28 @@ Handler = Callable[[dict[str, Any]], bytes | None]
 
 @dataclass
 class _Peer:
+    """One connection from a client."""
+
     link: rudp.Link
-    opening: int
-    heard: float
+    connect_sequence: int
+    """The number of the CONNECT that opened it. Another one opens a new connection."""
+    heard_at: float = 0.0
 
 
 class Responder:
+    """Serves the launch's UDP port, from `serve_forever` until `stop`."""
+
     def __init__(self, signer: Signer, handlers: Mapping[str, Handler] | None = None) -> None:
-        """Binds the launch's port.
+        """Bind the launch's port.
 
         `handlers` are chosen by a message's `schemaVersion`. One returns its reply or None, or raises `WireError`
         to refuse. It runs in the thread that answers challenges, so it must not block.
         """
-        self._signer, self._handlers = signer, handlers or {}
+        self._signer = signer
+        self._handlers = handlers or {}
         self._peers: dict[tuple[Any, int], _Peer] = {}
         self._stopping = threading.Event()
-        self._socket = socket.socket(socket.AF_INET6 if ":" in signer.host else socket.AF_INET, socket.SOCK_DGRAM)
+        self._socket = udp.open_socket(signer.host)
         self._socket.settimeout(rudp.RESEND_SECONDS)
         self._socket.bind((signer.host, signer.port))
 
@@ -55,14 +60,15 @@ class Responder:
         self._stopping.set()
 
     def _receive(self, datagram: bytes, address: Any) -> None:
+        """Hand a datagram to its connection, and send whatever that calls for."""
         try:
             packet = rudp.Packet.decode(datagram)
         except codec.WireError:
             return
         key = address, packet.connection
         peer = self._peers.pop(key, None)  # Put back last, so that the first is the longest silent.
-        if packet.kind is rudp.Kind.CONNECT and not (peer and peer.opening == packet.sequence):
-            peer = _Peer(rudp.Link(packet.connection, secrets.randbits(30) + 1), packet.sequence, 0)
+        if packet.kind is rudp.Kind.CONNECT and (peer is None or peer.connect_sequence != packet.sequence):
+            peer = _Peer(udp.new_link(packet.connection), packet.sequence)
         if peer is None:
             return
         try:
@@ -74,11 +80,14 @@ class Responder:
             peer.link.send(reply)
         self._send(address, peer.link.outgoing())
         if peer.link.closed is None:
-            self._peers[key], peer.heard = peer, time.monotonic()
+            peer.heard_at = time.monotonic()
+            self._peers[key] = peer
         if len(self._peers) > MAX_PEERS:
-            del self._peers[next(iter(self._peers))]
+            longest_silent = next(iter(self._peers))
+            del self._peers[longest_silent]
 
     def _reply(self, message: bytes) -> bytes | None:
+        """Return the reply of the message's handler. A message that has none must be a challenge."""
         try:
             match codec.loads(message, "the message"):
                 case {"schemaVersion": str(kind)} as fields if kind in self._handlers:
@@ -88,9 +97,10 @@ class Responder:
             return challenge.refusal(str(error))
 
     def _resend(self, now: float) -> None:
-        self._peers = {key: peer for key, peer in self._peers.items() if now - peer.heard < IDLE_SECONDS}
+        """Forget idle peers, and send the others again what they have not acknowledged."""
+        self._peers = {key: peer for key, peer in self._peers.items() if now - peer.heard_at < IDLE_SECONDS}
         for (address, _), peer in self._peers.items():
-            if now - peer.heard < RESENDING_SECONDS:
+            if now - peer.heard_at < RESENDING_SECONDS:
                 self._send(address, peer.link.outgoing(resend=True))
 
     def _send(self, address: Any, datagrams: list[bytes]) -> None:

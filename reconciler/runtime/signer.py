@@ -7,7 +7,8 @@ import time
 import typing
 from collections.abc import Iterable, Mapping
 
-from reconciler.runtime import holder, launch
+from reconciler.runtime import launch
+from reconciler.runtime.lease_holder import LeaseHolder
 from reconciler.wire import challenge, codec, expected, presence
 
 LEASE_POLL_SECONDS = 0.05
@@ -15,13 +16,15 @@ STATES = typing.get_args(presence.State)
 
 
 class Signer:
-    """Safe to use from any thread. Apps get theirs from `current()`."""
+    """Holds the app's health, and signs it. It is safe to use from any thread. Apps get theirs from `current()`."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.host, self.port = launch.address(environ)
-        self._launch = loaded = launch.load(environ)
-        self._holder = holder.Holder(loaded.lease_path, loaded.authority) if loaded and loaded.lease_path else None
-        self._capabilities = presence.minimums(loaded.authority.expected) if loaded else ()
+        self._credentials = credentials = launch.load(environ)
+        self._holder: LeaseHolder | None = None
+        if credentials and credentials.lease_path:
+            self._holder = LeaseHolder(credentials.lease_path, credentials.authority)
+        self._capabilities = presence.minimums(credentials.authority.expected) if credentials else ()
         self._reported: presence.State | None = None
         self._default: presence.State = "warming"
         self._sequence = 0
@@ -30,13 +33,14 @@ class Signer:
 
     @property
     def managed(self) -> bool:
-        """False for an app that was started by hand."""
-        return self._launch is not None
+        """Whether a reconciler started it. False for an app that was started by hand."""
+        return self._credentials is not None
 
     @property
     def state(self) -> presence.State:
         """What the next answer will say."""
-        return self._health()[0]
+        state, _ = self._health()
+        return state
 
     def report(self, state: presence.State) -> None:
         """Set the app's health, until the next report."""
@@ -50,7 +54,7 @@ class Signer:
 
     @property
     def capabilities(self) -> tuple[presence.Offer, ...]:
-        """At first, the minimums that the reconciler expects."""
+        """What the app says that it offers. At first, that is the minimums that the reconciler expects."""
         return self._capabilities
 
     @capabilities.setter
@@ -79,34 +83,37 @@ class Signer:
         return True
 
     def endpoint_of(self, capability: str) -> str | None:
-        """The stable endpoint of the provider that was selected for one of the recipe's dependencies."""
-        dependencies = self._launch.authority.expected.dependencies if self._launch else ()
-        return next((each.provider_endpoint for each in dependencies if each.capability == capability), None)
+        """Return the stable endpoint of the provider that was selected for one of the recipe's dependencies."""
+        if self._credentials:
+            for dependency in self._credentials.authority.expected.dependencies:
+                if dependency.capability == capability:
+                    return dependency.provider_endpoint
+        return None
 
     def answer(self, request: bytes) -> bytes:
-        """The signed response to a challenge. Raises `WireError` for anything else."""
-        message_id = challenge.parse_request(request, self._launched().authority.expected.target)
+        """Return the signed response to a challenge. Raises `WireError` for anything else."""
+        message_id = challenge.parse_request(request, self._require_credentials().authority.expected.target)
         return challenge.response(message_id, self._sign(challenge.detail(message_id), asked=True))
 
     def heartbeat(self) -> presence.Presence:
-        """A presence that nobody asked for. It names no nonce, so it can never pass for an answer."""
+        """Return a presence that nobody asked for. It names no nonce, so it can never pass for an answer."""
         return self._sign("heartbeat", asked=False)
 
-    def _launched(self) -> launch.Launch:
-        if self._launch is None:
+    def _require_credentials(self) -> launch.Credentials:
+        if self._credentials is None:
             raise codec.WireError("this app was not started by a reconciler, so it has nothing to prove")
-        return self._launch
+        return self._credentials
 
     def _sign(self, detail: str, *, asked: bool) -> presence.Presence:
-        launched = self._launched()
+        credentials = self._require_credentials()
         with self._signing:
             state, lease_digest = self._health()
             # Counting in the host's microseconds keeps the sequence rising across the workers of one launch.
             self._sequence = max(self._sequence + 1, time.monotonic_ns() // 1000)
             signed = presence.sign(
-                launched.authority,
-                provider_key=launched.provider_key,
-                launch_key=launched.launch_key,
+                credentials.authority,
+                provider_key=credentials.provider_key,
+                launch_key=credentials.launch_key,
                 state=state,
                 detail=detail,
                 capabilities=self._capabilities,
@@ -119,15 +126,17 @@ class Signer:
         return signed
 
     def _health(self) -> tuple[presence.State, str | None]:
-        """The state to sign, and the lease to name with it."""
+        """Return the state to sign, and the lease to name with it."""
         state = self._reported or self._default
         if self._holder is None:
             return state, None
         if lease_digest := self._holder.held():
             self._adopted.set()
-            return state, None if state == "warming" else lease_digest
+            if state == "warming":
+                return state, None  # A warming presence may name no lease.
+            return state, lease_digest
         # Only a warming answer can earn a lease, so going back to it is what makes a lost one recoverable.
-        return "failed" if state == "failed" else "warming", None
+        return ("failed" if state == "failed" else "warming"), None
 
 
 _current: Signer | None = None
@@ -135,7 +144,7 @@ _loading = threading.Lock()
 
 
 def current() -> Signer:
-    """This process's signer. The first call loads the launch, and raises `LaunchError` if it is broken."""
+    """Return this process's signer. The first call loads the launch, and raises `LaunchError` if it is broken."""
     global _current
     with _loading:
         if _current is None:

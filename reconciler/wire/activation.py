@@ -3,26 +3,29 @@
 import dataclasses
 from typing import Annotated, Any
 
-from reconciler.wire import codec, keys
+from reconciler.wire import codec, keys, slots
 from reconciler.wire.expected import Expected
+from reconciler.wire.records import WireRecord
 
 _UNSIGNED: dict[str, object] = {"signature": b""}
 
 
-class Activation(codec.WireRecord):
+class Activation(WireRecord):
+    """Ties one launch and its key to an Expected, under the reconciler's signature."""
+
     TYPE = "idunn.runtime_activation"
     SCHEMA = "idunn.runtime_activation.v2"
 
     schema_version: str = SCHEMA
-    expected_projection_sha256: codec.Digest
-    runtime_id: codec.Id
-    runtime_instance_id: codec.Digest
-    activation_signer_identity_id: codec.Id
-    activation_signer_public_key: Annotated[bytes, codec.sized(32)]
-    issued_at_unix_millis: codec.Millis
-    idunn_signer_identity_id: codec.Id
-    signature_algorithm: codec.Algorithm = "ed25519"
-    signature: codec.Signature
+    expected_projection_sha256: slots.Digest
+    runtime_id: slots.Id
+    runtime_instance_id: slots.Digest
+    activation_signer_identity_id: slots.Id
+    activation_signer_public_key: Annotated[bytes, slots.sized(32)]
+    issued_at_unix_millis: slots.Millis
+    idunn_signer_identity_id: slots.Id
+    signature_algorithm: slots.Algorithm = "ed25519"
+    signature: slots.Signature
 
     def validate(self) -> None:
         codec.require(
@@ -31,7 +34,7 @@ class Activation(codec.WireRecord):
         )
 
     def verify(self, idunn_public: bytes) -> None:
-        """Raises `WireError` unless the reconciler with this public key issued it."""
+        """Raise `WireError` unless the reconciler with this public key issued it."""
         codec.require(
             self.idunn_signer_identity_id == keys.key_id(keys.IDUNN, idunn_public),
             "the activation was issued by another reconciler",
@@ -59,7 +62,7 @@ class Authority:
         )
 
     def launch_slots(self) -> dict[str, Any]:
-        """The slots by which both a presence and a lease name this launch."""
+        """Return the slots by which both a presence and a lease name this launch."""
         return {
             "target": self.expected.target,
             "expected_projection_sha256": self.expected.digest,
@@ -77,7 +80,7 @@ class Authority:
 def issue(
     expected: Expected, *, instance_id: str, launch_key: keys.Key, idunn_key: keys.Key, issued_ms: int
 ) -> Activation:
-    """`instance_id` is a digest that no other launch has."""
+    """Sign the activation of a new launch. `instance_id` is unique to it, and has the form of a digest."""
     return Activation.signed(
         lambda payload: {"signature": idunn_key.sign(Activation.SCHEMA, payload)},
         _UNSIGNED,

@@ -2,32 +2,36 @@
 
 from typing import Annotated, ClassVar
 
-from reconciler.wire import codec, container
+from reconciler.wire import codec, container, slots
+from reconciler.wire.records import WireRecord
 
-Status = Annotated[str, codec.one_of("engaged", "released")]
-NOT_BLANK = codec.Rule("more than white space", str.strip)
+Status = Annotated[str, slots.one_of("engaged", "released")]
+NOT_BLANK = slots.Rule("more than white space", str.strip)
 
 
-class LifecycleBrake(codec.WireRecord):
+class LifecycleBrake(WireRecord):
+    """The brake that keeps one target from being started again."""
+
     TYPE = "idunn.lifecycle_brake"
     SCHEMA = "idunn.lifecycle_brake.v1"
 
     schema_version: str = SCHEMA
-    authority: Annotated[str, codec.one_of("idunn.root")] = "idunn.root"
-    runtime_id: codec.Id
-    target: codec.Id
-    scope: Annotated[str, codec.one_of("continuity-restart")] = "continuity-restart"
+    authority: Annotated[str, slots.one_of("idunn.root")] = "idunn.root"
+    runtime_id: slots.Id
+    target: slots.Id
+    scope: Annotated[str, slots.one_of("continuity-restart")] = "continuity-restart"
     status: Status
-    reason: codec.Id
-    updated_at: codec.Millis
-    released_until: codec.Millis | None = None
+    reason: slots.Id
+    updated_at: slots.Millis
+    released_until: slots.Millis | None = None
 
     def validate(self) -> None:
-        until = self.released_until
-        codec.require(not until or (self.status == "released" and until > self.updated_at), "released_until is amiss")
+        if self.released_until:
+            is_possible = self.status == "released" and self.released_until > self.updated_at
+            codec.require(is_possible, "released_until is amiss")
 
 
-class DeploymentStop(codec.WireRecord):
+class DeploymentStop(WireRecord):
     """The deployment brake that Idunn and its steward have written since November 2026. It is unsigned."""
 
     TYPE = "idunn.deployment_stop"
@@ -35,15 +39,15 @@ class DeploymentStop(codec.WireRecord):
     KEY: ClassVar[str] = "deployment-stop"
 
     schema_version: str = SCHEMA
-    runtime_id: Annotated[str, codec.text(256), NOT_BLANK]
-    state: Annotated[str, codec.one_of("engaged", "clear")]
-    by: Annotated[str, codec.text(256), NOT_BLANK]
-    reason: Annotated[str, codec.text(1024), NOT_BLANK]
-    at: codec.Millis
-    sequence: codec.Positive
+    runtime_id: Annotated[str, slots.text(256), NOT_BLANK]
+    state: Annotated[str, slots.one_of("engaged", "clear")]
+    by: Annotated[str, slots.text(256), NOT_BLANK]
+    reason: Annotated[str, slots.text(1024), NOT_BLANK]
+    at: slots.Millis
+    sequence: slots.Positive
 
 
-class DeploymentBrake(codec.WireRecord):
+class DeploymentBrake(WireRecord):
     """The older deployment brake.
 
     A release carries an operator's signed approval. Here a brake only halts, so that is not examined.
@@ -53,29 +57,29 @@ class DeploymentBrake(codec.WireRecord):
     SCHEMA = "idunn.deployment_brake.v1"
 
     schema_version: str = SCHEMA
-    brake_id: Annotated[str, codec.one_of("idunn/deployment-brake")] = "idunn/deployment-brake"
-    authority: Annotated[str, codec.one_of("idunn.deployment-brake")] = "idunn.deployment-brake"
-    runtime_id: codec.Id
+    brake_id: Annotated[str, slots.one_of("idunn/deployment-brake")] = "idunn/deployment-brake"
+    authority: Annotated[str, slots.one_of("idunn.deployment-brake")] = "idunn.deployment-brake"
+    runtime_id: slots.Id
     status: Status
-    scope: Annotated[str, codec.one_of("deployment", "all")] = "deployment"
-    reason: codec.Id
-    observed_at: codec.Millis
-    expires_at: codec.Millis | None = None
-    authorization_id: codec.Id | None = None
-    authorization_purpose: codec.Id | None = None
-    authorized_release_id: codec.Id | None = None
-    authorized_deployment_id: codec.Id | None = None
-    authorized_by: codec.Id | None = None
-    authorization_issued_at: codec.Millis | None = None
-    authorization_expires_at: codec.Millis | None = None
-    signature_algorithm: codec.Algorithm | None = None
-    signature: Annotated[bytes, codec.sized(64), codec.Ints(or_bin=True)] | None = None
+    scope: Annotated[str, slots.one_of("deployment", "all")] = "deployment"
+    reason: slots.Id
+    observed_at: slots.Millis
+    expires_at: slots.Millis | None = None
+    authorization_id: slots.Id | None = None
+    authorization_purpose: slots.Id | None = None
+    authorized_release_id: slots.Id | None = None
+    authorized_deployment_id: slots.Id | None = None
+    authorized_by: slots.Id | None = None
+    authorization_issued_at: slots.Millis | None = None
+    authorization_expires_at: slots.Millis | None = None
+    signature_algorithm: slots.Algorithm | None = None
+    signature: Annotated[bytes, slots.sized(64), slots.Ints(or_bin=True)] | None = None
     private_state_exposed: bool = False
-    updated_by: codec.Id
+    updated_by: slots.Id
 
 
 def read_deployment(data: bytes) -> DeploymentStop | DeploymentBrake:
-    """The one record of a deployment brake's store, in either form."""
+    """Return the one record of a deployment brake's store, in either form."""
     envelopes = container.unpack(data)
     codec.require(envelopes, "the store holds no record")
     if envelopes[0].type == DeploymentBrake.TYPE:

@@ -18,10 +18,11 @@ _MESSAGE_ID = re.compile(r"[A-Za-z0-9._-]{1,128}")
 
 
 def request(target: str, message_id: str) -> bytes:
+    """Return a challenge for `target`. Its `message_id` is the nonce."""
     return codec.dumps(
         {
             "schemaVersion": _REQUEST,
-            "messageId": _checked(message_id),
+            "messageId": _valid_message_id(message_id),
             "schemaIds": [_SCHEMA],
             "recordKeys": [target],
         }
@@ -29,18 +30,19 @@ def request(target: str, message_id: str) -> bytes:
 
 
 def parse_request(data: bytes, target: str) -> str:
-    """The message id of a challenge that is meant for `target`."""
-    message = _message(data, "the challenge")
-    _expect(message, "the challenge", schemaVersion=_REQUEST, schemaIds=[_SCHEMA], recordKeys=[target])
-    return _checked(message.get("messageId"))
+    """Return the message id of a challenge that is meant for `target`."""
+    message = _decode_map(data, "the challenge")
+    _require_fields(message, "the challenge", schemaVersion=_REQUEST, schemaIds=[_SCHEMA], recordKeys=[target])
+    return _valid_message_id(message.get("messageId"))
 
 
 def detail(message_id: str) -> str:
-    """What a presence says to bind itself to one challenge."""
+    """Return what a presence says to bind itself to one challenge."""
     return f"route-observation:{message_id}"
 
 
 def document(signed: presence.Presence) -> dict[str, object]:
+    """Return a presence in the wrapping in which both an answer and a publication carry it."""
     return {
         "schemaId": _SCHEMA,
         "recordKey": signed.target,
@@ -56,19 +58,20 @@ def response(message_id: str, signed: presence.Presence) -> bytes:
 
 
 def refusal(reason: str) -> bytes:
+    """Return what an app sends in place of an answer to something that is no challenge for it."""
     return codec.dumps({"schemaVersion": _ERROR, "error": reason})
 
 
 def parse_response(data: bytes, target: str, message_id: str) -> presence.Presence:
-    """The presence in an answer. Nothing about it is proved yet."""
-    message = _message(data, "the answer")
+    """Return the presence in an answer. Nothing about it is proved yet."""
+    message = _decode_map(data, "the answer")
     if message.get("schemaVersion") == _ERROR:
         raise codec.WireError(f"the app refused the challenge: {codec.brief(message.get('error'))}")
-    _expect(message, "the answer", schemaVersion=_RESPONSE)
+    _require_fields(message, "the answer", schemaVersion=_RESPONSE)
     codec.require(message.get("messageId") == message_id, "the answer is replayed: it was made for another challenge")
     match message.get("documents"):
         case [{"payload": bytes(payload), "storedAt": str(stored_at)} as document] if stored_at:
-            _expect(document, "the answer", schemaId=_SCHEMA, recordKey=target, payloadEncoding="messagepack")
+            _require_fields(document, "the answer", schemaId=_SCHEMA, recordKey=target, payloadEncoding="messagepack")
             return presence.Presence.decode(payload)
     raise codec.WireError("the answer must hold exactly one document, with a payload and a time")
 
@@ -82,15 +85,15 @@ def judge(
     received_ms: int,
     lease_digest: str | None,
 ) -> presence.Presence:
-    """The presence in an answer, if this launch made it for this challenge. Its state is not judged."""
+    """Return the presence in an answer, if this launch made it for this challenge. Its state is not judged."""
     signed = parse_response(response, authority.expected.target, message_id)
     presence.authenticate(signed, authority, now_ms=received_ms)
     codec.require(
         signed.detail == detail(message_id) or _is_odin_warming(signed, authority, message_id),
         f"the answer is replayed: it was signed for {codec.brief(signed.detail)}, not for this challenge",
     )
-    if found := presence.disagreements(signed, authority):
-        raise codec.WireError(f"the answer disagrees with what was launched: {'; '.join(map(str, found))}")
+    if disagreements := presence.disagreements(signed, authority):
+        raise codec.WireError(f"the answer disagrees with what was launched: {'; '.join(map(str, disagreements))}")
     codec.require(
         min(received_ms, signed.observed_at_unix_millis) >= challenged_ms,
         "the answer is dated before its challenge: the app's clock is behind, or the clock was set back",
@@ -104,12 +107,12 @@ def judge(
 
 
 def frame(message: bytes) -> bytes:
-    """A message as it travels over plain TCP."""
+    """Return a message as it travels over plain TCP."""
     return len(message).to_bytes(FRAME_HEADER) + message
 
 
 def frame_length(header: bytes) -> int:
-    """How many bytes follow a frame's header."""
+    """Return how many bytes follow a frame's header."""
     codec.require(len(header) == FRAME_HEADER, "the connection closed inside a frame's header")
     length = int.from_bytes(header)
     codec.require(0 < length <= MAX_BODY, f"a frame must hold 1 to {MAX_BODY} bytes, not {length}")
@@ -117,11 +120,12 @@ def frame_length(header: bytes) -> int:
 
 
 def _is_odin_warming(signed: presence.Presence, authority: activation.Authority, message_id: str) -> bool:
-    is_odin = any(c.capability == expected.ODIN_RENDEZVOUS for c in authority.expected.capabilities)
+    """Whether this is Odin itself, which names the challenge in other words while it is warming."""
+    is_odin = any(offered.capability == expected.ODIN_RENDEZVOUS for offered in authority.expected.capabilities)
     return is_odin and signed.state == "warming" and signed.detail == f"idunn-warming:{message_id}"
 
 
-def _message(data: bytes, what: str) -> dict[str, Any]:
+def _decode_map(data: bytes, what: str) -> dict[str, Any]:
     codec.require(len(data) <= MAX_BODY, f"{what} is larger than {MAX_BODY} bytes")
     message = codec.loads(data, what)
     if not isinstance(message, dict):
@@ -129,13 +133,14 @@ def _message(data: bytes, what: str) -> dict[str, Any]:
     return message
 
 
-def _expect(message: dict[str, object], what: str, **wanted: object) -> None:
+def _require_fields(message: dict[str, object], what: str, **wanted: object) -> None:
+    """Raise `WireError` unless the message has each of these keys with this value."""
     for key, value in wanted.items():
         if message.get(key) != value:
             raise codec.WireError(f"{what} has {key} {codec.brief(message.get(key))}, not {value!r}")
 
 
-def _checked(message_id: object) -> str:
+def _valid_message_id(message_id: object) -> str:
     if isinstance(message_id, str) and _MESSAGE_ID.fullmatch(message_id):
         return message_id
     raise codec.WireError(f"a message id must be 1 to 128 of [A-Za-z0-9._-], not {codec.brief(message_id)}")

@@ -19,5 +19,5 @@ DESCRIPTOR_NAMES = f"{ACTIVATION_KEY_DESCRIPTOR}:{PRESENCE_IDENTITY_DESCRIPTOR}"
 ACTIVATION_KEY_FILE = "RECONCILE_ACTIVATION_KEY"
 PRESENCE_IDENTITY_FILE = "RECONCILE_PRESENCE_IDENTITY"
 
-# The first readable one binds an identity to its host.
+# The id in one of these binds an identity to its host.
 MACHINE_ID_FILES = ("/etc/machine-id", "/var/lib/dbus/machine-id")

@@ -4,7 +4,8 @@ import operator
 import re
 from typing import Annotated
 
-from reconciler.wire import codec
+from reconciler.wire import codec, slots
+from reconciler.wire.records import WireRecord
 
 ODIN_RENDEZVOUS = "odin.verse-rendezvous"
 MANAGED = "managed-incarnation"
@@ -14,20 +15,22 @@ KINDS = ("bootstrap", "required", "optional", "shared-infrastructure", "private"
 contract_of = operator.attrgetter("capability", "schema", "compatibility")
 """What identifies a capability or a dependency, and orders a list of them."""
 
-SORTED = codec.ascending(contract_of, "capability, schema and compatibility")
+SORTED = slots.ascending(contract_of, "capability, schema and compatibility")
 
 
 def _is_repository(name: str) -> bool:
-    parts = name.split("/")
-    plain = all(re.fullmatch(r"[A-Za-z0-9._-]+", part) and part not in (".", "..") for part in parts)
-    return plain and len(parts) >= 3 and "." in parts[0]
+    host, *path = name.split("/")
+    is_plain = all(re.fullmatch(r"[A-Za-z0-9._-]+", part) and part not in (".", "..") for part in (host, *path))
+    return is_plain and "." in host and len(path) >= 2
 
 
-class Route(codec.WireRecord):
-    route_id: codec.Id
-    transport: Annotated[str, codec.one_of("http", "tcp", "rudp")]
-    stable_endpoint: codec.Endpoint
-    candidate_endpoint: codec.Endpoint
+class Route(WireRecord):
+    """Where clients reach the target, and where this launch listens."""
+
+    route_id: slots.Id
+    transport: Annotated[str, slots.one_of("http", "tcp", "rudp")]
+    stable_endpoint: slots.Endpoint
+    candidate_endpoint: slots.Endpoint
 
     def validate(self) -> None:
         scheme = f"{self.transport}://"
@@ -37,24 +40,28 @@ class Route(codec.WireRecord):
         codec.require(self.stable_endpoint != self.candidate_endpoint, "the two endpoints must differ")
 
 
-class Capability(codec.WireRecord):
-    capability: codec.Id
-    schema: codec.Id
-    compatibility: codec.Id
-    minimum_capacity: codec.Capacity
+class Capability(WireRecord):
+    """Something that the app must offer to others, and how much of it at least."""
+
+    capability: slots.Id
+    schema: slots.Id
+    compatibility: slots.Id
+    minimum_capacity: slots.Capacity
 
 
-class Dependency(codec.WireRecord):
-    kind: Annotated[str, codec.one_of(*KINDS)]
-    capability: codec.Id
-    schema: codec.Id
-    compatibility: codec.Id
-    minimum_capacity: codec.Capacity
-    startup: Annotated[str, codec.one_of("before-start", "before-promotion")]
-    provider_id: codec.Id | None = None
-    provider_authority: Annotated[str, codec.one_of(MANAGED, EXTERNAL)] | None = None
-    provider_expected_projection_sha256: codec.Digest | None = None
-    provider_endpoint: codec.Endpoint | None = None
+class Dependency(WireRecord):
+    """A capability that the app needs, and the provider that was selected for it, if any."""
+
+    kind: Annotated[str, slots.one_of(*KINDS)]
+    capability: slots.Id
+    schema: slots.Id
+    compatibility: slots.Id
+    minimum_capacity: slots.Capacity
+    startup: Annotated[str, slots.one_of("before-start", "before-promotion")]
+    provider_id: slots.Id | None = None
+    provider_authority: Annotated[str, slots.one_of(MANAGED, EXTERNAL)] | None = None
+    provider_expected_projection_sha256: slots.Digest | None = None
+    provider_endpoint: slots.Endpoint | None = None
 
     def validate(self) -> None:
         codec.require(
@@ -76,24 +83,26 @@ class Dependency(codec.WireRecord):
             )
 
 
-class Expected(codec.WireRecord):
+class Expected(WireRecord):
+    """One release of a target, as it is to run at one address. Idunn calls a release a plan."""
+
     TYPE = "idunn.expected_incarnation"
     SCHEMA = "idunn.expected_incarnation.v2"
 
     schema_version: str = SCHEMA
-    target: codec.Id
-    plan_id: codec.Digest
-    incarnation_id: codec.Id
-    sealed_release_id: codec.Digest
-    source_repository: Annotated[codec.Id, codec.Rule("like example.org/owner/name", _is_repository)]
-    source_revision: Annotated[str, codec.matching("[0-9a-f]{40}", "40 lowercase hex digits")]
-    recipe_sha256: codec.Digest
-    runtime_id: codec.Id
-    expected_signer_identity_id: codec.Id
-    health_contract: codec.Id
-    artifact_sha256: codec.Digest
-    state_schema_generation: codec.Id | None = None
-    state_contract_sha256: codec.Digest | None = None
+    target: slots.Id
+    plan_id: slots.Digest
+    incarnation_id: slots.Id
+    sealed_release_id: slots.Digest
+    source_repository: Annotated[slots.Id, slots.Rule("like example.org/owner/name", _is_repository)]
+    source_revision: Annotated[str, slots.matching("[0-9a-f]{40}", "40 lowercase hex digits")]
+    recipe_sha256: slots.Digest
+    runtime_id: slots.Id
+    expected_signer_identity_id: slots.Id
+    health_contract: slots.Id
+    artifact_sha256: slots.Digest
+    state_schema_generation: slots.Id | None = None
+    state_contract_sha256: slots.Digest | None = None
     write_lease_required: bool = False
     route: Route | None = None
     capabilities: Annotated[tuple[Capability, ...], SORTED] = ()
@@ -108,6 +117,7 @@ class Expected(codec.WireRecord):
 
 
 def require_state_pair(generation: str | None, contract: str | None) -> None:
+    """Raise `WireError` if only one of the two slots that describe an app's state is set."""
     codec.require(
         (generation is None) == (contract is None),
         "state_schema_generation and state_contract_sha256 must both be set, or neither",

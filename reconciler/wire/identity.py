@@ -7,35 +7,40 @@ secrecy: the mask follows from the file itself, so whoever can read the file has
 import hashlib
 from typing import Annotated
 
-from reconciler.wire import codec, container, keys
+from reconciler.wire import codec, container, keys, slots
+from reconciler.wire.records import WireRecord
 
 ASSURANCE = "os_installation_file_bound_cloneable_baseline"
 PROTECTOR = "linux_file_mode_machine_id_binding"
 
 # Idunn writes integer arrays here, and is preparing a move to bin.
-_Bytes32 = Annotated[bytes, codec.Ints(or_bin=True), codec.sized(32)]
+_Bytes32 = Annotated[bytes, slots.Ints(or_bin=True), slots.sized(32)]
 
 
-class PrivateIdentity(codec.WireRecord):
+class PrivateIdentity(WireRecord):
+    """A key's masked seed, with what binds it to one machine."""
+
     schema_version: str
-    identity_id: codec.Id
+    identity_id: slots.Id
     public_key: _Bytes32
     protected_private_seed: _Bytes32
-    protector_kind: Annotated[str, codec.one_of(PROTECTOR)] = PROTECTOR
+    protector_kind: Annotated[str, slots.one_of(PROTECTOR)] = PROTECTOR
     protector_binding: str
-    protector_version: Annotated[str, codec.one_of("v1")] = "v1"
+    protector_version: Annotated[str, slots.one_of("v1")] = "v1"
     assurance: str = ASSURANCE
-    created_at: codec.Time
+    created_at: slots.Time
     enrollment_nonce: _Bytes32
 
 
-class Anchor(codec.WireRecord):
+class Anchor(WireRecord):
+    """The public half of an identity."""
+
     schema_version: str
-    identity_id: codec.Id
+    identity_id: slots.Id
     public_key: _Bytes32
     assurance: str
-    identity_created_at: codec.Time
-    source_identity_record_sha256: codec.Digest
+    identity_created_at: slots.Time
+    source_identity_record_sha256: slots.Digest
 
     @property
     def created_ms(self) -> int:
@@ -43,9 +48,9 @@ class Anchor(codec.WireRecord):
 
 
 def enroll(profile: keys.Profile, *, seed: bytes, nonce: bytes, machine_id: str, created_ms: int) -> bytes:
-    """A new private identity file."""
+    """Return a new private identity file."""
     key = keys.Key(profile, seed)
-    binding = _binding(profile, machine_id)
+    binding = _machine_binding(profile, machine_id)
     private = PrivateIdentity(
         schema_version=_schema(profile, "private"),
         identity_id=key.id,
@@ -60,10 +65,10 @@ def enroll(profile: keys.Profile, *, seed: bytes, nonce: bytes, machine_id: str,
 
 
 def unlock(profile: keys.Profile, data: bytes, machine_id: str | None) -> keys.Key:
-    """The key in a private identity file. None stands for a host with no machine id to compare."""
+    """Return the key in a private identity file. None stands for a host with no machine id to compare."""
     private, _ = _read_private(profile, data)
     codec.require(
-        machine_id is None or private.protector_binding == _binding(profile, machine_id),
+        machine_id is None or private.protector_binding == _machine_binding(profile, machine_id),
         f"the {profile.name} identity was made on another machine: the machine id differs",
     )
     key = keys.Key(profile, _mask(profile, private.protector_binding, private.protected_private_seed))
@@ -72,7 +77,7 @@ def unlock(profile: keys.Profile, data: bytes, machine_id: str | None) -> keys.K
 
 
 def anchor_of(profile: keys.Profile, private_file: bytes) -> bytes:
-    """The anchor file that belongs to a private identity file."""
+    """Return the anchor file that belongs to a private identity file."""
     private, source = _read_private(profile, private_file)
     schema = _schema(profile, "trust_anchor")
     anchor = Anchor(
@@ -94,13 +99,15 @@ def anchor_of(profile: keys.Profile, private_file: bytes) -> bytes:
 
 
 def read_anchor(profile: keys.Profile, data: bytes) -> Anchor:
+    """Return the anchor in an anchor file, which must be for this role."""
     schema = _schema(profile, "trust_anchor")
     anchor = Anchor.decode(container.sole_payload(container.unpack(data), schema, schema))
-    _check(profile, schema, anchor)
+    _require_consistent(profile, schema, anchor)
     return anchor
 
 
 def _read_private(profile: keys.Profile, data: bytes) -> tuple[PrivateIdentity, bytes]:
+    """Return the record in a private identity file, and its encoding there."""
     schema = _schema(profile, "private")
     match codec.loads(data, f"the {profile.name} identity"):
         case [[key, type_name, bytes(payload), str(), schema_id]]:
@@ -109,12 +116,12 @@ def _read_private(profile: keys.Profile, data: bytes) -> tuple[PrivateIdentity, 
                 f"the file holds {codec.brief(schema_id)} under {codec.brief(key)}, not {schema}",
             )
             private = PrivateIdentity.decode(payload)
-            _check(profile, schema, private)
+            _require_consistent(profile, schema, private)
             return private, payload
     raise codec.WireError(f"the {profile.name} identity is not a private identity file")
 
 
-def _check(profile: keys.Profile, schema: str, record: PrivateIdentity | Anchor) -> None:
+def _require_consistent(profile: keys.Profile, schema: str, record: PrivateIdentity | Anchor) -> None:
     codec.require(record.schema_version == schema, f"the record's schema_version is not {schema}")
     codec.require(
         record.identity_id == keys.key_id(profile, record.public_key),
@@ -127,12 +134,14 @@ def _schema(profile: keys.Profile, kind: str) -> str:
     return f"{profile.file_schema}.{kind}.v1"
 
 
-def _binding(profile: keys.Profile, machine_id: str) -> str:
+def _machine_binding(profile: keys.Profile, machine_id: str) -> str:
+    """Return the text by which an identity names its machine."""
     machine = machine_id.strip()
     codec.require(machine, "the machine id is empty")
     return f"{profile.file_key}-v1:machine-id-sha256:{hashlib.sha256(machine.encode()).hexdigest()}"
 
 
 def _mask(profile: keys.Profile, binding: str, seed: bytes) -> bytes:
+    """Mask a seed, or unmask a masked one."""
     mask = hashlib.sha256(f"gamecult-linux-service-seed-v1\0{profile.file_key}-v1{binding}".encode()).digest()
-    return bytes(a ^ b for a, b in zip(seed, mask, strict=True))
+    return bytes(seed_byte ^ mask_byte for seed_byte, mask_byte in zip(seed, mask, strict=True))

@@ -12,7 +12,7 @@ SEED_BYTES = 32
 
 
 class Profile(NamedTuple):
-    """A role. The last two name its identity files; a launch key has none."""
+    """The role of a key. `file_key` and `file_schema` name its identity files; a launch's key has none."""
 
     name: str
     id_domain: str
@@ -22,37 +22,43 @@ class Profile(NamedTuple):
 
 
 PROVIDER = Profile(
-    "provider",
-    "gamecult.provider-health.identity.v1",
-    "gamecult.provider-health.signature.v1",
-    "gamecult-provider-health-identity",
-    "gamecult.provider_health_identity",
+    name="provider",
+    id_domain="gamecult.provider-health.identity.v1",
+    signature_domain="gamecult.provider-health.signature.v1",
+    file_key="gamecult-provider-health-identity",
+    file_schema="gamecult.provider_health_identity",
 )
-ACTIVATION = Profile("activation", "idunn.runtime-activation.id.v1", "idunn.runtime-activation.signature.v1")
+ACTIVATION = Profile(
+    name="activation",
+    id_domain="idunn.runtime-activation.id.v1",
+    signature_domain="idunn.runtime-activation.signature.v1",
+)
 IDUNN = Profile(
-    "idunn",
-    "idunn.service-identity.id.v1",
-    "idunn.service-identity.signature.v1",
-    "idunn-service-identity",
-    "idunn.service_identity",
+    name="idunn",
+    id_domain="idunn.service-identity.id.v1",
+    signature_domain="idunn.service-identity.signature.v1",
+    file_key="idunn-service-identity",
+    file_schema="idunn.service_identity",
 )
 ODIN = Profile(
-    "odin",
-    "odin.topology-identity.id.v1",
-    "odin.topology-identity.signature.v1",
-    "odin-topology-identity",
-    "odin.topology_identity",
+    name="odin",
+    id_domain="odin.topology-identity.id.v1",
+    signature_domain="odin.topology-identity.signature.v1",
+    file_key="odin-topology-identity",
+    file_schema="odin.topology_identity",
 )
 OPERATOR = Profile(
-    "operator",
-    "idunn.deployment-brake-operator.id.v1",
-    "idunn.deployment-brake-operator.signature.v1",
-    "idunn-deployment-brake-operator",
-    "idunn.deployment_brake_operator",
+    name="operator",
+    id_domain="idunn.deployment-brake-operator.id.v1",
+    signature_domain="idunn.deployment-brake-operator.signature.v1",
+    file_key="idunn-deployment-brake-operator",
+    file_schema="idunn.deployment_brake_operator",
 )
 
 
 class Key:
+    """A private key in one role."""
+
     def __init__(self, profile: Profile, seed: bytes) -> None:
         codec.require(len(seed) == SEED_BYTES, f"the {profile.name} key must be {SEED_BYTES} bytes, not {len(seed)}")
         self._private = ed25519.Ed25519PrivateKey.from_private_bytes(seed)
@@ -61,7 +67,7 @@ class Key:
         self.id = key_id(profile, self.public)
 
     def sign(self, purpose: str, payload: bytes) -> bytes:
-        return self._private.sign(_message(self.profile, purpose, payload))
+        return self._private.sign(_signed_bytes(self.profile, purpose, payload))
 
 
 def key_id(profile: Profile, public: bytes) -> str:
@@ -69,16 +75,20 @@ def key_id(profile: Profile, public: bytes) -> str:
 
 
 def verify(profile: Profile, public: bytes, purpose: str, payload: bytes, signature: bytes) -> None:
-    """Raises `WireError` unless the signature holds."""
+    """Raise `WireError` unless the signature holds."""
     try:
         key = ed25519.Ed25519PublicKey.from_public_bytes(public)
-        key.verify(signature, _message(profile, purpose, payload))
+        key.verify(signature, _signed_bytes(profile, purpose, payload))
     except (InvalidSignature, ValueError):
         raise codec.WireError(
             f"the {profile.name} signature does not verify: made with another key, or the record was altered"
         ) from None
 
 
-def _message(profile: Profile, purpose: str, payload: bytes) -> bytes:
-    framed = (len(part).to_bytes(8) + part for part in (purpose.encode(), payload))
-    return profile.signature_domain.encode() + b"\0" + b"".join(framed)
+def _signed_bytes(profile: Profile, purpose: str, payload: bytes) -> bytes:
+    """Return the bytes that are really signed, which name the role and the purpose too."""
+    return profile.signature_domain.encode() + b"\0" + _with_length(purpose.encode()) + _with_length(payload)
+
+
+def _with_length(data: bytes) -> bytes:
+    return len(data).to_bytes(8) + data

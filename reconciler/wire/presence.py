@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-from reconciler.wire import activation, codec, expected, keys
+from reconciler.wire import activation, codec, expected, keys, slots
+from reconciler.wire.records import WireRecord
 
 MAX_AGE_MS = 30_000
 MAX_SKEW_MS = 2_000
@@ -14,7 +15,7 @@ State = Literal["warming", "active", "degraded", "failed"]
 _UNSIGNED: dict[str, object] = {"signature": b"", "activation_signature": b""}
 
 # Each slot that must repeat the authority, and the code of a disagreement about it.
-_CODES = {
+_DISAGREEMENT_CODES = {
     "target": "target",
     "expected_projection_sha256": "expected-projection",
     "plan_id": "plan-id",
@@ -32,21 +33,24 @@ _CODES = {
 }
 
 
-class Offer(codec.WireRecord):
+class Offer(WireRecord):
     """A capability, and how much of it the app has."""
 
-    capability: codec.Id
-    schema: codec.Id
-    compatibility: codec.Id
-    capacity: codec.Capacity
+    capability: slots.Id
+    schema: slots.Id
+    compatibility: slots.Id
+    capacity: slots.Capacity
 
 
-class Disagreement(codec.WireRecord):
-    """The two values are endpoints in size, because either may be the bound endpoint."""
+class Disagreement(WireRecord):
+    """One way in which a presence differs from what was launched.
 
-    code: codec.Id
-    expected: codec.Endpoint | None
-    observed: codec.Endpoint | None
+    The two values may be as long as an endpoint, because either may be the bound endpoint.
+    """
+
+    code: slots.Id
+    expected: slots.Endpoint | None
+    observed: slots.Endpoint | None
 
     def validate(self) -> None:
         codec.require(self.expected or self.observed, "one of expected and observed must be set")
@@ -55,34 +59,36 @@ class Disagreement(codec.WireRecord):
         return f"{self.code}: expected {self.expected or 'none'}, found {self.observed or 'none'}"
 
 
-class Presence(codec.WireRecord):
+class Presence(WireRecord):
+    """What one launch says about itself at one moment."""
+
     TYPE = "gamecult.runtime_presence_health"
     SCHEMA = "gamecult.runtime_presence_health.v2"
 
     schema_version: str = SCHEMA
-    target: codec.Id
-    expected_projection_sha256: codec.Digest
-    plan_id: codec.Digest
-    incarnation_id: codec.Id
-    sealed_release_id: codec.Digest
-    activation_witness_sha256: codec.Digest
-    state_schema_generation: codec.Id | None
-    state_contract_sha256: codec.Digest | None
-    runtime_id: codec.Id
-    runtime_instance_id: codec.Digest
-    bound_endpoint: codec.Endpoint | None
+    target: slots.Id
+    expected_projection_sha256: slots.Digest
+    plan_id: slots.Digest
+    incarnation_id: slots.Id
+    sealed_release_id: slots.Digest
+    activation_witness_sha256: slots.Digest
+    state_schema_generation: slots.Id | None
+    state_contract_sha256: slots.Digest | None
+    runtime_id: slots.Id
+    runtime_instance_id: slots.Digest
+    bound_endpoint: slots.Endpoint | None
     capabilities: Annotated[tuple[Offer, ...], expected.SORTED]
-    health_contract: codec.Id
+    health_contract: slots.Id
     state: State
-    detail: Annotated[str, codec.text(512)]
-    write_lease_sha256: codec.Digest | None
-    signer_identity_id: codec.Id
-    publisher_sequence: codec.Positive
-    observed_at_unix_millis: codec.Millis
-    signature_algorithm: codec.Algorithm = "ed25519"
-    signature: codec.Signature
-    activation_signer_identity_id: codec.Id
-    activation_signature: codec.Signature
+    detail: Annotated[str, slots.text(512)]
+    write_lease_sha256: slots.Digest | None
+    signer_identity_id: slots.Id
+    publisher_sequence: slots.Positive
+    observed_at_unix_millis: slots.Millis
+    signature_algorithm: slots.Algorithm = "ed25519"
+    signature: slots.Signature
+    activation_signer_identity_id: slots.Id
+    activation_signature: slots.Signature
 
     def validate(self) -> None:
         expected.require_state_pair(self.state_schema_generation, self.state_contract_sha256)
@@ -91,20 +97,20 @@ class Presence(codec.WireRecord):
             codec.require(self.state_schema_generation, "a stateless app cannot name a write lease")
 
     def proof_payload(self) -> bytes:
-        """What both signatures cover."""
+        """Return what both signatures cover."""
         return self.encode_with(**_UNSIGNED)
 
 
 def minimums(wanted: expected.Expected) -> tuple[Offer, ...]:
-    """Offers that meet an Expected exactly."""
+    """Return offers that meet an Expected exactly."""
     return tuple(
         Offer(
-            capability=c.capability,
-            schema=c.schema,
-            compatibility=c.compatibility,
-            capacity=c.minimum_capacity,
+            capability=capability.capability,
+            schema=capability.schema,
+            compatibility=capability.compatibility,
+            capacity=capability.minimum_capacity,
         )
-        for c in wanted.capabilities
+        for capability in wanted.capabilities
     )
 
 
@@ -120,6 +126,7 @@ def sign(
     sequence: int,
     observed_ms: int,
 ) -> Presence:
+    """Return a launch's presence, signed with both of its keys."""
     signers = {"signer_identity_id": provider_key.id, "activation_signer_identity_id": launch_key.id}
     return Presence.signed(
         lambda payload: {
@@ -127,7 +134,7 @@ def sign(
             "activation_signature": launch_key.sign(ACTIVATION_PURPOSE, payload),
         },
         _UNSIGNED,
-        **_repeated(authority) | signers,
+        **(_repeated_slots(authority) | signers),
         capabilities=capabilities,
         state=state,
         detail=detail,
@@ -138,7 +145,7 @@ def sign(
 
 
 def authenticate(presence: Presence, authority: activation.Authority, *, now_ms: int) -> None:
-    """Raises `WireError` unless this launch signed the presence, and did so lately."""
+    """Raise `WireError` unless this launch signed the presence, and did so lately."""
     launch = authority.activation
     provider_id = authority.expected.expected_signer_identity_id
     codec.require(
@@ -164,39 +171,40 @@ def authenticate(presence: Presence, authority: activation.Authority, *, now_ms:
 
 
 def disagreements(presence: Presence, authority: activation.Authority) -> tuple[Disagreement, ...]:
-    """Where a presence differs from what was launched, sorted by code."""
-    found = [
-        Disagreement(code=_CODES[slot], expected=wanted, observed=getattr(presence, slot))
-        for slot, wanted in _repeated(authority).items()
-        if getattr(presence, slot) != wanted
-    ]
+    """Return where a presence differs from what was launched, sorted by code."""
+    differences = []
+    for slot, wanted in _repeated_slots(authority).items():
+        said = getattr(presence, slot)
+        if said != wanted:
+            differences.append(Disagreement(code=_DISAGREEMENT_CODES[slot], expected=wanted, observed=said))
     issued, observed = authority.activation.issued_at_unix_millis, presence.observed_at_unix_millis
     if issued > observed:
         code = "activation-issued-after-presence"
-        found.append(Disagreement(code=code, expected=f"at-most:{observed}", observed=str(issued)))
-    found += shortfalls(authority.expected, presence.capabilities)
-    return tuple(sorted(found, key=lambda disagreement: disagreement.code))
+        differences.append(Disagreement(code=code, expected=f"at-most:{observed}", observed=str(issued)))
+    differences += shortfalls(authority.expected, presence.capabilities)
+    return tuple(sorted(differences, key=lambda disagreement: disagreement.code))
 
 
 def shortfalls(wanted: expected.Expected, offers: Iterable[Offer]) -> list[Disagreement]:
-    """The expected capabilities that are missing from the offers, or too small."""
+    """Return a disagreement for each of the expected capabilities that is missing from the offers, or too small."""
     capacities = {expected.contract_of(offer): offer.capacity for offer in offers}
-    found = []
+    differences = []
     for index, capability in enumerate(wanted.capabilities):
         contract = expected.contract_of(capability)
         capacity = capacities.get(contract, 0)
         if capacity < capability.minimum_capacity:
-            found.append(
+            differences.append(
                 Disagreement(
                     code=f"expected-capability-{index:03}-{'capacity' if capacity else 'missing'}",
                     expected=f"{'/'.join(contract)} capacity>={capability.minimum_capacity}",
                     observed=f"capacity={capacity}" if capacity else None,
                 )
             )
-    return found
+    return differences
 
 
-def _repeated(authority: activation.Authority) -> dict[str, Any]:
+def _repeated_slots(authority: activation.Authority) -> dict[str, Any]:
+    """Return the slots in which a presence has to repeat what was launched, with their values."""
     route = authority.expected.route
     return authority.launch_slots() | {
         "bound_endpoint": route.candidate_endpoint if route else None,

@@ -1,8 +1,10 @@
 """What goes to and from Odin: the projected anchor, a published presence, and Odin's correlation."""
 
+import operator
 from typing import Annotated, Any
 
-from reconciler.wire import activation, challenge, codec, expected, keys, presence
+from reconciler.wire import activation, challenge, codec, expected, keys, presence, slots
+from reconciler.wire.records import WireRecord
 
 PUBLICATION = "cultnet.document_put_raw.v0"
 
@@ -10,15 +12,17 @@ _UNSIGNED: dict[str, object] = {"signature": b""}
 
 
 def incarnation_key(wanted: expected.Expected) -> str:
+    """Return the key under which the projection has the records of one Expected."""
     return f"{wanted.target}@{wanted.digest}"
 
 
 def anchor_key(target: str) -> str:
+    """Return the key under which the projection has a target's anchor."""
     return f"root/{target}/runtime-presence"
 
 
 def publication(signed: presence.Presence) -> bytes:
-    """The message by which an app hands Odin a presence."""
+    """Return the message by which an app hands Odin a presence."""
     document = challenge.document(signed) | {
         "sourceRole": "runtime-presence-health-publisher",
         "tags": ["cultnet.transport.rudp.v0", "runtime-presence"],
@@ -28,45 +32,47 @@ def publication(signed: presence.Presence) -> bytes:
 
 
 def published(message: dict[str, Any]) -> presence.Presence:
-    """The presence in a publication. Nothing about it is proved yet."""
+    """Return the presence in a publication. Nothing about it is proved yet."""
     match message.get("document"):
         case {"schemaId": presence.Presence.SCHEMA, "payload": bytes(payload)}:
             return presence.Presence.decode(payload)
     raise codec.WireError("the publication holds no presence")
 
 
-class ProjectedAnchor(codec.WireRecord):
+class ProjectedAnchor(WireRecord):
+    """Tells Odin which key a target's presences are signed with."""
+
     TYPE = "gamecult.service_trust_anchor"
     SCHEMA = "gamecult.service_trust_anchor.v1"
 
     schema_version: str = SCHEMA
-    trust_anchor_id: codec.Id
-    service_id: codec.Id
-    runtime_id: codec.Id
-    signer_identity_id: codec.Id
-    signer_public_key: Annotated[bytes, codec.sized(32), codec.Ints(or_bin=True)]
-    signature_algorithm: codec.Algorithm = "ed25519"
-    signing_purpose: codec.Id = presence.Presence.SCHEMA
-    signed_schema: codec.Id = presence.Presence.SCHEMA
-    binding_authority: codec.Id = "root"
-    bound_at_unix_millis: codec.Millis
-    expires_at_unix_millis: codec.Millis | None = None
+    trust_anchor_id: slots.Id
+    service_id: slots.Id
+    runtime_id: slots.Id
+    signer_identity_id: slots.Id
+    signer_public_key: Annotated[bytes, slots.sized(32), slots.Ints(or_bin=True)]
+    signature_algorithm: slots.Algorithm = "ed25519"
+    signing_purpose: slots.Id = presence.Presence.SCHEMA
+    signed_schema: slots.Id = presence.Presence.SCHEMA
+    binding_authority: slots.Id = "root"
+    bound_at_unix_millis: slots.Millis
+    expires_at_unix_millis: slots.Millis | None = None
     private_state_exposed: bool = False
 
 
-class Evidence(codec.WireRecord):
+class Evidence(WireRecord):
     """Odin's word on one dependency."""
 
-    kind: Annotated[str, codec.one_of(*expected.KINDS)]
-    capability: codec.Id
-    schema: codec.Id
-    compatibility: codec.Id
-    provider_id: codec.Id | None
-    provider_authority: codec.Id | None
-    provider_expected_projection_sha256: codec.Digest | None
-    provider_endpoint: codec.Endpoint | None
-    observed_capacity: codec.Capacity | None
-    provider_evidence_sha256: codec.Digest | None
+    kind: Annotated[str, slots.one_of(*expected.KINDS)]
+    capability: slots.Id
+    schema: slots.Id
+    compatibility: slots.Id
+    provider_id: slots.Id | None
+    provider_authority: slots.Id | None
+    provider_expected_projection_sha256: slots.Digest | None
+    provider_endpoint: slots.Endpoint | None
+    observed_capacity: slots.Capacity | None
+    provider_evidence_sha256: slots.Digest | None
     ready: bool
 
     def validate(self) -> None:
@@ -76,6 +82,7 @@ class Evidence(codec.WireRecord):
 
     @property
     def holds_back(self) -> bool:
+        """Whether this dependency keeps the app from being ready."""
         return not self.ready and self.kind not in ("optional", expected.EXTERNAL)
 
 
@@ -92,89 +99,124 @@ SHARED_SLOTS = (
 """What evidence repeats from the dependency that it is about."""
 
 
-class Correlation(codec.WireRecord):
+class Correlation(WireRecord):
+    """Odin's signed word on how what it has heard from a launch fits what the reconciler expects."""
+
     TYPE = "odin.runtime_topology_correlation"
     SCHEMA = "odin.runtime_topology_correlation.v2"
 
     schema_version: str = SCHEMA
-    target: codec.Id
-    expected_projection_sha256: codec.Digest
+    target: slots.Id
+    expected_projection_sha256: slots.Digest
     is_expected: bool = True
-    current_activation_sha256: codec.Digest | None
-    signed_presence_sha256: codec.Digest | None
+    current_activation_sha256: slots.Digest | None
+    signed_presence_sha256: slots.Digest | None
     observed_presence_state: presence.State | None
-    observed_presence_publisher_sequence: codec.Positive | None
-    observed_write_lease_sha256: codec.Digest | None
+    observed_presence_publisher_sequence: slots.Positive | None
+    observed_write_lease_sha256: slots.Digest | None
     observed_capabilities: Annotated[tuple[presence.Offer, ...], expected.SORTED]
-    runtime_id: codec.Id
-    runtime_instance_id: codec.Digest | None
+    runtime_id: slots.Id
+    runtime_instance_id: slots.Digest | None
     present: bool
     ready: bool
     dependencies: Annotated[tuple[Evidence, ...], expected.SORTED]
-    disagreements: Annotated[tuple[presence.Disagreement, ...], codec.ascending(lambda each: each.code, "code")]
-    signer_identity_id: codec.Id
-    publisher_sequence: codec.Positive
-    observed_at_unix_millis: codec.Millis
-    signature_algorithm: codec.Algorithm = "ed25519"
-    signature: codec.Signature
+    disagreements: Annotated[tuple[presence.Disagreement, ...], slots.ascending(operator.attrgetter("code"), "code")]
+    signer_identity_id: slots.Id
+    publisher_sequence: slots.Positive
+    observed_at_unix_millis: slots.Millis
+    signature_algorithm: slots.Algorithm = "ed25519"
+    signature: slots.Signature
 
     def validate(self) -> None:
-        state, lease = self.observed_presence_state, self.observed_write_lease_sha256
-        seen = (self.signed_presence_sha256, state, self.observed_presence_publisher_sequence)
-        halves = (self.current_activation_sha256, self.signed_presence_sha256)
         codec.require(self.is_expected, "a correlation is always of something expected")
-        codec.require(all(seen) or not any((*seen, lease, self.observed_capabilities)), "its presence is half there")
+        self._validate_presence()
+        self._validate_launch()
+        is_sound = (
+            self.present
+            and self.observed_presence_state == "active"
+            and not self.disagreements
+            and not any(dependency.holds_back for dependency in self.dependencies)
+        )
+        codec.require(is_sound or not self.ready, "`ready` does not fit what it saw")
+
+    def _validate_presence(self) -> None:
+        """Require that it tells all of a presence, or nothing of one."""
+        state, lease = self.observed_presence_state, self.observed_write_lease_sha256
+        essentials = (self.signed_presence_sha256, state, self.observed_presence_publisher_sequence)
+        tells_anything = any((*essentials, lease, self.observed_capabilities))
+        codec.require(all(essentials) or not tells_anything, "its presence is half there")
         codec.require(state != "warming" or not lease, "a warming app cannot name a write lease")
+
+    def _validate_launch(self) -> None:
+        """Require that what it concludes fits the two halves of a launch: its activation and its presence."""
+        halves = (self.current_activation_sha256, self.signed_presence_sha256)
         codec.require(bool(self.runtime_instance_id) == any(halves), "its instance id does not fit what it saw")
         codec.require(self.present == all(halves), "`present` does not fit what it saw")
-        codec.require(all(halves) or not any(halves) or self.disagreements, "half a launch needs a disagreement")
-        sound = self.present and state == "active" and not self.disagreements
-        sound &= not any(each.holds_back for each in self.dependencies)
-        codec.require(sound or not self.ready, "`ready` does not fit what it saw")
+        if any(halves) and not all(halves):
+            codec.require(self.disagreements, "half a launch needs a disagreement")
 
 
-def sign(key: keys.Key, **slots: Any) -> Correlation:
+def sign(key: keys.Key, **values: Any) -> Correlation:
+    """Return a correlation with these slots, signed with Odin's key."""
     return Correlation.signed(
         lambda payload: {"signature": key.sign(Correlation.SCHEMA, payload)},
         _UNSIGNED,
         signer_identity_id=key.id,
-        **slots,
+        **values,
     )
 
 
-def authenticate(found: Correlation, odin_public: bytes, *, now_ms: int) -> None:
-    """Raises `WireError` unless Odin signed it lately. A dead publisher's last record still says ready."""
-    codec.require(found.signer_identity_id == keys.key_id(keys.ODIN, odin_public), "it is signed with another key")
-    keys.verify(keys.ODIN, odin_public, Correlation.SCHEMA, found.encode_with(**_UNSIGNED), found.signature)
-    age = now_ms - found.observed_at_unix_millis
+def authenticate(correlation: Correlation, odin_public: bytes, *, now_ms: int) -> None:
+    """Raise `WireError` unless Odin signed it lately. A dead publisher's last record still says ready."""
+    odin_id = keys.key_id(keys.ODIN, odin_public)
+    codec.require(correlation.signer_identity_id == odin_id, "it is signed with another key")
+    keys.verify(keys.ODIN, odin_public, Correlation.SCHEMA, correlation.encode_with(**_UNSIGNED), correlation.signature)
+    age = now_ms - correlation.observed_at_unix_millis
     codec.require(age <= presence.MAX_AGE_MS, f"it is stale, at {age // 1000} s old")
     codec.require(-age <= presence.MAX_SKEW_MS, f"it is dated {-age} ms in the future")
 
 
-def require_about(found: Correlation, authority: activation.Authority, *, lease_digest: str | None) -> None:
-    """Raises `WireError` unless it describes this very launch, as the reconciler issued it."""
+def require_about(correlation: Correlation, authority: activation.Authority, *, lease_digest: str | None) -> None:
+    """Raise `WireError` unless it describes this very launch, as the reconciler issued it."""
     wanted, launch = authority.expected, authority.activation
-    named = (found.target, found.expected_projection_sha256, found.runtime_id)
-    codec.require(named == (wanted.target, wanted.digest, wanted.runtime_id), "it is about another incarnation")
-    launched = (found.current_activation_sha256, found.runtime_instance_id)
-    codec.require(launched == (launch.digest, launch.runtime_instance_id), "it is about another launch, or none")
-    said, meant = (
-        [[getattr(each, slot) for slot in SHARED_SLOTS] for each in side.dependencies] for side in (found, wanted)
+    codec.require(
+        correlation.target == wanted.target
+        and correlation.expected_projection_sha256 == wanted.digest
+        and correlation.runtime_id == wanted.runtime_id,
+        "it is about another incarnation",
     )
-    codec.require(said == meant, "it lists other dependencies")
-    for evidence, dependency in zip(found.dependencies, wanted.dependencies, strict=True):
-        enough = (evidence.observed_capacity or 0) >= dependency.minimum_capacity
-        codec.require(enough or not evidence.ready, f"it calls {dependency.capability} ready below its minimum")
-    short = presence.shortfalls(wanted, found.observed_capabilities) if found.present else []
-    codec.require(all(each in found.disagreements for each in short), "it passes over a missing capability")
-    codec.require(found.observed_write_lease_sha256 in (None, lease_digest), "it names another write lease")
-    leased = found.observed_write_lease_sha256 or not wanted.write_lease_required
-    codec.require(leased or not found.ready, "it calls the app ready without its lease")
+    codec.require(
+        correlation.current_activation_sha256 == launch.digest
+        and correlation.runtime_instance_id == launch.runtime_instance_id,
+        "it is about another launch, or none",
+    )
+    _require_same_dependencies(correlation, wanted)
+    if correlation.present:
+        for shortfall in presence.shortfalls(wanted, correlation.observed_capabilities):
+            codec.require(shortfall in correlation.disagreements, "it passes over a missing capability")
+    lease = correlation.observed_write_lease_sha256
+    codec.require(lease in (None, lease_digest), "it names another write lease")
+    if correlation.ready and wanted.write_lease_required:
+        codec.require(lease, "it calls the app ready without its lease")
 
 
-def is_warming(found: Correlation, authority: activation.Authority, *, incumbent_lease: str | None) -> bool:
-    """A stateful candidate warms while the incumbent's lease is still projected, and Odin remarks on that."""
+def is_warming(correlation: Correlation, authority: activation.Authority, *, incumbent_lease: str | None) -> bool:
+    """Whether Odin sees this launch warming, with nothing wrong but the incumbent's lease.
+
+    A stateful candidate warms while that lease is still projected, and Odin remarks on it.
+    """
     launch = f"expected:{authority.expected.digest};activation:{authority.activation.digest}"
-    remarks = [(each.code, each.expected, each.observed) for each in found.disagreements]
-    tolerable = remarks in ([], [("projected-write-lease", launch, incumbent_lease)])
-    return found.present and found.observed_presence_state == "warming" and tolerable
+    remarks = [(remark.code, remark.expected, remark.observed) for remark in correlation.disagreements]
+    is_tolerable = remarks in ([], [("projected-write-lease", launch, incumbent_lease)])
+    return correlation.present and correlation.observed_presence_state == "warming" and is_tolerable
+
+
+def _require_same_dependencies(correlation: Correlation, wanted: expected.Expected) -> None:
+    """Raise `WireError` unless its evidence is about the launch's dependencies, and respects their minimums."""
+    shared_slots = operator.attrgetter(*SHARED_SLOTS)
+    said = [shared_slots(evidence) for evidence in correlation.dependencies]
+    meant = [shared_slots(dependency) for dependency in wanted.dependencies]
+    codec.require(said == meant, "it lists other dependencies")
+    for evidence, dependency in zip(correlation.dependencies, wanted.dependencies, strict=True):
+        is_enough = (evidence.observed_capacity or 0) >= dependency.minimum_capacity
+        codec.require(is_enough or not evidence.ready, f"it calls {dependency.capability} ready below its minimum")

@@ -14,7 +14,7 @@ import pytest
 from reconciler import runtime
 from reconciler.model.target import Address
 from reconciler.observed.proofs import exchange
-from reconciler.runtime import holder, publisher, responder
+from reconciler.runtime import lease_holder, publisher, responder
 from reconciler.wire import challenge, codec, presence, rudp, topology
 from tests.runtime.launcher import Launcher, now_ms
 from tests.support.host import eventually, free_port
@@ -244,7 +244,7 @@ def test_answers_and_heartbeats_do_not_push_each_other_out_of_memory(launcher, n
     ways = {"answer": lambda: launcher.prove(signer.answer), "heartbeat": signer.heartbeat}
     warming = ways.pop(named)()
     [other] = ways.values()
-    for _ in range(holder.REMEMBERED + 1):
+    for _ in range(lease_holder.REMEMBERED + 1):
         other()
     launcher.grant(warming)
     assert signer.holds_lease

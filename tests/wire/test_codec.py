@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconciler.wire import codec, expected, presence
+from reconciler.wire import codec, expected, presence, slots
+from reconciler.wire.records import WireRecord
 from tests.wire import launches
 
 LAUNCH = launches.Launch(**launches.STATEFUL)
@@ -105,9 +106,9 @@ def test_bytes_that_are_not_messagepack_are_refused(data):
 
 
 def test_bin_and_integer_arrays_are_not_interchangeable():
-    class Both(codec.WireRecord):
+    class Both(WireRecord):
         plain: bytes
-        listed: Annotated[bytes, codec.Ints()]
+        listed: Annotated[bytes, slots.Ints()]
 
     assert Both(plain=b"\xff", listed=b"\xff").encode() == b"\x92\xc4\x01\xff\x91\xcc\xff"
     for wrong in ([b"a", b"a"], [[1], [1]], [b"a", [256]], [b"a", [True]]):
