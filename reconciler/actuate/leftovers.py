@@ -13,6 +13,7 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import disk, spawn
 from reconciler.linux.exits import Exits
+from reconciler.linux.paths import is_within
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import state, writers
@@ -23,7 +24,9 @@ STOP_SECONDS = 5.0
 
 async def stop_gateways(home: Home, exits: Exits) -> None:
     """Stop every gateway that is left once all known routes are withdrawn, as after the loss of a record."""
-    for key in os.listdir(home.gateways) if os.path.isdir(home.gateways) else []:
+    if not os.path.isdir(home.gateways):
+        return
+    for key in os.listdir(home.gateways):
         gateway = Gateway(f"{home.gateways}/{key}")
         if master := gateway.live_master():
             spawn.send(master, signal.SIGTERM)
@@ -33,13 +36,16 @@ async def stop_gateways(home: Home, exits: Exits) -> None:
 
 def purge(home: Home, record: Record, others: Iterable[Target]) -> str:
     """Delete a stopped target's state, releases and logs, and say what was done. What `others` use is spared."""
-    name, kept = record.name, []
+    name = record.name
     own = os.path.realpath(home.target(name))
-    used = {path: target.name for target in others for path in _paths_of(home, target)}
+    used: dict[str, str] = {}
+    for target in others:
+        used |= dict.fromkeys(_paths_of(home, target), target.name)
     if inside := _within(own, used):
         raise Refusal(f"{name} is not purged, as {used[inside[0]]} uses {inside[0]}; move that out of {own} first")
-    for directory in filter(os.path.isdir, dict.fromkeys(map(os.path.realpath, (f"{own}/state", *record.state.roots)))):
-        if Path(directory).is_relative_to(own):
+    kept = []
+    for directory in _state_directories(own, record):
+        if is_within(directory, own):
             if writers.is_used_by_another(home, name, directory):
                 raise Refusal(f"{name} is not purged, as a target of another home is using {directory}")
         elif writers.belongs_to(home, name, directory) and not _within(directory, used):
@@ -66,6 +72,12 @@ def forget_homes(directory: Path) -> None:
             register.remove(uids)
 
 
+def _state_directories(own: str, record: Record) -> list[str]:
+    """The real path of each state directory that the target has been given, and that still exists."""
+    paths = dict.fromkeys(os.path.realpath(path) for path in (f"{own}/state", *record.state.roots))
+    return [path for path in paths if os.path.isdir(path)]
+
+
 def _paths_of(home: Home, target: Target) -> set[str]:
     """Where a target reads or keeps files, with the places that its state links to."""
     workload = target.workload
@@ -78,11 +90,11 @@ def _paths_of(home: Home, target: Target) -> set[str]:
 
 
 def _within(directory: str, paths: Iterable[str]) -> list[str]:
-    return [path for path in paths if Path(path).is_relative_to(directory)]
+    return [path for path in paths if is_within(path, directory)]
 
 
 def _remove_state(directory: str) -> None:
-    """Remove its contents first, as the directory itself may be a mount point."""
+    """Remove a state directory and its writer file. The directory itself stays if it is a mount point."""
     for entry in set(os.listdir(directory)) - {"lost+found"}:
         disk.remove(f"{directory}/{entry}")
     with contextlib.suppress(OSError):

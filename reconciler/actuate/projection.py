@@ -1,4 +1,4 @@
-"""Publishes the projection. No target ever waits for it."""
+"""Publishes the projection: the file from which Odin learns what should run. No target ever waits for it."""
 
 import asyncio
 import fcntl
@@ -13,10 +13,14 @@ from reconciler.model.record import Record
 from reconciler.wire import codec, container
 
 LOCKED_SECONDS = 0.1
+"""The pause before another try, while a reader holds the lock."""
+CLOSE_SECONDS = 2
 LOCK_FLAGS = os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 class Projector:
+    """Keeps one part for each target, and writes them all, in the background, whenever the file differs."""
+
     def __init__(self, path: str, damaged: Collection[str]) -> None:
         self.trouble: str | None = None
         self._path = path
@@ -26,20 +30,24 @@ class Projector:
         self._task: asyncio.Task[None] | None = None
 
     def follow(self, record: Record) -> None:
+        """Publish the record's part, if that has changed."""
         part = projection.envelopes(record)
         if self._parts.get(record.name, ()) != part:
-            self._parts[record.name], self._stale = part, True
+            self._parts[record.name] = part
+            self._stale = True
             self.repair()
 
     def repair(self) -> None:
+        """Begin to write the file, if it is behind or somebody else has changed it."""
         # `_written` is None if the file was deleted in the instant after it was written.
-        self._stale |= self._written is None or files.stamp(self._path) != self._written
+        if self._written is None or files.stamp(self._path) != self._written:
+            self._stale = True
         if self._stale and (self._task is None or self._task.done()):
             self._task = asyncio.create_task(self._publish())
 
     async def close(self) -> None:
         if self._task:
-            await asyncio.wait([self._task], timeout=2)
+            await asyncio.wait([self._task], timeout=CLOSE_SECONDS)
 
     async def _publish(self) -> None:
         while self._stale:
@@ -50,15 +58,16 @@ class Projector:
             except OSError as error:
                 locked = isinstance(error, BlockingIOError)
                 cause = f"another process holds {self._path}.lock" if locked else describe(error)
-                self._stale, self.trouble = True, f"Odin's projection cannot be written: {cause}"
+                self._stale = True
+                self.trouble = f"Odin's projection cannot be written: {cause}"
                 if not locked:
                     return  # The next scan tries again.
                 await asyncio.sleep(LOCKED_SECONDS)
 
     def _write(self, data: bytes) -> None:
         disk.directory(os.path.dirname(self._path))
-        alike = os.path.isfile(self._path) and os.path.getsize(self._path) == len(data)
-        if not (alike and files.read(self._path) == data):
+        is_same_size = os.path.isfile(self._path) and os.path.getsize(self._path) == len(data)
+        if not (is_same_size and files.read(self._path) == data):
             # Private, so that no reader can stall the writer.
             with open(os.open(f"{self._path}.lock", LOCK_FLAGS, 0o600), "rb") as lock:
                 os.fchmod(lock.fileno(), 0o600)
@@ -68,9 +77,9 @@ class Projector:
 
 
 def _published_for(name: str, path: str) -> tuple[container.Envelope, ...]:
-    """A target whose record cannot be read is left as it is, here too."""
+    """The part that the file holds for a target. One whose record cannot be read is left as it is, here too."""
     try:
         published = container.unpack(files.read(path))
     except (OSError, codec.WireError):
         return ()
-    return tuple(each for each in published if each.key.startswith((f"{name}@", f"root/{name}/")))
+    return tuple(envelope for envelope in published if envelope.key.startswith((f"{name}@", f"root/{name}/")))

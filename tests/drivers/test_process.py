@@ -1,25 +1,9 @@
 """The process driver. The systemd driver keeps the same contract in `tests/privileged/test_drivers.py`."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
 from tests.drivers.contract import DriverContract
-from tests.support.host import root_only
-
-LOOKS_THROUGH_A_COVER = """
-import os, subprocess
-from reconciler.linux import processes
-
-parent = processes.identify(os.getppid())
-subprocess.run(["mount", "-t", "tmpfs", "cover", f"/proc/{parent.pid}"], check=True)
-try:
-    print(processes.alive(parent))
-except OSError as error:
-    print(error.strerror)
-"""
+from tests.support.host import plain, root_only
 
 
 class TestProcessDriver(DriverContract):
@@ -31,6 +15,11 @@ class TestProcessDriver(DriverContract):
 
 
 @root_only
-def test_a_process_that_proc_hides_does_not_pass_for_a_dead_one():
-    said = subprocess.check_output(["unshare", "--mount", sys.executable, "-c", LOOKS_THROUGH_A_COVER], text=True)
-    assert said == f"/proc does not show pid {os.getpid()}\n"
+def test_an_app_that_proc_hides_is_not_replaced_as_a_dead_one_would_be(host):
+    pid = host.deploy(run=plain())["pid"]
+    host.prefix = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs cover /proc/{pid} && exec "$@"', "sh"]
+    host.start()
+    target = host.wait(check=lambda target: f"/proc does not show pid {pid}" in (target["waiting_for"] or ""))
+    assert (target["pid"], target["restarts"], host.apps()) == (pid, 0, {pid})
+    host.stop()
+    host.prefix = []

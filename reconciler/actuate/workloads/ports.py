@@ -1,4 +1,4 @@
-"""Private ports that are really free."""
+"""Chooses the private ports of launches on this host, and keeps each for as long as it may be used."""
 
 import itertools
 import socket
@@ -14,8 +14,9 @@ from reconciler.model.target import Address, Listener, Route
 
 
 class Ports:
-    """A port is nobody's between the choice and the app's bind, and again after the app dies.
+    """The ports that one home's targets hold.
 
+    To the kernel a port is nobody's between the choice and the app's bind, and again after the app dies.
     So for as long as a launch or a route may use it, it is reserved on disk, which holds while the loop is
     stopped. It is also locked under an abstract socket name, which decides between loops that choose at once.
     """
@@ -31,8 +32,8 @@ class Ports:
             self._lock(port)
 
     def claim(self, target: str, route: Route, prefer: Address | None) -> Address:
-        span = range(route.private_ports[0], route.private_ports[1] + 1) if route.private_ports else self.default
-        protocol = route.listener.protocol
+        """Take a free port for a launch of the target: the preferred one if possible, or else the lowest."""
+        span, protocol = self._span(route), route.listener.protocol
         if prefer and prefer.port in self._held[target] and not sockets.bind_error(protocol, prefer):
             return prefer
         taken = self._stable | self._reserved.of_others() | self._reserved.targets.keys()
@@ -48,7 +49,7 @@ class Ports:
         raise Refusal(f"no private port is free in {span[0]}-{span[-1]} on {route.private_host}; widen the range")
 
     def avoid(self, listeners: Iterable[Listener]) -> None:
-        """A stable port inside the range may be unbound for now."""
+        """Never give out these listeners' ports, which may lie inside the range and be unbound for now."""
         self._stable.update(listener.address.port for listener in listeners)
 
     def follow(self, record: Record) -> None:
@@ -56,7 +57,8 @@ class Ports:
         backends = [launch.backend for launch in record.launches.all]
         if record.launches.last_served and record.routing.listeners:
             backends.append(record.launches.last_served.backend)
-        named, held = {backend.port for backend in backends if backend}, self._held[record.name]
+        named = {backend.port for backend in backends if backend}
+        held = self._held[record.name]
         for port in held - named:
             held.remove(port)
             self._reserved.remove(port)
@@ -71,10 +73,18 @@ class Ports:
             lock.close()
         self._reserved.close()
 
+    def _span(self, route: Route) -> range:
+        if route.private_ports is None:
+            return self.default
+        first, last = route.private_ports
+        return range(first, last + 1)
+
     def _take(self, target: str, protocol: str, address: Address, *, lingering: bool) -> bool:
+        """Hold the port if a server could bind it, and say whether that worked."""
         return not sockets.bind_error(protocol, address, lingering=lingering) and self._hold(target, address.port)
 
     def _hold(self, target: str, port: int) -> bool:
+        """Lock and reserve the port, unless another loop has locked it."""
         if not self._lock(port):
             return False
         self._held[target].add(port)
