@@ -38,6 +38,9 @@ class Keys:
         self._home = home
         self._lock = threading.RLock()  # Launches are prepared in threads.
         self._seeds: dict[str, _Seed] = {}
+        # Every start needs both. They hold private keys, so they live no longer than the seeds do.
+        self._enroll = functools.lru_cache(maxsize=64)(_enroll)
+        self._reconcilers_anchor = functools.lru_cache(maxsize=1)(_reconcilers_anchor)
         self._mend_directory()
         self._guard_secret = guards.recover_secret(home) or secrets.token_hex(16)
         self.repair()
@@ -80,13 +83,14 @@ class Keys:
         name = identities.seed_name(target_name)
         with self._lock:
             self._seeds.pop(name, None)
+            self._enroll.cache_clear()
             disk.remove(identities.seed_path(self._home, name))
 
     def _reconciler_identity(self) -> UnlockedIdentity:
         """Return the reconciler's own identity, and keep its anchor published beside it, for Odin."""
         with self._lock:
             own = self._from_seed(keys.IDUNN, RECONCILER_SEED)
-            _ensure_file(f"{self._home.keys}/reconciler-anchor.cc", _reconcilers_anchor(own.file), 0o644)
+            _ensure_file(f"{self._home.keys}/reconciler-anchor.cc", self._reconcilers_anchor(own.file), 0o644)
             return own
 
     def _from_seed(self, profile: keys.Profile, name: str) -> UnlockedIdentity:
@@ -97,7 +101,7 @@ class Keys:
         with self._lock:
             self._mend_guard()
             seed = self._seed(name)
-        return _enroll(profile, seed.secret, seed.created_ns // 1_000_000)
+        return self._enroll(profile, seed.secret, seed.created_ns // 1_000_000)
 
     def _seed(self, name: str) -> _Seed:
         """Return a seed, and write its file anew if that is missing or damaged.
@@ -150,7 +154,6 @@ def _mend_access(path: str, mode: int) -> None:
         os.chmod(path, mode)
 
 
-@functools.lru_cache(maxsize=1)
 def _reconcilers_anchor(reconcilers_file: bytes) -> bytes:
     return identity.anchor_of(keys.IDUNN, reconcilers_file)
 
@@ -163,7 +166,6 @@ def _require_anchor(provider: UnlockedIdentity, path: str) -> None:
     identities.require_anchored(provider.key.id, path)
 
 
-@functools.lru_cache(maxsize=64)
 def _enroll(profile: keys.Profile, seed: bytes, created_ms: int) -> UnlockedIdentity:
     """Make the identity of a seed. On one machine, the same seed always gives the same file."""
     nonce = hashlib.sha256(b"enrollment" + seed).digest()
