@@ -27,7 +27,7 @@ def state(tmp_path):
     return tmp_path / "state"
 
 
-def of(state):
+def fingerprint_of(state):
     return fingerprint(str(state), str(state.with_name("uploads")))
 
 
@@ -52,35 +52,36 @@ def of(state):
     ],
 )
 def test_a_write_is_noticed(state, write):
-    before = of(state)
+    before = fingerprint_of(state)
     subprocess.run(["sh", "-ec", write], cwd=state, check=True)
-    assert of(state) != before
+    assert fingerprint_of(state) != before
 
 
 def test_a_write_through_a_memory_map_is_noticed(state):
-    before = of(state)
+    before = fingerprint_of(state)
     with open(state / "deep/er/file", "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
         memory[:1] = b"B"
-    assert of(state) != before
+    assert fingerprint_of(state) != before
 
 
 def test_an_app_that_only_reads_changes_nothing(state):
     with closing(sqlite3.connect(state / "app.db")) as db:
         db.execute("CREATE TABLE rows (value)")
-    before = of(state)
+    before = fingerprint_of(state)
     reads = "cat single data/inner/file; ls -R . data/; mkdir -p deep; chmod u+r . deep; flock . true; echo >null"
     subprocess.run(["sh", "-ec", reads], cwd=state, check=True)
     with closing(sqlite3.connect(state / "app.db")) as db:
         db.execute("SELECT * FROM rows").fetchall()
-    assert of(state) == before
+    assert fingerprint_of(state) == before
 
 
 def test_creating_the_directory_for_the_first_launch_is_no_write(tmp_path):
-    before = of(state := tmp_path / "state")
+    state = tmp_path / "state"
+    before = fingerprint_of(state)
     state.mkdir()
-    assert of(state) == before
+    assert fingerprint_of(state) == before
     (state / "file").touch()
-    assert of(state) != before
+    assert fingerprint_of(state) != before
 
 
 def as_another_user(state):

@@ -6,6 +6,7 @@ import os
 import subprocess
 import threading
 import tracemalloc
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -19,6 +20,9 @@ from reconciler.model.build import Artifact, BuildPlan, Input, Runner, Step
 
 URL, DATA = "https://files.invalid/data", b"pinned bytes"
 PINNED = Input(URL, hashlib.sha256(DATA).hexdigest(), "one", "in/data")
+EMPTY_BUILD = BuildPlan(
+    revision="", recipe_digest="", stamp_variable="COMMIT", runners={}, inputs=(), steps=(), artifacts=(), program=""
+)
 
 
 @pytest.fixture
@@ -29,8 +33,9 @@ def seal(tmp_path):
         (tmp_path / "private").write_text("the host's")
         (workspace := tmp_path / "workspace").mkdir()
         subprocess.run(["sh", "-ec", script], cwd=workspace, check=True)
-        plan = BuildPlan("", "", "", {}, (), (), (Artifact("one", source, "a", sha256, executable, members),), "a")
-        return artifacts.install(plan, {"one": str(workspace)}, str(tmp_path / "release"), threading.Event())
+        artifact = Artifact("one", source, "a", sha256=sha256, executable=executable, executable_members=members)
+        build = replace(EMPTY_BUILD, artifacts=(artifact,), program="a")
+        return artifacts.install(build, {"one": str(workspace)}, str(tmp_path / "release"), threading.Event())
 
     return sealed
 
@@ -73,7 +78,7 @@ def test_a_large_artifact_is_streamed(seal, tmp_path):
     tracemalloc.start()
     try:
         seal("truncate -s 48M out")
-        peak = tracemalloc.get_traced_memory()[1]
+        _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     assert (tmp_path / "release/a").stat().st_size == 48 << 20
@@ -85,27 +90,23 @@ def test_an_input_reaches_only_its_own_runner_before_the_first_step(tmp_path):
     respx.get(URL).respond(302, headers={"Location": "https://mirror.invalid/data"})
     respx.get("https://mirror.invalid/data").respond(content=DATA)
     (tmp_path / "source").mkdir()
-    plan = BuildPlan(
-        revision="",
-        recipe_digest="",
-        stamp_variable="COMMIT",
+    build = replace(
+        EMPTY_BUILD,
         runners={"one": Runner(), "two": Runner()},
         inputs=(PINNED,),
         steps=(
             Step("a", "one", ("cp", "data", "../copy"), "in", {}, {}),
             Step("b", "two", ("touch", "b"), ".", {}, {}),
         ),
-        artifacts=(),
-        program="",
     )
 
-    async def build():
+    async def run():
         runner = steps.StepRunner(WorkDirectory(str(tmp_path)), str(tmp_path / "log"), None, Exits())
-        return await runner.run_all(plan, set())
+        return await runner.run_all(build, set())
 
-    places = asyncio.run(build())
-    assert [sorted(os.listdir(places[name])) for name in (None, "one", "two")] == [[], ["copy", "in"], ["b"]]
-    assert (tmp_path / places["one"] / "copy").read_bytes() == DATA
+    workspaces = asyncio.run(run())
+    assert [sorted(os.listdir(workspaces[name])) for name in (None, "one", "two")] == [[], ["copy", "in"], ["b"]]
+    assert (tmp_path / workspaces["one"] / "copy").read_bytes() == DATA
 
 
 @pytest.mark.parametrize(

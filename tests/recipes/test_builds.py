@@ -4,19 +4,19 @@ import os
 import signal
 from pathlib import Path
 
-import pytest
-
 from tests.recipes import documents as d
 from tests.recipes.projects import Project
-from tests.support.host import ROOT, alive, eventually, processes_in, root_only
+from tests.support.host import alive, eventually, processes_in, root_only
 
 SLOW = "setsid sleep 300 & sleep 300"
 
 
 def sleepers(host):
+    """Waits until a `SLOW` build runs, and gives the pids of its two processes."""
+
     def both():
-        found = [pid for pid, title in processes_in(host.home / "builds").items() if title == "sleep 300"]
-        return len(found) == 2 and found
+        pids = [pid for pid, title in processes_in(host.home / "builds").items() if title == "sleep 300"]
+        return len(pids) == 2 and pids
 
     return eventually(both, explain=host.log)
 
@@ -81,7 +81,7 @@ def test_a_step_gets_its_words_as_written_and_only_the_variables_that_it_declare
     project.bind({"runners.shell.environment": {"ASKED": words[2], "UNASKED": "x"}})
     host.environment["OPERATORS_TOKEN"] = "private"
     pid = host.json("--once")["targets"]["web"]["pid"]
-    variables = dict(each.split("=", 1) for each in project.served("variables").split("\0")[:-1])
+    variables = dict(variable.split("=", 1) for variable in project.served("variables").split("\0")[:-1])
     given = {"ASKED", "COMMIT", "HOME", "LANG", "PATH", "RECONCILE_LAUNCH", "USER"}
     assert variables.keys() - {"PWD", "SHLVL", "_"} == given
     assert variables["LANG"] == "C.UTF-8" and variables["USER"]
@@ -101,7 +101,6 @@ def test_a_failed_step_shows_no_variable_and_a_working_directory_cannot_lead_out
     assert not os.listdir(host.switches)
 
 
-@pytest.mark.skipif(not ROOT, reason="only root can build as another user")
 @root_only
 def test_under_root_a_build_can_read_no_apps_keys_or_state(host):
     host.bind(
@@ -145,7 +144,7 @@ def test_a_profile_deploys_providers_first_and_a_conflict_fails_with_its_reason(
     store.commit(2, script="sleep 0.3", recipe={"provides": [d.contract("rows", capacity=2)]})
     asks = f"import urllib.request as r; print(r.build_opener(r.ProxyHandler({{}})).open('http://127.0.0.1:{host.port('store')}/version').read().decode())"
     front.commit(2, script=f'python3 -c "{asks}" >out/saw', recipe={"dependencies": needs})
-    assert [each["target"] for each in host.json("up", "profile:shop")["results"]] == ["store", "front"]
+    assert [result["target"] for result in host.json("up", "profile:shop")["results"]] == ["store", "front"]
     assert front.served("saw") == "2\n"
     assert "no binding lists" in host.run("up", "profile:absent", status=1)
     rival.bind()

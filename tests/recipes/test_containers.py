@@ -76,12 +76,12 @@ def podman():
         yield Podman(Path(directory))
 
 
-def use(host, engine):
+def use_engine(host, engine):
     d.write(host.home / "settings.toml", {"container_engine": engine})
 
 
 def test_a_binding_that_asks_for_a_container_is_never_built_on_the_host(host, project, tmp_path):
-    use(host, str(tmp_path / "absent-engine"))
+    use_engine(host, str(tmp_path / "absent-engine"))
     project.commit(script=f"touch {tmp_path}/built")
     project.bind({"runners.shell": {"driver": "docker", "image": d.IMAGE}})
     assert "asks for a container, and none can run here" in host.run("--once", status=1)
@@ -104,18 +104,19 @@ def test_podman_reads_every_limit_from_the_command_line(podman, tmp_path):
     )
     assert "a 'b' $c" not in " ".join(argv)
     podman.run("create", *argv[2:], directory=workspace.parent)
-    (found,) = json.loads(podman.run("inspect", "inspected"))
+    (inspected,) = json.loads(podman.run("inspect", "inspected"))
     podman.run("rm", "inspected")
-    config, limits = found["Config"], found["HostConfig"]
+    config, limits = inspected["Config"], inspected["HostConfig"]
     assert (config["User"], config["WorkingDir"], config["Cmd"]) == ("1500:1600", "/workspace/sub", ["sh", "$(x) y"])
     assert {"ASKED=a 'b' $c", "TOKEN=/run/idunn/secrets/TOKEN"} <= set(config["Env"])
-    assert {each.partition("=")[0] for each in config["Env"]} <= {"ASKED", "TOKEN", "USER", "PATH", "TERM", "container"}
+    variables = dict(variable.split("=", 1) for variable in config["Env"])
+    assert variables.keys() <= {"ASKED", "TOKEN", "USER", "PATH", "TERM", "container"}
     assert (limits["Memory"], limits["CpuQuota"] / limits["CpuPeriod"], limits["PidsLimit"]) == (64 << 20, 0.5, 20)
     assert (limits["NetworkMode"], limits["ReadonlyRootfs"], limits["AutoRemove"]) == ("none", True, True)
-    assert "no-new-privileges" in limits["SecurityOpt"] and not found["BoundingCaps"]
+    assert "no-new-privileges" in limits["SecurityOpt"] and not inspected["BoundingCaps"]
     assert limits["Tmpfs"].keys() == {"/tmp"}
     assert {"nosuid", "nodev", "noexec", "size=8m"} <= set(limits["Tmpfs"]["/tmp"].split(","))
-    assert {mount["Destination"]: (mount["Source"], mount["RW"]) for mount in found["Mounts"]} == {
+    assert {mount["Destination"]: (mount["Source"], mount["RW"]) for mount in inspected["Mounts"]} == {
         "/workspace": (str(workspace), True),
         "/cache": (str(cache), True),
         "/etc/machine-id": (f"{workspace}.machine-id", False),
@@ -124,7 +125,7 @@ def test_podman_reads_every_limit_from_the_command_line(podman, tmp_path):
 
 
 def test_a_step_that_fails_in_podman_fails_the_deploy_and_leaves_no_container(podman, host, project, tmp_path):
-    use(host, "podman")
+    use_engine(host, "podman")
     host.environment |= podman.variables
     project.commit(script=f"echo >{host.switches}/built")
     project.bind({"runners.shell": {"driver": "docker", "image": podman.image}})
@@ -134,7 +135,7 @@ def test_a_step_that_fails_in_podman_fails_the_deploy_and_leaves_no_container(po
 
 def test_a_step_finds_its_limits_inside_the_container(podman, host, project, tmp_path):
     podman.or_skip("run", "--rm", "--network=none", "--memory=64m", podman.image, "sh", "-c", ":")
-    use(host, "podman")
+    use_engine(host, "podman")
     host.environment |= podman.variables
     d.write(tmp_path / "token", "the token\n")
     runner = {

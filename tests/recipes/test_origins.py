@@ -14,10 +14,9 @@ from reconciler.observed.releases import places, sources
 from tests.recipes import documents as d
 from tests.recipes import origins
 from tests.recipes.projects import RECIPE_PATH, Project, commit, git
-from tests.support.host import ROOT, root_only, snapshot
+from tests.support.host import root_only, snapshot
 
 OWNER = 54321
-as_root = pytest.mark.skipif(not ROOT, reason="only root can give a repository away")
 
 
 @pytest.fixture
@@ -124,7 +123,6 @@ def test_a_private_ca_is_taken_from_gits_configuration_and_each_refusal_names_it
     assert project.served() == "5"
 
 
-@as_root
 @root_only
 def test_in_another_users_repository_git_runs_as_that_user_and_writes_nothing(host):
     project, library = Project(host), host.directory / "lib"
@@ -146,7 +144,7 @@ def test_in_another_users_repository_git_runs_as_that_user_and_writes_nothing(ho
     assert who_ran("diff --name-only") == {OWNER}
 
 
-@as_root
+@root_only
 def test_a_fetch_from_another_users_repository_reads_only_what_that_user_can(project, freeze):
     head = project.commit()
     give_away(project.path)
@@ -159,7 +157,7 @@ def test_a_fetch_from_another_users_repository_reads_only_what_that_user_can(pro
     assert freeze(project.path) == head
 
 
-@as_root
+@root_only
 def test_a_repository_is_read_by_its_owner_even_behind_a_directory_of_roots(host, freeze, tmp_path):
     project = Project(host)
     head = project.commit()
@@ -171,7 +169,6 @@ def test_a_repository_is_read_by_its_owner_even_behind_a_directory_of_roots(host
     assert "is closed" in host.run("check", origin, "--base", "HEAD", status=1)
 
 
-@as_root
 @pytest.mark.parametrize("theirs", [".git", ".git/config"])
 @pytest.mark.parametrize("linked", [False, True])
 @root_only

@@ -2,6 +2,8 @@
 
 import os
 import threading
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -17,13 +19,19 @@ from tests.support.host import root_only
 LOCAL_TREE = {"repository": None, "source.directory": "../web-project"}
 
 
+class Frozen(NamedTuple):
+    revision: str
+    path: Path
+
+
 @pytest.fixture
 def freeze(project, tmp_path):
     def frozen(**keys):
         home, into = Home(str(tmp_path / "home")), tmp_path / f"frozen-{len(os.listdir(tmp_path))}"
         os.makedirs(home.builds("web"), exist_ok=True)
         repository = Repository(str(project.path), RECIPE_PATH, **keys)
-        return repositories.freeze(home, "web", repository, None, str(into), threading.Event()).revision, into
+        fetched = repositories.freeze(home, "web", repository, None, str(into), threading.Event())
+        return Frozen(fetched.revision, into)
 
     return frozen
 
@@ -96,8 +104,8 @@ def test_only_a_commit_between_the_minimum_and_the_branchs_head_is_selected(proj
     first, second = project.commit(1), project.commit(2)
     git(project.path, "switch", "--quiet", "--create", "side")
     side = project.commit(3)
-    assert freeze(ref="refs/heads/side")[0] == side
-    assert freeze(ref="refs/heads/main", minimum=first)[0] == second
+    assert freeze(ref="refs/heads/side").revision == side
+    assert freeze(ref="refs/heads/main", minimum=first).revision == second
     for keys, words in (
         ({"pinned": side}, "is not on refs/heads/main"),
         ({"pinned": "1" * 40}, "is not on refs/heads/main"),
@@ -112,7 +120,7 @@ def test_only_a_commit_between_the_minimum_and_the_branchs_head_is_selected(proj
 def test_a_checkout_must_be_a_clone_of_the_origin(project, freeze, tmp_path):
     head = project.commit()
     git(tmp_path, "init", "--quiet", "--bare", "half-made")
-    assert freeze(checkout=str(tmp_path / "half-made"))[0] == head
+    assert freeze(checkout=str(tmp_path / "half-made")).revision == head
     git(tmp_path / "half-made", "config", "remote.origin.url", "/elsewhere")
     with pytest.raises(Refusal, match="another origin"):
         freeze(checkout=str(tmp_path / "half-made"))
@@ -137,7 +145,7 @@ def test_frozen_files_are_raw_whatever_their_attributes_say(project, freeze):
     d.write(project.path / "hidden", "$Format:%H$\n")
     (project.path / "link").symlink_to("deployment/../hidden")
     project.commit()
-    assert (freeze()[1] / "link").read_bytes() == b"$Format:%H$\n"
+    assert (freeze().path / "link").read_bytes() == b"$Format:%H$\n"
 
 
 @pytest.mark.parametrize("already_local", [False, True])

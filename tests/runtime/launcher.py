@@ -12,6 +12,7 @@ import uuid
 from pathlib import Path
 
 from reconciler import runtime
+from reconciler.runtime import machine
 from reconciler.wire import challenge, container, contract, identity, keys
 from tests.wire import launches
 
@@ -25,11 +26,13 @@ def now_ms():
 
 
 def machine_id():
-    paths = [path for path in map(Path, contract.MACHINE_ID_FILES) if path.exists()]
-    return paths[0].read_text().strip() if paths else ""
+    """What an identity for this host is bound to."""
+    return next(machine.ids(), None) or "none"
 
 
 class Launcher:
+    """One launch, with its bundle and keys in a directory. It starts the app, challenges it and grants its lease."""
+
     def __init__(self, directory, *, stateful=False):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
@@ -42,16 +45,18 @@ class Launcher:
         (directory / contract.EXPECTED_FILE).write_bytes(container.single("web", self.launch.expected, 1))
         (directory / contract.ACTIVATION_FILE).write_bytes(container.single("web", self.launch.activation, 1))
         self.key.write_bytes(self.launch.launch_seed)
-        self.enroll(self.launch.provider_seed, machine_id() or "none")
+        self.enroll(self.launch.provider_seed)
         self.environ = {
             contract.BUNDLE: str(directory),
             contract.CANDIDATE_BIND: f"127.0.0.1:{self.port}",
             contract.ACTIVATION_KEY_FILE: str(self.key),
             contract.PRESENCE_IDENTITY_FILE: str(self.identity),
-        } | ({contract.WRITE_LEASE: str(self.lease_path)} if stateful else {})
+        }
+        if stateful:
+            self.environ[contract.WRITE_LEASE] = str(self.lease_path)
 
-    def enroll(self, seed, machine):
-        private = identity.enroll(keys.PROVIDER, seed=seed, nonce=bytes(32), machine_id=machine, created_ms=1)
+    def enroll(self, seed):
+        private = identity.enroll(keys.PROVIDER, seed=seed, nonce=bytes(32), machine_id=machine_id(), created_ms=1)
         self.identity.write_bytes(private)
 
     def signer(self, **changes):

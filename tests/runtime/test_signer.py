@@ -9,7 +9,6 @@ import pytest
 
 from reconciler import runtime
 from reconciler.wire import challenge, container, contract
-from tests.runtime import launcher
 from tests.support import shared
 from tests.wire import launches
 
@@ -80,7 +79,7 @@ def test_a_broken_contract_is_an_error_and_never_a_start_by_hand(stateful, varia
 
 
 def test_keys_that_are_not_this_launchs_are_refused(web):
-    web.enroll(bytes(32), launcher.machine_id() or "none")
+    web.enroll(bytes(32))
     with pytest.raises(runtime.LaunchError, match="provider key is not the one"):
         web.signer()
     web.key.write_bytes(bytes(32))

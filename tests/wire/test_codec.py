@@ -23,8 +23,10 @@ ids = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_si
 
 
 def with_slot(record, name, value):
+    """The record's encoding, with one slot overwritten."""
+    names = [field.name for field in dataclasses.fields(record)]
     raw = msgpack.unpackb(record.encode())
-    raw[[field.name for field in dataclasses.fields(record)].index(name)] = value
+    raw[names.index(name)] = value
     return msgpack.packb(raw)
 
 
@@ -38,8 +40,8 @@ def with_slot(record, name, value):
 def test_any_launch_survives_a_round_trip_and_proves_itself(target, contracts, capacity, sequence):
     in_byte_order = sorted(contracts, key=lambda contract: [part.encode() for part in contract])
     capabilities = tuple(
-        expected.Capability(capability=a, schema=b, compatibility=c, minimum_capacity=capacity)
-        for a, b, c in in_byte_order
+        expected.Capability(capability=name, schema=schema, compatibility=version, minimum_capacity=capacity)
+        for name, schema, version in in_byte_order
     )
     launch = launches.Launch(target=target, capabilities=capabilities, **launches.STATEFUL)
     signed = launch.sign(sequence=sequence)

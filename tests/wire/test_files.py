@@ -13,6 +13,7 @@ LAUNCH = launches.Launch()
 STORE = container.single("web", LAUNCH.expected, launches.NOW)
 HEADER, CATALOG, ROWS = msgpack.unpackb(STORE)
 SEED = bytes(range(32))
+PUBLIC_KEY_SLOT, SEED_SLOT = 2, 3
 
 
 def enroll(profile=keys.PROVIDER, machine_id="host-a"):
@@ -20,15 +21,15 @@ def enroll(profile=keys.PROVIDER, machine_id="host-a"):
 
 
 def altered(private_file, change):
-    (envelope,) = msgpack.unpackb(private_file)
-    slots = msgpack.unpackb(envelope[2])
+    """The identity file, after `change` has edited the list of its record's slots."""
+    [[key, type_name, payload, *rest]] = msgpack.unpackb(private_file)
+    slots = msgpack.unpackb(payload)
     change(slots)
-    envelope[2] = msgpack.packb(slots)
-    return msgpack.packb([envelope])
+    return msgpack.packb([[key, type_name, msgpack.packb(slots), *rest]])
 
 
 def test_a_store_is_ordered_by_type_then_key_whatever_order_it_was_given():
-    envelopes = [container.wrap(key, r, 1) for r in (LAUNCH.expected, LAUNCH.activation) for key in "abc"]
+    envelopes = [container.wrap(key, record, 1) for record in (LAUNCH.expected, LAUNCH.activation) for key in "abc"]
     assert container.unpack(container.pack(random.Random(1).sample(envelopes, 6))) == tuple(envelopes)
 
 
@@ -38,7 +39,7 @@ def test_only_gives_the_one_record_or_none():
     with pytest.raises(codec.WireError, match=r"not idunn\.runtime_activation\.v2"):
         container.only(STORE, activation.Activation)
     with pytest.raises(codec.WireError, match="not 2 records"):
-        container.only(container.pack(container.wrap(k, LAUNCH.expected, 1) for k in "ab"), expected.Expected)
+        container.only(container.pack(container.wrap(key, LAUNCH.expected, 1) for key in "ab"), expected.Expected)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_a_store_that_could_not_be_read_back_is_not_written():
         container.pack([envelope, dataclasses.replace(envelope, type="other")])
 
 
-@pytest.mark.parametrize("profile", [keys.PROVIDER, keys.IDUNN, keys.ODIN, keys.OPERATOR], ids=lambda p: p.name)
+@pytest.mark.parametrize("profile", [keys.PROVIDER, keys.IDUNN, keys.ODIN, keys.OPERATOR], ids=lambda role: role.name)
 def test_an_identity_signs_what_its_anchor_verifies_in_that_role_alone(profile):
     key = identity.unlock(profile, enroll(profile), "host-a\n")
     anchor = identity.read_anchor(profile, identity.anchor_of(profile, enroll(profile)))
@@ -89,8 +90,8 @@ def test_an_identity_signs_what_its_anchor_verifies_in_that_role_alone(profile):
         (enroll(machine_id="host-b"), "another machine"),
         (enroll(keys.ODIN), "odin.topology_identity"),
         (identity.anchor_of(keys.PROVIDER, enroll()), "not a private identity file"),
-        (altered(enroll(), lambda slots: slots[3].reverse()), "seed is damaged"),
-        (altered(enroll(), lambda slots: slots[2].reverse()), "does not belong"),
+        (altered(enroll(), lambda slots: slots[SEED_SLOT].reverse()), "seed is damaged"),
+        (altered(enroll(), lambda slots: slots[PUBLIC_KEY_SLOT].reverse()), "does not belong"),
     ],
     ids=["host", "role", "anchor", "seed", "public-key"],
 )
@@ -101,7 +102,8 @@ def test_the_wrong_identity_file_does_not_unlock(data, cause):
 
 def test_an_identity_unlocks_with_bin_slots_and_on_a_host_with_no_machine_id():
     def to_bin(slots):
-        slots[2:4] = map(bytes, slots[2:4])
+        for slot in (PUBLIC_KEY_SLOT, SEED_SLOT):
+            slots[slot] = bytes(slots[slot])
 
     wanted = keys.Key(keys.PROVIDER, SEED).id
     assert identity.unlock(keys.PROVIDER, altered(enroll(), to_bin), "host-a").id == wanted

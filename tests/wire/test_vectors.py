@@ -95,16 +95,16 @@ def test_identity_files_are_reproduced(recorded):
 
 
 def test_the_bundle_is_reproduced(recorded):
-    at, target = recorded.activation.issued_at_unix_millis, recorded.expected.target
+    issued_ms, target = recorded.activation.issued_at_unix_millis, recorded.expected.target
     issued = activation.issue(
         recorded.expected,
         instance_id=instance_of(recorded.facts["transaction_id"]),
         launch_key=recorded.launch,
         idunn_key=recorded.idunn,
-        issued_ms=at,
+        issued_ms=issued_ms,
     )
-    assert container.single(target, recorded.expected, at) == recorded.read("bundle/expected.cc")
-    assert container.single(target, issued, at) == recorded.read("bundle/activation.cc")
+    assert container.single(target, recorded.expected, issued_ms) == recorded.read("bundle/expected.cc")
+    assert container.single(target, issued, issued_ms) == recorded.read("bundle/activation.cc")
     issued.verify(identity.read_anchor(keys.IDUNN, recorded.read("idunn-anchor.cc")).public_key)
 
 
@@ -140,9 +140,9 @@ def test_every_exchange_gets_its_recorded_verdict(recorded):
         )
 
     for exchange in recorded.facts["exchanges"]:
-        found = presence.disagreements(recorded.presence(exchange), recorded.authority)
-        assert [[d.code, d.expected, d.observed] for d in found] == exchange["disagreements"]
-        if found:
+        disagreements = presence.disagreements(recorded.presence(exchange), recorded.authority)
+        assert [list(dataclasses.astuple(disagreement)) for disagreement in disagreements] == exchange["disagreements"]
+        if disagreements:
             with pytest.raises(codec.WireError, match=r"web\.api/web\.api\.v1/v1 capacity>=2, found capacity=1"):
                 judge(exchange)
         else:
@@ -151,10 +151,10 @@ def test_every_exchange_gets_its_recorded_verdict(recorded):
 
 def test_the_lease_files_are_reproduced():
     recorded = Recorded("service")
-    at = container.only(recorded.read("lease.cc"), lease.Lease).issued_at_unix_millis
+    issued_ms = container.only(recorded.read("lease.cc"), lease.Lease).issued_at_unix_millis
     warming = recorded.facts["exchanges"][0]["presence_digest"]
-    granted = lease.grant(recorded.authority, warming_digest=warming, epoch=1, issued_ms=at)
-    assert container.single("service", granted, at) == recorded.read("lease.cc")
+    granted = lease.grant(recorded.authority, warming_digest=warming, epoch=1, issued_ms=issued_ms)
+    assert container.single("service", granted, issued_ms) == recorded.read("lease.cc")
     assert container.pack([]) == recorded.read("lease-revoked.cc")
     assert granted.names(recorded.authority)
     assert not container.only(recorded.read("lease-other-target.cc"), lease.Lease).names(recorded.authority)
