@@ -1,6 +1,10 @@
 """`reconcile backup` and `reconcile restore`: all of a home that cannot be made again, in one file.
 
-`archive` is the file's format. `taking` writes one while the loop runs: `places` finds each app's data,
-and `freezing` or `stopping` holds the app still. `restoring` lays one down in an empty home: `unpacking`
-writes the files, and `filling` has them appear whole or not at all.
+`archive` is the file's format, which `writing` writes and `reading` reads.
+
+`taking` takes a backup while the loop runs. `places` finds each app's data, and `holding` keeps that still
+by `freezing` or `stopping` the app.
+
+`restoring` lays one down in an empty home, and `outside` puts back what lay elsewhere. `unpacking` writes the
+files, and `filling` has them appear whole or not at all. `originals` looks for the home that was backed up.
 """

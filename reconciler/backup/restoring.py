@@ -2,28 +2,26 @@
 
 import contextlib
 import os
-import stat
 from dataclasses import dataclass, field, replace
-from pathlib import PurePath
 
 from reconciler import control
 from reconciler.actuate.releases.room import Room
 from reconciler.actuate.users import Users
 from reconciler.backup import filling, originals
-from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, PARENTS, RECORDS, STORE, Member, Outside
+from reconciler.backup.archive import BINDINGS, HOME, RECORDS, STORE, Member
+from reconciler.backup.outside import OutsideFiles
 from reconciler.backup.reading import Reader
 from reconciler.backup.unpacking import Unpacker
 from reconciler.desired.directory import Directory
 from reconciler.diff import lost_records
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.linux import disk
+from reconciler.linux import disk, files
 from reconciler.linux.paths import is_within
 from reconciler.model.events import EventKind, Note
 from reconciler.model.record import Record, Takedown
 from reconciler.model.target import Target
-from reconciler.observed import writers
-from reconciler.store import loading, origin, record_files, schema
+from reconciler.store import copies, loading, origin, record_files, schema
 from reconciler.store.context import Context
 from reconciler.store.database import Store
 from reconciler.store.record_files import Saved
@@ -31,6 +29,8 @@ from reconciler.store.record_files import Saved
 
 @dataclass
 class Restored:
+    """What a restore has laid down."""
+
     bindings: str
     original: str | None
     """The home that the backup was taken of, if that still exists here."""
@@ -41,7 +41,7 @@ class Restored:
 def restore(context: Context, path: str) -> Restored:
     """Lay the backup down, and start nothing. If that fails, the home is empty again and the rest is as it was."""
     home = context.home
-    if os.path.isdir(home.path) and set(os.listdir(home.path)) - {"lost+found"}:
+    if set(files.entries(home.path)) - {"lost+found"}:
         raise Refusal(f"{home.path} is not empty; stop it with `down --all` and move it away, or choose another --home")
     with open(path, "rb") as file:
         reader = Reader(path, file)
@@ -57,20 +57,22 @@ def restore(context: Context, path: str) -> Restored:
 
 
 class _Restorer:
+    """One restore that is under way."""
+
     def __init__(self, context: Context, reader: Reader, filler: filling.Filler) -> None:
         self._context, self._home, self._reader, self._contents = context, context.home, reader, reader.contents
         self._filler = filler
         self._records = reader.records()
         original = originals.find(self._home, self._contents.home, self._records)
         self._result = Restored(self._choose_bindings(original), original)
-        self._sharing: set[str] = set()
-        """The targets whose data could not go to its place."""
         self._users, ids = self._give_out_uids()
         self._unpacker = Unpacker(reader, ids, self._home.path, lambda top, size: Room(top).take(size, "the restore"))
+        self._outside = OutsideFiles(self._home, self._unpacker, filler, self._app_uid)
 
     def run(self) -> Restored:
         self._unpack_home()
-        self._unpack_outside()
+        self._outside.put_back(beside_original=self._result.original is not None)
+        self._result.notes += self._outside.notes
         self._unpack_bindings()
         with self._filler.filling(self._home.path) as partial:
             self._unpacker.unpack(self._reader.under(STORE), HOME, partial)
@@ -81,7 +83,7 @@ class _Restorer:
         return self._result
 
     def _choose_bindings(self, original: str | None) -> str:
-        """Where they were, unless that would refill the directory of an original, which would deploy them."""
+        """Choose where the bindings go: where they were, unless an original would find them there and deploy them."""
         directory = os.path.abspath(self._context.bindings or self._contents.bindings)
         if original is None or _has_bindings(directory):
             return directory
@@ -91,7 +93,10 @@ class _Restorer:
         return directory if is_free else f"{self._home.path}/bindings"
 
     def _give_out_uids(self) -> tuple[Users, dict[int, int]]:
-        """Each role keeps its uid where that is free here, so that files which survived elsewhere stay its own."""
+        """Return the new home's users, and the new uid for each old one.
+
+        Each role keeps its uid where that is free here, so that files which survived elsewhere stay its own.
+        """
         if os.geteuid() == 0:
             disk.directory(self._home.users, 0o700)
             for role, uid in self._contents.ids.items():
@@ -100,117 +105,62 @@ class _Restorer:
         return users, {uid: user.uid for role, uid in self._contents.ids.items() if (user := users.own(role))}
 
     def _unpack_home(self) -> None:
-        names = [record.name for record in self._records]
-        apps_own = {f"{HOME}/targets/{name}/{entry}": name for name in names for entry in ("state", "home")}
-        apps_own |= self._contents.inside
-        # Data that a binding names comes later, from the copy that was taken with that target.
-        named = [outside.path for outside in self._contents.outside if outside.kind == "data"]
-        later = [HOME + path.removeprefix(self._home.path) for path in named if is_within(path, self._home.path)]
-        owners: dict[str, str | None] = {}
-        trees: dict[str | None, list[Member]] = {None: []}
-        for member in self._reader.under(HOME):
-            if not any(is_within(member.name, top) for top in (RECORDS, STORE, *later)):
-                owner = apps_own.get(member.name) or owners.get(member.name.rpartition("/")[0])
-                owners[member.name] = owner
-                trees.setdefault(owner, []).append(member)
+        """Lay down the home's own files, but for its store and records."""
         with self._filler.filling(self._home.path) as partial:
             disk.directory(Home(partial).targets)
-            for name, members in trees.items():
+            for name, members in self._home_members_by_app().items():
                 self._unpacker.unpack(members, HOME, partial, app=self._app_uid(name))
-        for name in names if self._contents.owner and os.geteuid() == 0 else ():
-            if os.path.isdir(self._home.target(name)):
-                os.chown(self._home.target(name), 0, self._app_uid(name) or 0)
-                os.chmod(self._home.target(name), 0o750)
+        if self._contents.owner != 0 and os.geteuid() == 0:
+            for record in self._records:
+                self._share_with_its_app(record.name)
+
+    def _home_members_by_app(self) -> dict[str | None, list[Member]]:
+        """Group the home's own files by the target whose app writes to them. The reconciler's are under None."""
+        apps_own = {}
+        for record in self._records:
+            for entry in ("state", "home"):
+                apps_own[f"{HOME}/targets/{record.name}/{entry}"] = record.name
+        apps_own |= self._contents.inside
+        later = [RECORDS, STORE]
+        # Data that a binding names comes later too, from the copy that was taken with that target.
+        for outside in self._contents.outside:
+            if outside.kind == "data" and is_within(outside.path, self._home.path):
+                later.append(HOME + outside.path.removeprefix(self._home.path))
+
+        owners: dict[str, str | None] = {}
+        members: dict[str | None, list[Member]] = {None: []}
+        for member in self._reader.under(HOME):
+            if not any(is_within(member.name, top) for top in later):
+                owner = apps_own.get(member.name) or owners.get(os.path.dirname(member.name))
+                owners[member.name] = owner
+                members.setdefault(owner, []).append(member)
+        return members
+
+    def _share_with_its_app(self, name: str) -> None:
+        """Give a target's directory the owner and mode that it has under root, as it was made by an ordinary user."""
+        if os.path.isdir(self._home.target(name)):
+            os.chown(self._home.target(name), 0, self._app_uid(name) or 0)
+            os.chmod(self._home.target(name), 0o750)
 
     def _app_uid(self, name: str | None) -> int | None:
+        """The uid of a target's app on this machine, if it has one of its own."""
         user = self._users.own(f"app-{name}") if name else None
         return user.uid if user else None
 
     def _unpack_bindings(self) -> None:
+        """Lay down the bindings, unless their directory has some."""
         directory = self._result.bindings
         filling.finish(directory)
         if _has_bindings(directory):
             self._result.notes.append(f"the bindings in {directory} are kept as they are, and are what is wanted")
             return
-        self._make_parents(directory)
+        self._outside.make_parents(directory)
         with self._filler.filling(directory) as partial:
             disk.directory(partial, 0o700)
             self._unpacker.unpack(self._reader.under(BINDINGS), BINDINGS, partial)
 
-    def _unpack_outside(self) -> None:
-        """Put each where it was, if that place is free. What cannot go there and is missing is put aside."""
-        placed: list[str] = []
-        put_aside: list[str] = []
-        for outside in sorted(self._contents.outside, key=lambda outside: outside.path):
-            path, is_data = outside.path, outside.kind == "data"
-            if any(is_within(path, top) for top in placed) and os.path.lexists(path):
-                continue
-            is_ours = not self._result.original or is_within(path, self._home.path)
-            if is_ours:
-                filling.finish(path)
-            if is_ours and filling.is_vacant(path):
-                self._put_in_place(outside)
-                placed.append(path)
-            elif is_data or filling.is_vacant(path):
-                if not any(is_within(path, top) for top in put_aside):
-                    self._put_aside(outside)
-                    put_aside.append(path)
-                if is_data:
-                    self._sharing.add(outside.target)
-
-    def _put_in_place(self, outside: Outside) -> None:
-        path, name = outside.path, f"{OUTSIDE}{outside.path}"
-        if name not in self._reader.members:
-            return  # It was gone when the backup came to it.
-        self._make_parents(path)
-        with self._filler.filling(path) as partial:
-            self._unpack_tree(outside, partial)
-            if writer := self._reader.members.get(writers.name_beside(name)):
-                self._filler.write(writers.writer_file(self._home, outside.target, path), self._reader.read(writer))
-            if outside.kind == "data":
-                os.sync()  # Or a power cut could leave its name without its content.
-        self._unpacker.moved(partial, path)
-        self._unpacker.set_attributes(self._reader.members[name], path, self._writer_uid(outside))
-        if outside.kind == "file":
-            self._keep_private(path)
-
-    def _put_aside(self, outside: Outside) -> None:
-        top = f"{self._home.target(outside.target)}/from-backup"
-        aside = f"{top}{outside.path}"
-        disk.directory(top, 0o700)
-        disk.directory(os.path.dirname(aside))
-        disk.remove(aside)  # The backup may hold what an earlier restore put there.
-        self._unpack_tree(outside, aside)
-        self._result.notes.append(f"{outside.target}: {outside.path} is left as it is; the backup's copy is at {aside}")
-
-    def _unpack_tree(self, outside: Outside, top: str) -> None:
-        name = f"{OUTSIDE}{outside.path}"
-        self._unpacker.unpack(self._reader.under(name), name, top, app=self._writer_uid(outside))
-
-    def _writer_uid(self, outside: Outside) -> int | None:
-        return self._app_uid(outside.target) if outside.kind == "data" else None
-
-    def _make_parents(self, path: str) -> None:
-        """Create the missing directories above the path, with the modes and owners that they had."""
-        for parent in map(str, reversed(PurePath(path).parents)):
-            if os.path.isdir(parent):
-                continue
-            self._filler.make_directory(parent)
-            member = self._reader.members.get(f"{PARENTS}{parent}")
-            if member:
-                self._unpacker.set_attributes(member, parent)
-            os.chmod(parent, (member.mode if member else 0o755) | stat.S_IRWXU)
-
-    def _keep_private(self, path: str) -> None:
-        """Close a file to others if a directory above it did that, and here none does."""
-        parents = PurePath(path).parents
-        archived = filter(None, (self._reader.members.get(f"{PARENTS}{parent}") for parent in parents))
-        was_guarded = any(not member.mode & stat.S_IXOTH for member in archived)
-        if was_guarded and all(os.stat(parent).st_mode & stat.S_IXOTH for parent in parents):
-            os.chmod(path, os.stat(path).st_mode & stat.S_IRWXU)
-
     def _save(self, partial: Home, store: Store) -> None:
-        """The store and the records come last: until they are there, the home has nothing to start."""
+        """Write the records and the origin. They come last: until they are there, the home has nothing to start."""
         result, now = self._result, store.clock().time()
         directory = Directory(result.bindings, self._context.run_as)
         directory.scan()
@@ -220,21 +170,23 @@ class _Restorer:
         for name in set(store.names()) - {record.name for record in self._records}:
             store.forget(name)
         for record in self._records:
-            alive = () if result.original else loading.living(self._home, record.launches.all)
-            shares = record.name in self._sharing
-            copy = lost_records.transplant(
-                record, now, alive=alive, beside_original=bool(result.original), shares=shares
-            )
-            if (binding := bindings.get(record.name)) and self._is_unedited(binding):
-                copy = _rebound(copy, binding)
+            copy = self._transplant(record, bindings.get(record.name), now)
             if copy.intent.takedown is Takedown.SHARED:
-                result.notes.append(f"{record.name}: {loading.transplant_message(copy, self._contents.home)}")
-            saved = Saved(copy, now)
-            record_files.write(partial, saved, durable=False)
+                result.notes.append(f"{record.name}: {copies.explain(copy, self._contents.home)}")
+            record_files.write(partial, Saved(copy, now), durable=False)
             store.save(copy, now, [Note(EventKind.RESTORED, f"from a backup of {self._contents.home}")], ())
-            result.targets += [record.name] if copy.intent.wanted else []
+            if copy.intent.wanted:
+                result.targets.append(record.name)
         store.remember(bindings=result.bindings)
-        disk.write(partial.origin, origin.Origin(self._home.path, result.bindings).as_json(), 0o600)
+        origin.write(partial, origin.Origin(self._home.path, result.bindings))
+
+    def _transplant(self, record: Record, binding: Target | None, now: float) -> Record:
+        """Return the record as it should be in the new home."""
+        beside_original = self._result.original is not None
+        alive = () if beside_original else loading.living(self._home, record.launches.all)
+        shares = record.name in self._outside.sharing
+        copy = lost_records.transplant(record, now, alive=alive, beside_original=beside_original, shares=shares)
+        return _rebound(copy, binding) if binding and self._is_unedited(binding) else copy
 
     def _is_unedited(self, binding: Target) -> bool:
         """Whether the file is the one that was backed up."""
@@ -244,11 +196,11 @@ class _Restorer:
 
 
 def _has_bindings(directory: str) -> bool:
-    return any(entry.endswith(".toml") for entry in loading.entries(directory))
+    return any(entry.endswith(".toml") for entry in files.entries(directory))
 
 
 def _rebound(record: Record, binding: Target) -> Record:
-    """The record with its binding as read at its new place. Its relative paths differ there, and that is no edit."""
+    """Return the record with its binding as read at its new place. Relative paths differ there, which is no edit."""
     old = record.intent.wanted
     if old is None or old.digest == binding.digest:
         return record

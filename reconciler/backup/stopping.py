@@ -13,7 +13,7 @@ from reconciler.model.record import Record
 from reconciler.observed.idunn import brakes
 from reconciler.operate import session
 from reconciler.status.shapes import Status
-from reconciler.store import record_files
+from reconciler.store import loading
 from reconciler.store.context import Context
 
 DEPLOY_SECONDS = 300.0
@@ -22,6 +22,8 @@ POLL_SECONDS = 0.05
 
 @dataclass
 class Stop:
+    """How an app's stop, and its start afterwards, went."""
+
     was_killed: bool = False
     """The app outlasted its time, so it may not have saved all that it had."""
     failure: str | None = None
@@ -29,14 +31,13 @@ class Stop:
 
 
 def current_record(context: Context, name: str) -> Record:
-    """The newer of the store's and that in the record's own file."""
+    """Read the target's record as it is now. The store is opened anew, as one that no loop has open is a snapshot."""
     with contextlib.closing(context.open(writable=False)) as store:
-        stored, at = store.records(name).whole.get(name), store.times().get(name, 0)
-    saved = record_files.read(context.home, name)
-    return saved.record if saved and (stored is None or saved.at > at) else stored or Record(name)
+        return loading.newest_record(context.home, store, name)
 
 
 def is_up(record: Record) -> bool:
+    """Whether a launch serves, and is meant to."""
     return record.launches.serving is not None and not record.intent.withdrawn
 
 
@@ -78,6 +79,8 @@ def stopped(context: Context, name: str) -> Iterator[Stop]:
 
 
 def _resume(context: Context, name: str) -> None:
+    """Start the app again, and wait until it serves. Raises Refusal if it will not by itself."""
+
     def refuse_to_wait_for_an_operator(_: Status | None = None) -> None:
         record = current_record(context, name)
         if not (record.launches.serving or record.intent.withdrawn) and (obstacle := _obstacle(record)):
@@ -87,20 +90,22 @@ def _resume(context: Context, name: str) -> None:
     refuse_to_wait_for_an_operator()
 
 
-def _ask(context: Context, name: str, verb: Verb, tick: session.OnStatus | None = None) -> None:
-    reply = session.ask(context, [name], Request(verb, wait=True), session.Progress(on_status=tick))[name]
+def _ask(context: Context, name: str, verb: Verb, on_status: session.OnStatus | None = None) -> None:
+    """Have the loop carry out a request. Raises Refusal if that fails."""
+    reply = session.ask(context, [name], Request(verb, wait=True), session.Progress(on_status=on_status))[name]
     if not reply.ok:
         raise Refusal(reply.message)
 
 
 def _obstacle(record: Record) -> str | None:
-    """What keeps the app from being started."""
+    """Say what keeps the app from being started, if anything does."""
     if record.state.hold:
         return "an operator is required"
-    for engaged in (
-        record.intent.brakes,
-        *map(brakes.engaged, filter(None, [record.intent.wanted, *record.targets()])),
-    ):
-        if reason := engaged.get("lifecycle"):
+    engaged = [record.intent.brakes]
+    for target in (record.intent.wanted, *record.targets()):
+        if target:
+            engaged.append(brakes.engaged(target))
+    for reasons in engaged:
+        if reason := reasons.get("lifecycle"):
             return f"its lifecycle brake is engaged ({reason})"
     return None

@@ -12,20 +12,19 @@ import stat
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Any, BinaryIO
+from typing import BinaryIO, TypedDict
 
 from reconciler import migrations
 from reconciler.actuate.releases.room import Room
-from reconciler.backup import freezing, places, stopping
+from reconciler.backup import holding, places, stopping
 from reconciler.backup.archive import BINDINGS, HOME, OUTSIDE, PARENTS, RECORDS, STORE, Contents, Outside
+from reconciler.backup.holding import Hold, How
 from reconciler.backup.writing import Writer
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.linux import disk
+from reconciler.linux import disk, files
 from reconciler.linux.paths import is_within
-from reconciler.linux.processes import ProcessId
 from reconciler.model import codec
 from reconciler.model.record import Record
 from reconciler.observed import writers
@@ -35,14 +34,32 @@ from reconciler.store.context import Context
 MAX_TRIES = 5
 
 
-def take(context: Context, path: str, *, stop: bool) -> dict[str, Any]:
+class TakenTarget(TypedDict):
+    data: How
+    seconds: float
+    """How long the app was held up."""
+
+
+class Taken(TypedDict):
+    """What `backup --json` prints."""
+
+    file: str
+    bytes: int
+    targets: dict[str, TakenTarget]
+    left_out: list[str]
+    still_down: dict[str, str]
+    """Why each app that was stopped did not come back."""
+    ok: bool
+
+
+def take(context: Context, path: str, *, stop: bool) -> Taken:
     """Write the file, and return how each target was taken. It replaces an earlier one only once it is whole."""
     path = os.path.abspath(path)
     if not os.path.isdir(context.home.targets):
         raise Refusal(f"{context.home.path} holds nothing to back up; choose another --home")
     with _alone(context.home), _replacing(path, context.home) as file:
         room = Room(os.path.dirname(path))
-        backup = _Backup(context, Writer(file, lambda size: room.take(size, "the backup")), stop)
+        backup = _Backup(context, Writer(file, lambda size: room.take(size, "the backup")), stop=stop)
         backup.write()
     return {
         "file": path,
@@ -64,6 +81,7 @@ def _alone(home: Home) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _replacing(path: str, home: Home) -> Iterator[BinaryIO]:
+    """Yield a private file that takes the place of `path` if the block succeeds."""
     directory = os.path.dirname(path)
     if not os.path.isdir(directory) or (os.path.lexists(path) and not os.path.isfile(path)):
         raise Refusal(f"{path} cannot be the backup; name a regular file in a directory that exists")
@@ -81,20 +99,12 @@ def _replacing(path: str, home: Home) -> Iterator[BinaryIO]:
         disk.remove(partial)
 
 
-@dataclass
-class _Held:
-    """How a target's data is held still."""
-
-    how: str
-    paused: dict[str, list[ProcessId]] = field(default_factory=dict)
-    mapped: frozenset[int] = frozenset()
-    """The files that its processes write to through memory."""
-
-
 class _Backup:
-    def __init__(self, context: Context, writer: Writer, stop: bool) -> None:
+    """One backup that is being taken."""
+
+    def __init__(self, context: Context, writer: Writer, *, stop: bool) -> None:
         self.context, self.home, self.writer, self.stop = context, context.home, writer, stop
-        self.taken: dict[str, dict[str, Any]] = {}
+        self.taken: dict[str, TakenTarget] = {}
         self.left_out: set[str] = set()
         self.still_down: dict[str, str] = {}
         """Why each app that was stopped did not come back."""
@@ -103,11 +113,12 @@ class _Backup:
         with contextlib.closing(context.open(writable=False)) as store:
             self._bindings = context.directory(store, required=False)
             self._loaded = loading.load(self.home, store)
-        names = {*self._loaded.records, *loading.entries(self.home.targets)}
+        names = {*self._loaded.records, *files.entries(self.home.targets)}
         self._records = [self._loaded.records.get(name) or Record(name) for name in names]
         self._places = places.Places(self.home, self._records)
 
     def write(self) -> None:
+        """Add everything, and finish the file."""
         self._add_bindings()
         self._add_file(f"{HOME}/settings.toml", self.home.settings)
         for record in self._records:
@@ -118,9 +129,9 @@ class _Backup:
         self.writer.add_tree(f"{HOME}/keys", self.home.keys)
         self._add_store()
         self._add_parents()
-        for stray in self._places.strays([self._bindings, *(outside.path for outside in self._outside)]):
+        for stray in self._places.strays(self._paths_outside()):
             self.left_out.add(f"{stray}, as no binding names it and no state links to it")
-        roles = [role for role in loading.entries(self.home.users) if not role.startswith(".")]
+        roles = [role for role in files.entries(self.home.users) if not role.startswith(".")]
         contents = Contents(
             time=time.time(),
             home=self.home.path,
@@ -133,12 +144,12 @@ class _Backup:
         self.writer.finish(contents)
 
     def _add_bindings(self) -> None:
-        for entry in sorted(loading.entries(self._bindings)):
+        for entry in sorted(files.entries(self._bindings)):
             if entry.endswith(".toml") and not entry.startswith("."):
                 self._add_file(f"{BINDINGS}/{entry}", f"{self._bindings}/{entry}")
 
     def _add_file(self, name: str, path: str) -> bool:
-        """Add the file that the path leads to, if there is one."""
+        """Add the file that the path leads to. Returns whether there is one."""
         if is_file := os.path.isfile(path):
             # It will be restored in the place of a symlink, away from any directory that kept others from it.
             guards = set(PurePath(os.path.realpath(path)).parents) - set(PurePath(path).parents)
@@ -147,22 +158,28 @@ class _Backup:
         return is_file
 
     def _add_store(self) -> None:
-        """For its events. The records that count are those that were taken with each target."""
+        """Add the store, for its events. The records that count are those that were taken with each target."""
         with tempfile.TemporaryDirectory() as scratch:
             with contextlib.closing(self.context.open(writable=False)) as store:
                 store.copy_to(f"{scratch}/store")
             self.writer.add_file(STORE, f"{scratch}/store", private=True)
 
     def _add_parents(self) -> None:
-        """The directories above what was added, as one of them may be all that protects it."""
-        paths = [self._bindings, *(outside.path for outside in self._outside)]
-        above = {f"{PARENTS}{parent}": str(parent) for path in paths for parent in PurePath(path).parents[:-1]}
+        """Add the directories above what was added, as one of them may be all that protects it."""
+        above = {}
+        for path in self._paths_outside():
+            for parent in PurePath(path).parents[:-1]:
+                above[f"{PARENTS}{parent}"] = str(parent)
         for member in self._inside:
             for parent in PurePath(member).relative_to(HOME).parents[:-1]:
                 above[f"{HOME}/{parent}"] = f"{self.home.path}/{parent}"
         for member, path in sorted(above.items()):
             with contextlib.suppress(FileNotFoundError):
                 self.writer.add_directory(member, path)
+
+    def _paths_outside(self) -> list[str]:
+        """The paths of all that has been added and does not move with the home."""
+        return [self._bindings, *(outside.path for outside in self._outside)]
 
     def _add_target(self, name: str) -> None:
         for _ in range(MAX_TRIES):
@@ -177,37 +194,36 @@ class _Backup:
         first = self._record(name)
         data = self._places.find(first)
         self._add_own_files(name)
-        with self._held(name, data) as held:
+        with self._held(name, data) as hold:
             launches, began = self._launches(name), time.monotonic()
             record = self._record(name)
-            for member, path in data.members.items():
-                self.writer.add_tree(member, path, mapped=held.mapped)
-            steady = (
-                data == self._places.find(record)
-                and launches == self._launches(name)
-                and all(freezing.is_frozen(self.home, *each) for each in held.paused.items())
+            self._add_data(data, hold.mapped)
+            was_still = (
+                data == self._places.find(record) and launches == self._launches(name) and hold.has_lasted(self.home)
             )
-            seconds = time.monotonic() - began if held.how in ("paused", "stopped", "killed") else 0
-        kept = {release.directory_id for release in record.releases.kept}
-        if not steady or kept - {release.directory_id for release in first.releases.kept}:
+            seconds = time.monotonic() - began if hold.how.interrupts_the_app else 0
+        if hold.stop and hold.stop.failure:
+            self.still_down[name] = hold.stop.failure
+        kept = _kept_directories(record)
+        if not (was_still and kept <= _kept_directories(first)):
             return False
         self._add_named_files(record)
         self.writer.add_bytes(f"{RECORDS}/{name}.json", migrations.mark(codec.dumps(record)))
         self._outside |= data.outside
         self._inside |= dict.fromkeys(data.inside, name)
         self.left_out |= data.left_out
-        self.taken[name] = {"data": held.how, "seconds": round(seconds, 3)}
-        return kept <= {release.directory_id for release in self._record(name).releases.kept}
+        self.taken[name] = {"data": hold.how, "seconds": round(seconds, 3)}
+        return kept <= _kept_directories(self._record(name))
 
     def _add_own_files(self, name: str) -> None:
-        """Its releases, its logs and the rest of its directory, but for its data or any other target's."""
+        """Add its releases, its logs and the rest of its directory, but for its data or any other target's."""
         member = f"{HOME}/targets/{name}"
         leave_out = {f"{member}/{entry}" for entry in (*places.TRANSIENT, "state")} | self._places.in_home()
         if os.path.isdir(self.home.target(name)):
             self.writer.add_tree(member, os.path.realpath(self.home.target(name)), leave_out=leave_out)
 
     def _add_named_files(self, record: Record) -> None:
-        """The releases, secrets and certificates that lie where its binding says."""
+        """Add the releases, secrets and certificates that lie where its binding says."""
         for release in record.releases.kept:
             if release.target.workload.release_root:
                 release_path = self.home.release(record.name, release.target.workload, release.directory_id)
@@ -217,46 +233,30 @@ class _Backup:
             if self._add_file(f"{OUTSIDE}{path}", path):
                 self._outside.add(Outside(path, record.name, "file"))
 
-    @contextlib.contextmanager
-    def _held(self, name: str, data: places.Data) -> Iterator[_Held]:
-        """Copy the data while the app runs, then hold it still, with any other that shares the data."""
+    def _add_data(self, data: places.Data, mapped: frozenset[int] = frozenset()) -> None:
+        for member, path in data.members.items():
+            self.writer.add_tree(member, path, mapped=mapped)
+
+    def _held(self, name: str, data: places.Data) -> contextlib.AbstractContextManager[Hold]:
+        """Hold the target's data still, if it has any and the apps that write to it are this home's."""
         if not data.members:
-            yield _Held("none")
-            return
+            return contextlib.nullcontext(Hold(How.NO_DATA))
         if self._is_fresh_copy():
-            yield _Held("shared" if data.outside else "not running")
-            return
+            return contextlib.nullcontext(Hold(How.SHARED if data.outside else How.NOT_RUNNING))
         sharers = self._places.sharers(name)
-        if self.stop:
-            stopping.await_stoppable(self.context, name)  # A refusal should not come only after a long copy.
-        if self._running(sharers):
-            for member, path in data.members.items():
-                self.writer.add_tree(member, path)
-        # What it has mapped now, it may write to until it stops.
-        mapped = freezing.mapped_files(self._running(sharers))
-        stop = None
-        with contextlib.ExitStack() as stack:
-            if self.stop and stopping.is_up(stopping.await_stoppable(self.context, name)):
-                stop = stack.enter_context(stopping.stopped(self.context, name))
-            paused = {each: stack.enter_context(freezing.frozen(self.home, each)) for each in sharers}
-            everyone = [process for processes in paused.values() for process in processes]
-            how = "paused" if everyone else "not running"
-            if stop and not everyone:
-                how = "killed" if stop.was_killed else "stopped"
-            yield _Held(how, paused, mapped | freezing.mapped_files(everyone))
-        if stop and stop.failure:
-            self.still_down[name] = stop.failure
+        return holding.held(self.context, name, sharers, stop=self.stop, copy_ahead=lambda: self._add_data(data))
 
     def _is_fresh_copy(self) -> bool:
         """Whether the home is a copy that no loop has run on yet. The processes that it names are the original's."""
         known = origin.read(self.home)
         return self._loaded.original is not None and not (known and known.path == self.home.path)
 
-    def _running(self, names: list[str]) -> list[ProcessId]:
-        return [process for name in names for process in freezing.running(self.home, name)]
-
     def _launches(self, name: str) -> list[str]:
-        return sorted(loading.entries(self.home.launches(name)))
+        return sorted(files.entries(self.home.launches(name)))
 
     def _record(self, name: str) -> Record:
         return stopping.current_record(self.context, name)
+
+
+def _kept_directories(record: Record) -> set[str]:
+    return {release.directory_id for release in record.releases.kept}

@@ -24,6 +24,14 @@ def stamp(path: str) -> Stamp | None:
     return status.st_ino, status.st_size, status.st_ctime_ns
 
 
+def entries(directory: str) -> list[str]:
+    """All the names in a directory. One that is missing has none, and any other error is raised."""
+    try:
+        return os.listdir(directory)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
 def read(path: str) -> bytes:
     """Read a whole file. It never blocks on a FIFO, and never reads without end."""
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:

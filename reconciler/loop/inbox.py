@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from reconciler.actuate import leftovers
 from reconciler.errors import Refusal, describe, unknown_target
-from reconciler.linux import clock
+from reconciler.linux import clock, files
 from reconciler.loop.bindings import Bindings
 from reconciler.loop.fleet import Fleet
 from reconciler.loop.halting import Halt
@@ -16,7 +16,6 @@ from reconciler.model.events import Reply
 from reconciler.model.facts import EVERYTHING, Request
 from reconciler.model.record import Takedown
 from reconciler.status import report
-from reconciler.store import loading
 from reconciler.store.database import Store
 
 Filed = Sequence[tuple[int, str, Request]]
@@ -96,7 +95,7 @@ class Inbox:
         elif name in self._fleet.damaged:
             return await self._maintenance.salvage(name, request)
         elif request.verb == "purge":
-            if worker is None and name not in loading.entries(self._services.home.targets):
+            if worker is None and name not in files.entries(self._services.home.targets):
                 raise self._unknown(name)
             return await self._maintenance.purge(name)
         elif worker and (worker.memory.desired.target or report.is_shown(worker.record)):

@@ -1,7 +1,6 @@
 """The launches that the disk knows of, whatever the store says. Each has a receipt from before its program ran."""
 
 import contextlib
-import os
 from collections.abc import Iterable
 
 from reconciler import migrations
@@ -15,10 +14,10 @@ FILE = "launch.json"
 
 
 def of_target(home: Home, name: str, *, besides: Iterable[Launch] = ()) -> list[Launch]:
-    """Every launch that has been started and not yet stopped, the oldest first."""
-    directory, known = home.launches(name), {home.launch(name, launch) for launch in besides}
-    paths = {f"{directory}/{entry}" for entry in os.listdir(directory)} if os.path.isdir(directory) else set()
-    launches = [launch for path in paths - known if (launch := read(path))]
+    """Every launch that has been started and not yet stopped, the oldest first. Those `besides` are not read."""
+    known = {home.launch(name, launch) for launch in besides}
+    on_disk = {f"{home.launches(name)}/{entry}" for entry in files.entries(home.launches(name))}
+    launches = [launch for directory in on_disk - known if (launch := read(directory))]
     return sorted(launches, key=lambda launch: launch.serial)
 
 

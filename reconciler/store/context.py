@@ -1,5 +1,6 @@
 """What a command works on: a home, and the one bindings directory that belongs to it."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -14,10 +15,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Context:
+    """A command's global options."""
+
     home: Home
     bindings: str | None = None
     run_as: str | None = None
     rebind: bool = False
+    """The home may be pointed at other bindings than it has been run with."""
 
     def open(self, *, writable: bool) -> "Store":
         """Open the home's store. For a writer, the home and the store are made or migrated if need be."""
@@ -28,12 +32,13 @@ class Context:
         if not writable:
             return Store(self.home, writable=False)
         if not os.path.isdir(self.home.path):
-            self.directory(Store(self.home, writable=False))
+            with contextlib.closing(Store(self.home, writable=False)) as empty:
+                self.directory(empty)  # No home is made for bindings that do not exist.
             self.make_home()
         return upgrading.open_upgraded(self.home)
 
     def make_home(self) -> None:
-        # Under root, apps and gateways run as other users and must be able to pass through.
+        """Create the home's directory. Under root, apps and gateways run as other users, and have to pass through."""
         mask = os.umask(0o022)
         os.makedirs(self.home.path, 0o700 if os.geteuid() else 0o711, exist_ok=True)
         os.umask(mask)
@@ -44,7 +49,10 @@ class Context:
         return known.bindings if known else store.setting("bindings")
 
     def directory(self, store: "Store", *, required: bool = True) -> str:
-        """The bindings directory. Pointing a home at another would withdraw everything in it."""
+        """Return the bindings directory.
+
+        Raises Refusal if it is missing and `required`, or is not the home's own: that would withdraw everything in it.
+        """
         known = self.known_directory(store)
         given = os.path.abspath(self.bindings or known or "bindings")
         if known and os.path.realpath(known) == os.path.realpath(given):

@@ -20,6 +20,8 @@ from reconciler.model.record import Record
 
 @dataclass(frozen=True)
 class Saved:
+    """A record as it was saved at one time."""
+
     record: Record
     at: float
     """On the home's clock."""
@@ -29,13 +31,14 @@ class Saved:
 
 
 def write(home: Home, saved: Saved, *, durable: bool) -> None:
-    """The time has a line of its own, so that the newer copy can be told without parsing both."""
+    """Write a record's file. Its time has the first line, so that the newer copy can be told without parsing both."""
     disk.directory(home.record_files, 0o700)
     content = f"{saved.at!r}\n".encode() + migrations.mark(codec.dumps(saved))
     disk.write(_path(home, saved.record.name), content, 0o600, durable=durable)
 
 
 def read(home: Home, name: str) -> Saved | None:
+    """Read a record's file of any version. Returns None if it is missing or damaged."""
     with contextlib.suppress(FileNotFoundError, ValueError):
         _, _, document = files.read(_path(home, name)).partition(b"\n")
         return codec.loads(Saved, migrations.upgrade_marked(Kind.RECORD_FILE, document))
@@ -43,13 +46,14 @@ def read(home: Home, name: str) -> Saved | None:
 
 
 def times(home: Home) -> dict[str, float]:
-    """When each target's file was written."""
-    found = {}
-    entries = os.listdir(home.record_files) if os.path.isdir(home.record_files) else []
-    for name in (entry.removesuffix(".json") for entry in entries if entry.endswith(".json")):
-        with contextlib.suppress(FileNotFoundError, ValueError), open(_path(home, name), "rb") as file:
-            found[name] = float(file.readline(64))
-    return found
+    """When each target's file was written, on the home's clock."""
+    written = {}
+    for entry in files.entries(home.record_files):
+        name, extension = os.path.splitext(entry)
+        if extension == ".json":
+            with contextlib.suppress(FileNotFoundError, ValueError), open(_path(home, name), "rb") as file:
+                written[name] = float(file.readline(64))
+    return written
 
 
 def write_clock(home: Home, offset: float) -> None:
@@ -60,6 +64,7 @@ def write_clock(home: Home, offset: float) -> None:
 
 
 def clock_offset(home: Home) -> float | None:
+    """Return what `write_clock` noted, if that was in this boot."""
     with contextlib.suppress(FileNotFoundError, ValueError):
         boot, offset = files.read(f"{home.record_files}/clock").decode().split()
         return float(offset) if boot == clock.boot_id() else None

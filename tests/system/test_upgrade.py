@@ -1,6 +1,7 @@
 """Homes that earlier versions really made, with its apps running."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import time
 import pytest
 
 from tests.support.host import PYTHON, alive, eventually, plain
+from tests.support.interpreter import CHECKOUT
 from tests.system.stores import older, states
 
 STATEFUL = {"stateful": True}
@@ -73,12 +75,13 @@ def test_under_a_loop_of_the_first_release_commands_read_but_neither_migrate_nor
 
 @pytest.mark.long
 def test_the_saved_copy_leads_back_to_the_older_version_and_forward_again(host):
+    [way_back] = re.findall(r"In the home, run `(.*)`", (CHECKOUT / "docs/production.md").read_text())
     with older.running(older.LAST_OF_VERSION_1, host):
         host.deploy(run=STATEFUL)
     host.run("restart", "web")
     host.get(path="/journal", body=b"kept")
     host.run("down", "--all")
-    subprocess.run("mv store.sqlite.version-1 store.sqlite && rm -r records", shell=True, cwd=host.home, check=True)
+    subprocess.run(way_back, shell=True, cwd=host.home, check=True)
     with older.running(older.LAST_OF_VERSION_1, host):
         host.run("--once")
         host.run("restart", "web")

@@ -1,11 +1,14 @@
 """`reconcile backup`."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from reconciler.cli import options, output, signals, text
+
+if TYPE_CHECKING:
+    from reconciler.backup.taking import Taken
 
 HOW_DATA_WAS_TAKEN = {
     "none": "it has no data",
@@ -34,7 +37,7 @@ def backup(file: str, stop: bool) -> None:
     sys.exit(0 if report["ok"] else 1)
 
 
-def _render(report: dict[str, Any]) -> None:
+def _render(report: "Taken") -> None:
     lines = []
     for name, target in report["targets"].items():
         lines.append(f"{name}: {HOW_DATA_WAS_TAKEN[target['data']].format(seconds=target['seconds'])}")
