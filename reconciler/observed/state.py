@@ -46,25 +46,6 @@ def fingerprint(*directories: str) -> str:
     return digest.hexdigest()
 
 
-def places_outside(home: str, top: str) -> dict[str, bool]:
-    """Return the places outside the home at which `top` lies or to which it links, and whether each is the app's own.
-
-    It is if it has the same group as `top`, or the same owner other than root. Of the rest, only directories are told.
-    """
-    real_home = os.path.realpath(home)
-    places = {}
-    top_status = None
-    for entry in walk(top):
-        top_status = top_status or entry.status  # The top comes first.
-        if entry.path != entry.root or is_within(entry.path, real_home):
-            continue
-        has_same_owner = entry.status.st_uid == top_status.st_uid and top_status.st_uid != 0
-        is_own = has_same_owner or entry.status.st_gid == top_status.st_gid
-        if is_own or stat.S_ISDIR(entry.status.st_mode):
-            places[entry.path] = is_own
-    return places
-
-
 def walk(top: str) -> Iterator[StateEntry]:
     """Yield `top` and all that lies in it or behind its symlinks, the shallowest first and each directory once."""
     top = os.path.realpath(top)
