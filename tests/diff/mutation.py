@@ -52,8 +52,9 @@ def mutants(path):
 @contextlib.contextmanager
 def swapped_in(mutant):
     function, made = mutant.function, {}
-    # Within a class, as a method that calls `super()` needs one.
-    exec("class Around:\n" + textwrap.indent(mutant.source, "    "), function.__globals__, made)
+    # A method that calls `super()` refers to its class, and so must the code that replaces it.
+    source = f"{mutant.source}    __class__\n" if function.__closure__ else mutant.source
+    exec("class Around:\n" + textwrap.indent(source, "    "), function.__globals__, made)
     original = {part: getattr(function, part) for part in ("__code__", "__defaults__", "__kwdefaults__")}
     for part in original:
         setattr(function, part, getattr(getattr(made["Around"], function.__name__), part))
