@@ -167,9 +167,8 @@ class Users:
 
     def _is_rival(self, claim: Claim, uid: int) -> bool:
         """Whether the claim is that of another home, which still exists and still has this uid."""
-        return roles.stored_uid(Home(claim.home), claim.role) == uid and not os.path.samefile(
-            claim.home, self._real_path
-        )
+        still_has_it = roles.stored_uid(Home(claim.home), claim.role) == uid
+        return still_has_it and not os.path.samefile(claim.home, self._real_path)
 
     def _free_uid(self, register: Register, role: str) -> int:
         """Return a uid that nobody has, or that an interrupted `_settle` has already entered for this role."""
