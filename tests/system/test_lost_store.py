@@ -12,7 +12,7 @@ import subprocess
 import pytest
 
 from reconciler.home import Home
-from reconciler.loop import journal
+from reconciler.loop import store_writer
 from reconciler.loop.engine import Engine
 from reconciler.store.context import Context
 from tests.support.host import ROOT, alive, eventually, plain, snapshot
@@ -138,7 +138,7 @@ def test_supervision_and_deploys_go_on_while_another_program_locks_the_store(hos
 
 def test_the_host_s_shutdown_stops_everything_while_the_store_is_locked(host, monkeypatch):
     host.deploy(run=STATEFUL)
-    monkeypatch.setattr(journal, "LOCK_SECONDS", 0.1)
+    monkeypatch.setattr(store_writer, "LOCK_SECONDS", 0.1)
     context = Context(Home(str(host.home)))
 
     async def shut_down(store, db):
