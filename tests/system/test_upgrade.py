@@ -1,5 +1,6 @@
 """Homes that earlier versions really made, with its apps running."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -16,8 +17,12 @@ from tests.system.stores import older, states
 STATEFUL = {"stateful": True}
 
 
+@contextlib.contextmanager
 def first_release(host):
-    return older.running(older.FIRST_RELEASE, host)
+    """Within the block, the host's commands are that release's."""
+    with older.running(older.FIRST_RELEASE, host):
+        assert "backup" not in host.run("--help")
+        yield
 
 
 @pytest.mark.long
