@@ -12,7 +12,7 @@ from typing import NamedTuple
 from reconciler.home import Home
 from reconciler.linux import disk, files
 from reconciler.model.target import Target
-from reconciler.nginx import fragments
+from reconciler.nginx import guard
 from reconciler.observed import guards
 from reconciler.observed.idunn import identities
 from reconciler.observed.idunn.identities import UnlockedIdentity
@@ -119,10 +119,8 @@ class Keys:
 
     def _mend_guard(self) -> None:
         self._mend_directory()
-        variable = "$http_" + fragments.CHALLENGE_HEADER.lower().replace("-", "_")
-        guard = f'if ({variable} != "{self._guard_secret}") {{ return 404; }}\n'.encode()
         for path in (self._home.challenge_guard, guards.spare(self._home)):
-            _ensure_file(path, guard, 0o600)
+            _ensure_file(path, guard.render(self._guard_secret).encode(), 0o600)
 
     def _mend_directory(self) -> None:
         if not os.path.isdir(self._home.keys):

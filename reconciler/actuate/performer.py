@@ -5,12 +5,11 @@ import functools
 from collections.abc import Sequence
 
 from reconciler.actuate import leases, leftovers
+from reconciler.actuate.gateways import GatewayPerformer
+from reconciler.actuate.gateways.embedded import EmbeddedNginx
 from reconciler.actuate.keys import Keys
 from reconciler.actuate.logs import Logs
 from reconciler.actuate.releases import Releases
-from reconciler.actuate.routes import Routes
-from reconciler.actuate.routes.embedded import EmbeddedNginx
-from reconciler.actuate.routes.host_nginx import HostNginxUnits
 from reconciler.actuate.users import Users
 from reconciler.actuate.workloads import Workloads
 from reconciler.actuate.workloads.ports import Ports
@@ -22,6 +21,7 @@ from reconciler.linux import spawn, threads
 from reconciler.linux.exits import Exits
 from reconciler.model import actions
 from reconciler.model.facts import Result, Succeeded
+from reconciler.model.gateway import SlowAction, StartNginx
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed.releases import sources
@@ -37,9 +37,7 @@ class Performer:
         self.ports = Ports(settings.ports, home)
         self.workloads = Workloads(home, self._keys, users, self.ports, self._logs, drivers)
         self._releases = Releases(home, users, exits, builds=settings.builds, engine=settings.container_engine)
-        self._routes = Routes(
-            home, EmbeddedNginx(home, users, exits, settings.nginx, settings.ports), HostNginxUnits(home)
-        )
+        self.gateways = GatewayPerformer(home, EmbeddedNginx(home, settings, users, exits))
 
     def tend(self, records: Sequence[Record]) -> None:
         """Do the upkeep that needs no decision. The loop calls this at its start and at every scan."""
@@ -74,6 +72,11 @@ class Performer:
         self.ports.close()
         await self._logs.keeper.close()
 
+    async def perform_for_gateway(self, action: SlowAction) -> None:
+        await self.gateways.perform(action)
+        if isinstance(action, StartNginx):
+            self._logs.keeper.ensure_running()  # It rotates the gateway's logs.
+
     async def perform(self, target: str, action: actions.Action) -> Result:
         match action:
             case actions.Fetch():
@@ -99,12 +102,6 @@ class Performer:
                 await threads.run(lambda: self.workloads.record_writer(action.release, action.launch))
             case actions.Revoke():
                 await threads.run(lambda: leases.revoke(self._home, target, action.launch))
-            case actions.OnRoute():
-                await self._routes.install(target, action)
-                if isinstance(action, actions.StartGateway):
-                    self._logs.keeper.ensure_running()
-            case actions.Withdraw():
-                await self._routes.withdraw(target, action)
             case _:
                 raise TypeError(f"nobody performs {action.kind}")
         return Succeeded()

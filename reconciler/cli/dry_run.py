@@ -1,13 +1,13 @@
 """`reconcile --dry-run`."""
 
 import itertools
-from typing import Any
 
 import click
 
 from reconciler import wording
 from reconciler.cli import output, text
 from reconciler.operate import preview
+from reconciler.operate.plan import ActionReport, Plan
 from reconciler.store.context import Context
 
 EXIT_PENDING = 3
@@ -23,7 +23,7 @@ def print_plan(context: Context, *, exit_code: bool) -> int:
     return EXIT_PENDING if exit_code and plan["pending"] else 0
 
 
-def _render(plan: dict[str, Any]) -> None:
+def _render(plan: Plan) -> None:
     lines = []
     for target, actions in itertools.groupby(plan["actions"], key=lambda action: action["target"]):
         lines.append(click.style(target, bold=True))
@@ -40,7 +40,7 @@ def _render(plan: dict[str, Any]) -> None:
     output.echo("\n".join(lines))
 
 
-def _action_lines(action: dict[str, Any]) -> list[str]:
+def _action_lines(action: ActionReport) -> list[str]:
     kind = click.style(action["kind"].ljust(13), fg=text.event_colour(action["kind"]))
     lines = [f"  {kind} {action['reason']}"]
     lines += [f"      {line}".rstrip() for line in _diff_lines(action["diff"])]

@@ -43,7 +43,8 @@ What follows from that
 ----------------------
 * A healthy target at rest changes nothing, and needs only its next challenge.
 * A failed proof marks a serving launch as degraded, and does no more. Only a death starts a recovery, and
-  only a difference on disk writes a route: `routes` cannot see a proof.
+  no rule writes a route. A target declares its routes, as a function of its record, and each gateway has a
+  diff of its own, which cannot see a proof.
 * An abort moves its own candidate to Draining, and touches no other launch.
 * Every wait has a code, and words for `status`. Every phase has a deadline, at which the target is woken.
 
@@ -71,7 +72,8 @@ Where things are
     retirement    draining and stopping         pruning       deleting old releases
     writers       who wrote the state           leases        the lease file
     providers     choosing dependencies         offers        what dependents are told
-    routes        what should be routed         brakes        what may not begin
+    declarations  what should be routed         routes        what the gateways answer
+    gateway/      a gateway's own diff          brakes        what may not begin
     incidents     what an operator is told      lost_records  mending a record before its first pass
 """
 

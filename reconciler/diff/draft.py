@@ -4,15 +4,14 @@ Methods that return an answer about the draft change nothing. The `run_` methods
 action and take its result, and differ in what happens when it fails.
 """
 
-from reconciler.model import ledger
+from reconciler.diff import declarations
+from reconciler.diff.declarations import Declaration
 from reconciler.model.actions import Action, Decision
 from reconciler.model.codes import Cause, FailureCode, WaitCode
 from reconciler.model.events import EventKind, Note, Reply
 from reconciler.model.facts import Desired, Errored, Now, Observed, Offer, Result, Succeeded
+from reconciler.model.ledger import retry_time
 from reconciler.model.record import Failure, Part, Record, Wait
-
-FIRST_RETRY = 0.5
-MAX_RETRY = 60.0
 
 
 class Draft:
@@ -25,6 +24,8 @@ class Draft:
         self._notes: list[Note] = []
         self._replies: list[Reply] = []
         self._results = dict(observed.results)
+        self._ends_gateway_backoffs = False
+        self._declared: tuple[Record, Declaration] | None = None
         self.begin_round()
 
     def begin_round(self) -> None:
@@ -43,6 +44,10 @@ class Draft:
 
     def note(self, kind: EventKind, message: str) -> None:
         self._notes.append(Note(kind, message))
+
+    def end_gateway_backoffs(self) -> None:
+        """Have the target's gateways try again at once whatever has failed. Their ceilings stay."""
+        self._ends_gateway_backoffs = True
 
     def confirm(self, requests: tuple[int, ...], message: str) -> None:
         """Tell those who asked that it has happened."""
@@ -69,6 +74,13 @@ class Draft:
         if until is not None:
             self.wake_at(until)
 
+    def wait_to_retry(self, kind: str, error: str, until: float) -> None:
+        self.wait(WaitCode.ACTION_BACKOFF, f"the next try of `{kind}` ({error})", until, blocked=True)
+
+    def stay_busy(self) -> None:
+        """Say that something is being done for the target that will end by itself, so that `--once` stays for it."""
+        self._has_work = True
+
     def ask(self, action: Action, *, routine: bool = False) -> None:
         """Have an action performed. A `routine` one does not count as work that `--once` stays for."""
         self._actions.append(action)
@@ -86,10 +98,9 @@ class Draft:
         self.count_if_failed(action)
         failure = self.failure_of(action)
         if failure and not self.has_result(action):
-            again = failure.at + ledger.backoff(FIRST_RETRY, failure.count, MAX_RETRY)
+            again = retry_time(failure.at, failure.count)
             if self.now < again:
-                what = f"the next try of `{action.kind}` ({failure.cause})"
-                self.wait(WaitCode.ACTION_BACKOFF, what, again, blocked=True)
+                self.wait_to_retry(action.kind, failure.cause.text, again)
                 return None
         result = self.run_once(action)
         return result if isinstance(result, Succeeded) else None
@@ -100,7 +111,7 @@ class Draft:
         If it has just succeeded and its effect is still missing, that counts as a failure too.
         """
         if self.run_with_retry(action):
-            self._count_failure(action, Cause(FailureCode.NO_EFFECT, "it had no effect"))
+            self._count_failure(action.key, Cause(FailureCode.NO_EFFECT, "it had no effect"), self.now)
 
     def count_if_failed(self, action: Action) -> None:
         """Keep an action's run of failures in the record, and add the latest if there is one.
@@ -111,9 +122,32 @@ class Draft:
         result = self._results.get(action.key)
         if isinstance(result, Errored):
             del self._results[action.key]
-            self._count_failure(action, Cause(FailureCode.ACTION_FAILED, result.message))
+            self._count_failure(action.key, Cause(FailureCode.ACTION_FAILED, result.message), self.now)
+
+    def count_reported(self, key: str, cause: Cause, at: float) -> None:
+        """Like `count_if_failed`, for a failure that a gateway reports again and again. Its time tells if it is new."""
+        self._retried_keys.add(key)
+        known = self.record.accounting.retries.get(key)
+        if known is None or known.at != at:
+            self._count_failure(key, cause, at)
+
+    def keep_failures_on(self, gateway: str) -> list[Failure]:
+        """Keep in the record every run of failures on the gateway with this key, and return them."""
+        retries = self.record.accounting.retries
+        keys = [key for key in retries if gateway in key.split()]
+        self._retried_keys.update(keys)
+        return [retries[key] for key in keys]
 
     # Questions.
+
+    @property
+    def declaration(self) -> Declaration:
+        """What the record, as it is now, declares to its gateways."""
+        record, declaration = self._declared or (None, None)
+        if declaration is None or record is not self.record:
+            declaration = declarations.of(self.record)
+            self._declared = self.record, declaration
+        return declaration
 
     def has_result(self, action: Action) -> bool:
         return action.key in self._results
@@ -138,12 +172,15 @@ class Draft:
             notes=tuple(self._notes),
             replies=tuple(self._replies),
             offer=offer,
+            shares=self.declaration.shares,
+            ends_gateway_backoffs=self._ends_gateway_backoffs,
             busy=self._has_work or any(not wait.blocked for wait in self._waits),
         )
 
-    def _count_failure(self, action: Action, cause: Cause) -> None:
-        earlier, accounting = self.failure_of(action), self.record.accounting
+    def _count_failure(self, key: str, cause: Cause, at: float) -> None:
+        accounting = self.record.accounting
+        earlier = accounting.retries.get(key)
         if earlier is None:
-            self.note(EventKind.FAILED, f"`{action.kind}` failed: {cause}")
-        failure = Failure.after(earlier, cause, self.now)
-        self.change(accounting.with_retries({**accounting.retries, action.key: failure}))
+            kind, _, _ = key.partition(" ")
+            self.note(EventKind.FAILED, f"`{kind}` failed: {cause}")
+        self.change(accounting.with_retries({**accounting.retries, key: Failure.after(earlier, cause, at)}))

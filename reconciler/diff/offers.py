@@ -1,6 +1,6 @@
 """What a target offers to those that depend on it. That goes by the reconciler's own latest proof, not by hearsay."""
 
-from reconciler.diff import providers, readiness
+from reconciler.diff import providers, readiness, routes
 from reconciler.diff.draft import Draft
 from reconciler.model import urls
 from reconciler.model.facts import Offer
@@ -45,8 +45,7 @@ def open_inner_listener(draft: Draft) -> None:
 
 def _working_url(draft: Draft, target: Target) -> str | None:
     """Return the URL for dependents, unless it is that of an inner listener which leads nowhere yet."""
-    if inner := urls.inner_listener(draft.record, target):
-        site = draft.observed.sites.get(inner.key)
-        if not (site and site.running and any(site.selectors.values())):
-            return None
+    inner = urls.inner_listener(draft.record, target)
+    if inner and not routes.is_reachable(draft, inner):
+        return None
     return urls.for_dependents(draft.record)

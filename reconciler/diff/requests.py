@@ -235,6 +235,7 @@ def _end_route_backoffs(draft: Draft) -> None:
     """Let the route be repaired at once, as the operator may have removed the cause. The ceilings stay."""
     accounting = draft.record.accounting
     draft.change(accounting.with_ledger(accounting.ledger.forgive(Budget.GATEWAY, Budget.REPAIR)))
+    draft.end_gateway_backoffs()
 
 
 def _why_not_resolve(draft: Draft) -> Cause | None:

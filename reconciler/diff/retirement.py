@@ -1,6 +1,6 @@
 """How a launch leaves service, and its way from there: Draining, Stopping, Gone, and out of the record."""
 
-from reconciler.diff import leases
+from reconciler.diff import leases, routes
 from reconciler.diff.draft import Draft
 from reconciler.model import actions
 from reconciler.model.codes import Cause, FailureCode, WaitCode
@@ -17,6 +17,7 @@ MAX_DRAINING = 16
 MAX_RETIRING = 32
 """Past these, the oldest lose their drain, and then their time to exit."""
 MAX_NAMED_KILLS = 8
+DRAINING = "the old launch's connections to end"
 
 
 def take_out_of_service(draft: Draft, cause: Cause, *, drain: float | None) -> None:
@@ -68,12 +69,16 @@ def advance(draft: Draft) -> None:
 
 
 def _drain(draft: Draft, draining: Draining, *, hurried: bool) -> None:
+    """Let the launch's connections end. It is not judged idle, or signalled, while new ones may still reach it."""
     launch = draining.launch
     may_be_alive = isinstance(draft.observed.launches.get(launch.id), Alive | Unknown)
+    if may_be_alive and not hurried and routes.are_moving(draft):
+        draft.wait(WaitCode.DRAIN, DRAINING, draining.until)
+        return
     if may_be_alive and not hurried and draft.now < draining.until:
         idle = draft.run_once(actions.AwaitIdle(launch, reason="it has left the route"))
         if idle is None:
-            draft.wait(WaitCode.DRAIN, "the old launch's connections to end", draining.until)
+            draft.wait(WaitCode.DRAIN, DRAINING, draining.until)
             return
     kill_at = draft.now + (launch.workload.stop_seconds if may_be_alive else LEFTOVER_SECONDS)
     draft.change(draft.record.launches.moving(Stopping(launch=launch, kill_at=kill_at, listener=draining.listener)))
@@ -98,9 +103,10 @@ def _stop(draft: Draft, stopping: Stopping, *, hurried: bool) -> None:
 
 
 def _forget(draft: Draft, gone: Gone) -> None:
+    """Drop the launch from the record, once it has no lease. That frees its port, so no route may still lead there."""
     if leases.is_held_by(draft, gone.launch):
         draft.run_until_observed(actions.Revoke(gone.launch, reason="its holder has stopped"))
-    else:
+    elif not routes.are_moving(draft):
         draft.change(draft.record.launches.forgetting(gone))
 
 

@@ -1,22 +1,22 @@
-"""Brings the routes on disk to the wanted membership. Nothing here can see a proof."""
+"""A target's side of routing: it reads how its gateways answer what it has declared.
+
+The target writes no route. `declarations` says what it wants, and each gateway's own diff brings that about. What
+is left to the target is to record its listeners, to pay for the reloads that are its own doing, and to say what
+it waits for. The other rules ask the questions at the end of this module.
+"""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from reconciler.diff.draft import Draft
 from reconciler.diff.outcomes import Failed
-from reconciler.model import actions, urls
-from reconciler.model.actions import Membership
-from reconciler.model.codes import FailureCode, WaitCode
-from reconciler.model.facts import Site
-from reconciler.model.kinds import Kind
-from reconciler.model.ledger import BOUNDS, Budget, Ledger
-from reconciler.model.phases import Phase
-from reconciler.model.record import Record, Started
-from reconciler.model.target import ANY_HOST, Address, Listener, Target
-from reconciler.nginx import fragments
+from reconciler.model import actions, routes
+from reconciler.model.codes import Cause, FailureCode, WaitCode
+from reconciler.model.ledger import BOUNDS, Budget, retry_time
+from reconciler.model.routes import RouteStatus, Share
+from reconciler.model.target import Address, Listener, Target
 
-NOTHING = Site()
+ROUTE_WAITS = (WaitCode.ROUTE_BUDGET, WaitCode.ACTION_BACKOFF)
 
 
 @dataclass(frozen=True)
@@ -27,43 +27,180 @@ class Pending:
     """Why its last change failed, or cannot be made."""
 
 
-def decide(wanted: Membership, found: Site, ledger: Ledger) -> list[actions.OnRoute]:
-    """The only source of route writes and reloads. Selectors come first, and wait for no budget."""
-    return [action for action in (_select(wanted, found), _load(wanted, found, ledger)) if action]
-
-
 def converge(draft: Draft) -> None:
-    record = draft.record
-    wanted, listeners = memberships(record, draft.observed.home)
-    if new := tuple(listener for listener in listeners if listener not in record.routing.listeners):
-        # Nothing goes on disk that a stored record could not find again.
-        if not draft.observed.unwritable:
-            draft.change(record.routing.with_listeners(new))
+    """Keep the record's listeners up to date, and follow each gateway's answer."""
+    declaration = draft.declaration
+    if declaration.unrecorded and not draft.observed.unwritable:
+        draft.change(draft.record.routing.with_listeners(declaration.unrecorded))
         return
-    leaving = [listener for listener in record.routing.listeners if listener not in listeners]
-    for listener in leaving:
-        _withdraw(draft, listener, wanted.get(listener.key))
-    for key, membership in wanted.items():
-        # Overlapping sockets cannot both be bound, so the old one goes first.
-        displaced = any(old.key != key and _displaces(membership.listener, old) for old in leaving)
-        for action in decide(membership, draft.observed.sites.get(key, NOTHING), record.accounting.ledger):
-            if not displaced and _allowed(draft, action):
-                draft.run_until_observed(action)
+    for key, share in declaration.shares.items():
+        status = _answer(draft, key)
+        if share.leaving and status and status.released:
+            draft.change(draft.record.routing.without_listeners(share.leaving))
+            return
+        if status:
+            _follow(draft, key, share, status)
+        else:
+            _await_answer(draft, key, share)
+
+
+def _follow(draft: Draft, key: str, share: Share, status: RouteStatus) -> None:
+    match status.state:
+        case routes.Pending() if not share.held_back:
+            _stay_for(draft, key, share)
+        case routes.NeedsReload():
+            _pay(draft, _payment(draft, share))
+        case routes.AwaitsBudget(budget=budget, reason=reason, until=until):
+            # After a restart of the loop, only the record still knows why the last try failed.
+            failures = draft.keep_failures_on(key)
+            _wait_for_budget(draft, budget, failures[0].cause.text if failures else reason, until)
+        case routes.Failed() as failed:
+            draft.count_reported(f"{failed.kind} {key}", Cause(FailureCode.ACTION_FAILED, failed.message), failed.at)
+            if failed.budget:
+                _wait_for_budget(draft, failed.budget, failed.message, failed.retry_at)
+            else:
+                draft.wait_to_retry(failed.kind, failed.message, failed.retry_at)
+        case routes.Refused() as refused:
+            _count_refusal(draft, key, refused)
+
+
+def _await_answer(draft: Draft, key: str, share: Share) -> None:
+    """Go on as before until the gateway answers, which is soon. A change of the record meanwhile would cost a save."""
+    _stay_for(draft, key, share)
+    waiting = draft.record.accounting.waiting
+    if waiting and waiting.code in ROUTE_WAITS:
+        draft.wait(waiting.code, waiting.what, waiting.until, blocked=waiting.blocked)
+    if _surely_needs_reload(share, draft.observed.routes.get(key)):
+        _pay(draft, _payment(draft, share))
+
+
+def _surely_needs_reload(share: Share, earlier: RouteStatus | None) -> bool:
+    """Whether a stream that was installed has another upstream now. Paying unasked saves a pass, and a disk sync."""
+    if not (earlier and earlier.share.route and isinstance(earlier.state, routes.Installed)):
+        return False
+    if share.route is None or share.held_back or not share.pays:
+        return False
+    return share.route.upstream != earlier.share.route.upstream
+
+
+def _stay_for(draft: Draft, key: str, share: Share) -> None:
+    """Count the gateway's work as the target's own, and remember what failed until that work is over."""
+    draft.stay_busy()
+    draft.count_if_failed(_payment(draft, share))
+    draft.keep_failures_on(key)
+
+
+def _count_refusal(draft: Draft, key: str, refused: routes.Refused) -> None:
+    """Count a refusal as an action that keeps failing, so that it shows as an error, and then as an incident."""
+    name = f"{refused.kind} {key}"
+    failure = draft.record.accounting.retries.get(name)
+    again = retry_time(failure.at, failure.count) if failure else draft.now
+    at = failure.at if failure and draft.now < again else draft.now
+    draft.count_reported(name, Cause(FailureCode.ACTION_FAILED, refused.message), at)
+    draft.wait_to_retry(refused.kind, refused.message, again)
+
+
+def _payment(draft: Draft, share: Share) -> actions.Payment:
+    """Return the action that would pay for a reload of this share."""
+    if share.route is None:
+        reason = f"{share.listener.address} is no longer routed"
+        return actions.Withdraw(share, reason=reason, budget=Budget.WITHDRAWAL)
+    deploy = draft.declaration.deploy
+    if not (share.deploying and deploy):
+        return actions.Reload(share, reason="the deploy's fragment is undone", budget=Budget.UNDO)
+    budget = Budget.UNDO if deploy.uses_reserved_reload else Budget.DEPLOY
+    return actions.Reload(share, reason="the candidate needs another fragment", budget=budget)
+
+
+def _pay(draft: Draft, payment: actions.Payment) -> None:
+    """Pay once the budget allows, and again, after a backoff, for as long as the reload is still needed."""
+    draft.count_if_failed(payment)
+    due = _due(draft, payment)
+    if draft.has_result(payment) or payment.key in draft.observed.under_way or draft.now >= due:
+        draft.run_until_observed(payment)
+    elif payment.budget and math.isfinite(due):
+        # With no time to wait for, a rollback has used its reserved reload, and fails or succeeds by that.
+        failure = draft.failure_of(payment)
+        _wait_for_budget(draft, payment.budget, failure.cause.text if failure else payment.reason, due)
+
+
+def _due(draft: Draft, payment: actions.Payment) -> float:
+    return draft.record.accounting.ledger.due(payment.budget) if payment.budget else draft.now
+
+
+def _wait_for_budget(draft: Draft, budget: Budget, why: str, until: float) -> None:
+    draft.wait(WaitCode.ROUTE_BUDGET, f"the next of its {budget} ({why})", until, blocked=True)
+
+
+def _answer(draft: Draft, key: str) -> RouteStatus | None:
+    """Return the gateway's answer to what the record declares now. One to an earlier share does not count."""
+    share, status = draft.declaration.shares.get(key), draft.observed.routes.get(key)
+    return status if share and status and status.answers(share) else None
+
+
+# Questions.
 
 
 def pending(draft: Draft, target: Target) -> Pending | None:
-    """Return how the target's route is not yet as wanted, if it is not."""
-    wanted, _ = memberships(draft.record, draft.observed.home)
-    ledger = draft.record.accounting.ledger
+    """Return how the routes of a candidate in Routing are not yet as wanted, if they are not."""
+    if draft.declaration.unrecorded:
+        return Pending(None)
+    unfinished = None
     for listener in target.listeners:
-        for action in decide(wanted[listener.key], draft.observed.sites.get(listener.key, NOTHING), ledger):
-            if failure := draft.failure_of(action):
-                return Pending(Failed(FailureCode.ROUTE, failure.cause.text))
-            spent = action.budget is not None and ledger.reopens(action.budget) > draft.now
-            if spent and action.membership.deploying and action.key not in draft.observed.under_way:
-                return Pending(_ceiling_reached(draft))
-            return Pending(None)
-    return None
+        status = _answer(draft, listener.key)
+        if status and isinstance(status.state, routes.Installed):
+            continue
+        if status and (failure := _failure(draft, listener.key, status)):
+            return Pending(failure)
+        unfinished = Pending(None)
+    return unfinished
+
+
+def _failure(draft: Draft, key: str, status: RouteStatus) -> Failed | None:
+    if isinstance(status.state, routes.Failed | routes.Refused):
+        return Failed(FailureCode.ROUTE, status.state.message)
+    if not isinstance(status.state, routes.NeedsReload):
+        return None
+    share = draft.declaration.shares[key]
+    payment = _payment(draft, share)
+    if failure := draft.failure_of(payment):
+        return Failed(FailureCode.ROUTE, failure.cause.text)
+    is_spent = _due(draft, payment) > draft.now and payment.key not in draft.observed.under_way
+    return _ceiling_reached(draft) if is_spent and share.deploying else None
+
+
+def are_moving(draft: Draft) -> bool:
+    """Whether a gateway has yet to act on what the target declares, so that traffic may still go the old way.
+
+    That is never for long. A gateway changes selectors at once, and answers within `PATIENCE` however slow
+    nginx or ufw is. A change that has failed, or that waits for a budget, does not count.
+    """
+    for key, share in draft.declaration.shares.items():
+        status = _answer(draft, key)
+        if status is None:
+            return True
+        if isinstance(status.state, routes.NeedsReload):
+            payment = _payment(draft, share)
+            if payment.key in draft.observed.under_way:
+                return True
+            if _due(draft, payment) <= draft.now and not draft.failure_of(payment):
+                return True
+    return False
+
+
+def may_lead_to(draft: Draft, backend: Address) -> bool:
+    """Whether a selector of the target's still points at that address, or a gateway has not yet said."""
+    for key in draft.declaration.shares:
+        status = _answer(draft, key)
+        if status is None or str(backend) in status.leads_to:
+            return True
+    return False
+
+
+def is_reachable(draft: Draft, listener: Listener) -> bool:
+    """Whether the listener's gateway runs and has a selector of the target's, when it last said."""
+    status = draft.observed.routes.get(listener.key)
+    return status is not None and status.listening and bool(status.leads_to)
 
 
 def lack_of_reloads(draft: Draft, target: Target) -> Failed | None:
@@ -76,13 +213,8 @@ def lack_of_reloads(draft: Draft, target: Target) -> Failed | None:
     return None
 
 
-def leads_to(draft: Draft, backend: Address) -> bool:
-    """Whether a selector of the target's still points at that address."""
-    return any(str(backend) in site.selectors.values() for site in draft.observed.sites.values())
-
-
 def last_repair(draft: Draft) -> float:
-    """Return when the target's gateway was last started again or reloaded, to repair it."""
+    """Return when a gateway of the target's was last started again or reloaded, to repair it."""
     ledger = draft.record.accounting.ledger
     return max((*ledger[Budget.GATEWAY].times, *ledger[Budget.REPAIR].times), default=-math.inf)
 
@@ -92,120 +224,3 @@ def _ceiling_reached(draft: Draft) -> Failed:
     seconds = math.ceil(max(draft.record.accounting.ledger.reopens(Budget.DEPLOY) - draft.now, 0))
     text = f"deploys have used their {ceiling} reloads for this hour; one is free in {seconds} s"
     return Failed(FailureCode.RELOAD_CEILING, text)
-
-
-def memberships(record: Record, home: str) -> tuple[dict[str, Membership], list[Listener]]:
-    """The admitted route, overlaid with the route of a candidate that has reached Routing."""
-    layers: list[tuple[Listener, Membership]] = []
-    admitted, launches = record.releases.admitted, record.launches
-    is_down = record.intent.withdrawn or (launches.outage is not None and launches.outage.taken_down)
-    if admitted and launches.last_served and not is_down:
-        layers += _layer(record, admitted.target, launches.last_served, home, live=launches.serving is not None)
-    for rollout in record.rollouts.sealed:
-        started = record.candidate(rollout).launch.started
-        if rollout.reached(Phase.ROUTING) and started:
-            deploying = rollout.kind is not Kind.RECOVERY
-            top = _layer(record, rollout.target, started, home, live=True, deploying=deploying)
-            top = [
-                (listener, replace(membership, reserved=rollout.uses_reserved_reload)) for listener, membership in top
-            ]
-            layers = [under for under in layers if not any(_hides(over, under) for over in top)] + top
-    wanted: dict[str, Membership] = {}
-    for listener, membership in layers:
-        if under := wanted.get(listener.key):
-            membership = replace(
-                membership,
-                selectors={**under.selectors, **membership.selectors},
-                certificates={**under.certificates, **membership.certificates},
-            )
-        wanted[listener.key] = membership
-    return wanted, [listener for listener, _ in layers]
-
-
-def _select(wanted: Membership, found: Site) -> actions.Select | None:
-    listener = wanted.listener
-    for name, backend in wanted.selectors.items():
-        if name not in found.selectors or found.selectors[name] != backend:
-            place = listener.address if name == ANY_HOST else name
-            if backend:
-                return actions.Select(wanted, reason=f"{place} should lead to {backend}")
-            return actions.Select(
-                wanted, reason=f"{place} {'has no backend' if name in found.selectors else 'is claimed'}"
-            )
-    if not found.certificates.issuperset(wanted.certificates.items()):
-        return actions.Select(wanted, reason="the certificate changed")
-    if not found.intact:
-        return actions.Select(wanted, reason=f"the directory of the gateway on {listener.address} needs mending")
-    if listener.firewall and not found.firewall:
-        return actions.Select(wanted, reason=f"{listener.address} is not open in the firewall")
-    return None
-
-
-def _load(wanted: Membership, found: Site, ledger: Ledger) -> actions.OnRoute | None:
-    if not (found.running or wanted.listener.host_nginx):
-        budget = None if wanted.deploying else Budget.GATEWAY
-        return actions.StartGateway(wanted, reason=f"no gateway runs on {wanted.listener.address}", budget=budget)
-    if found.fragment == wanted.fragment and found.loaded:
-        return None
-    if wanted.deploying:
-        budget = Budget.UNDO if wanted.reserved else Budget.DEPLOY
-        return actions.Reload(wanted, reason="the candidate needs another fragment", budget=budget)
-    if ledger.undo_reserved:
-        return actions.Reload(wanted, reason="the deploy's fragment is undone", budget=Budget.UNDO)
-    return actions.Reload(wanted, reason="the fragment differs from the admitted one", budget=Budget.REPAIR)
-
-
-def _layer(
-    record: Record, target: Target, started: Started, home: str, *, live: bool, deploying: bool = False
-) -> list[tuple[Listener, Membership]]:
-    layer, inner = [], urls.inner_listener(record, target)
-    for listener in (*target.listeners, inner) if inner else target.listeners:
-        names = fragments.selector_names(listener)
-        membership = Membership(
-            listener,
-            fragments.render(listener, started.backend, started.expected_digest, home),
-            dict.fromkeys(names, fragments.selector(listener, started.backend if live else None)),
-            dict.fromkeys(names, listener.certificate) if listener.certificate and listener.shareable else {},
-            deploying,
-            target.drain_seconds,
-        )
-        layer.append((listener, membership))
-    return layer
-
-
-def _hides(over: tuple[Listener, Membership], under: tuple[Listener, Membership]) -> bool:
-    if over[0].key == under[0].key:
-        return over[1].fragment != under[1].fragment
-    return _displaces(over[0], under[0])
-
-
-def _displaces(new: Listener, old: Listener) -> bool:
-    same_file = new.host_nginx and old.host_nginx and new.host_nginx.config_path == old.host_nginx.config_path
-    return bool(same_file) or new.collides(old)
-
-
-def _withdraw(draft: Draft, listener: Listener, successor: Membership | None) -> None:
-    found = draft.observed.sites.get(listener.key, NOTHING)
-    kept = successor.selectors if successor else {}
-    names = tuple(name for name in fragments.selector_names(listener) if name not in kept)
-    if successor and not all(name in found.selectors for name in kept):
-        return  # Taking the last name away would stop a gateway that is still wanted.
-    budget = Budget.WITHDRAWAL if listener.host_nginx else None
-    action = actions.Withdraw(
-        replace(listener, names=names), reason=f"{listener.address} is no longer routed", budget=budget
-    )
-    if not names or (_allowed(draft, action) and draft.run_with_retry(action)):
-        draft.change(draft.record.routing.without_listener(listener))
-
-
-def _allowed(draft: Draft, action: actions.Action) -> bool:
-    draft.count_if_failed(action)
-    failure = draft.failure_of(action)
-    due = draft.record.accounting.ledger.due(action.budget) if action.budget else draft.now
-    if draft.has_result(action) or draft.now >= due:
-        return True
-    if not math.isfinite(due):
-        return False  # A rollback has used its reserved reload, and fails or succeeds by that.
-    what = f"the next of its {action.budget} ({failure.cause if failure else action.reason})"
-    draft.wait(WaitCode.ROUTE_BUDGET, what, due, blocked=True)
-    return False

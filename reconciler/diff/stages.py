@@ -41,7 +41,7 @@ STAGES: dict[str, tuple[Rule, ...]] = {
     # 6. Before "advance". A rollback is checked against the history when it is asked for, and has to begin
     #    before a deploy that is under way can commit and change that history.
     "begin": (deploys.begin, supervision.begin_recovery),
-    # Say what should be routed.
+    # Record what should be routed, and follow what the gateways say of it.
     # 7. Before "advance", so that `status` shows why a route is not installed, and not only that it is waited for.
     "routes": (offers.open_inner_listener, routes.converge),
     # Move rollouts through their phases, and look after the serving launch.

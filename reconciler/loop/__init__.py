@@ -9,6 +9,7 @@ Passes are serial within a target and concurrent across targets.
     maintenance     the commands that replace or delete a whole record             control_server
     fleet           the workers, one for each target                               run_mode    which are looked after
     worker          one target's passes: observe, decide, store, act               dependents  who waits for whom
+    gateways        the workers, one for each gateway                              gateway_worker
     services        what the workers share                                         action_runner
     store_writer    the one writer of the store                                    pending_writes
     exporters       Odin's projection, the status page and the webhook             notify      systemd's readiness

@@ -50,7 +50,12 @@ class ActionRunner:
         try:
             result = await self._perform(self._target, action)
         except Exception as error:
-            if not isinstance(error, Refusal | OSError):
-                log.exception("%s: `%s` failed", self._target, action.kind)
-            result = Errored(describe(error))
+            result = errored(error, f"{self._target}: `{action.kind}`")
         self._report(action, result)
+
+
+def errored(error: Exception, what: str) -> Errored:
+    """Return the result of an action that raised. What no host could have caused is a bug, and is logged too."""
+    if not isinstance(error, Refusal | OSError):
+        log.error("%s failed", what, exc_info=error)
+    return Errored(describe(error))

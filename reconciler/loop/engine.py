@@ -20,8 +20,8 @@ from reconciler.loop.settling import Settling
 from reconciler.loop.worker import Worker
 from reconciler.model.actions import Decision
 from reconciler.model.events import EventKind, Note
+from reconciler.model.gateway import GatewayEvent
 from reconciler.model.record import Record
-from reconciler.observed import host
 from reconciler.status import report
 from reconciler.status.shapes import Status
 from reconciler.store import loading
@@ -56,7 +56,15 @@ class Engine:
         self.lost_store = False
         """It stopped because its store was deleted or replaced, and should be run again on the new one."""
         self._store, self._tell = store, tell
-        self._services = Services(context, settings, store, loaded.clock, RunMode(only))
+        self._services = Services(
+            context,
+            settings,
+            store,
+            loaded,
+            RunMode(only),
+            on_gateway_answer=self._on_gateway_answer,
+            on_gateway_idle=self._on_idle,
+        )
         self.fleet = Fleet(self._services, loaded.damaged, self._on_decided, self._on_idle)
         for record in loaded.records.values():
             self.fleet.add(record)
@@ -102,9 +110,10 @@ class Engine:
         self._schedule_scan()
         self._bindings.watch.arm()
         self._bindings.refresh()
-        now, gateway_facts, workers = self._services.clock.time(), host.GatewayFactsByKey(), self.fleet.active
+        self._services.gateways.scan()
+        now, workers = self._services.clock.time(), self.fleet.active
         for worker in workers:
-            worker.scan(now, gateway_facts)
+            worker.scan(now)
         self._exporters.scan()
         self._services.performer.tend([worker.record for worker in workers])
         self._may_end.set()
@@ -137,7 +146,9 @@ class Engine:
 
     def _has_ended(self, *, once: bool) -> bool:
         ends_when_settled = once or bool(self._services.mode.halt_request)
-        return self._stopping or (ends_when_settled and self._settling.is_settled(self.fleet.active))
+        if self._stopping or not ends_when_settled:
+            return self._stopping
+        return not self._services.gateways.busy and self._settling.is_settled(self.fleet.active)
 
     def _on_decided(self, worker: Worker, before: Record, decision: Decision) -> None:
         record, now = worker.record, self._services.clock.time()
@@ -149,6 +160,10 @@ class Engine:
         self._settling.follow(record, now)
         self._dependents.follow(record, decision.offer)
         self._bindings.follow(worker, before)
+
+    def _on_gateway_answer(self, target: str, events: list[GatewayEvent]) -> None:
+        if worker := self.fleet.workers.get(target):
+            worker.hear(events)
 
     def _on_idle(self) -> None:
         if self.inbox.halt:

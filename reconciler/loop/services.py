@@ -1,12 +1,13 @@
-"""What all the workers share: the clock, the store, those who observe and perform, and turns at the event loop."""
+"""What all the workers share: the clock, the store, the gateways, those who observe and perform, and turns."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from reconciler.actuate.performer import Performer
 from reconciler.desired.settings import Settings
-from reconciler.linux.clock import Clock
 from reconciler.linux.exits import Exits
+from reconciler.loop.gateway_worker import GatewayServices, OnAnswer
+from reconciler.loop.gateways import GatewayWorkers
 from reconciler.loop.run_mode import RunMode
 from reconciler.loop.store_writer import StoreWriter
 from reconciler.model import actions
@@ -17,14 +18,25 @@ from reconciler.observed.observer import Observer
 from reconciler.observed.probes import Prober
 from reconciler.store.context import Context
 from reconciler.store.database import Store
+from reconciler.store.loading import Loaded
 
 MAX_PASSES = 8
 """At once. A thousand in one turn of the event loop would make every challenge in flight time out."""
 
 
 class Services:
-    def __init__(self, context: Context, settings: Settings, store: Store, clock: Clock, mode: RunMode) -> None:
-        self.home, self.clock, self.mode = context.home, clock, mode
+    def __init__(
+        self,
+        context: Context,
+        settings: Settings,
+        store: Store,
+        loaded: Loaded,
+        mode: RunMode,
+        *,
+        on_gateway_answer: OnAnswer,
+        on_gateway_idle: Callable[[], None],
+    ) -> None:
+        self.home, self.clock, self.mode = context.home, loaded.clock, mode
         self.exits = Exits()
         self.observer = Observer(self.home, self.exits)
         self.store_writer = StoreWriter(self.home, store)
@@ -34,7 +46,18 @@ class Services:
         self.pass_slots = asyncio.Semaphore(MAX_PASSES)
         self.start_lock = asyncio.Lock()
         """Held by a pass that may begin something. They queue, so that under load what has begun ends first."""
-        self._prober = Prober(self.observer, settings, clock.time)
+        self._prober = Prober(self.observer, settings, self.clock.time)
+        for_gateways = GatewayServices(
+            clock=self.clock,
+            store_writer=self.store_writer,
+            exits=self.exits,
+            performer=self.performer,
+            on_answer=on_gateway_answer,
+            on_idle=on_gateway_idle,
+        )
+        self.gateways = GatewayWorkers(
+            self.home, settings, for_gateways, store.gateway_ledgers(), loaded.records.values()
+        )
 
     async def perform(self, target: str, action: actions.Action) -> Result:
         if isinstance(action, actions.Preflight):
@@ -43,6 +66,8 @@ class Services:
                 self.performer.reserve_user(action.target)
         if isinstance(action, actions.Probe):
             return await self._prober.probe(action)
+        if isinstance(action, actions.Payment):
+            return await self.gateways.pay(target, action)
         return await self.performer.perform(target, action)
 
     async def save(self, record: Record, notes: Sequence[Note], replies: Sequence[Reply]) -> None:
@@ -51,6 +76,7 @@ class Services:
         await self.store_writer.save(record, self.clock.time(), notes, own)
 
     async def close(self) -> None:
+        await self.gateways.close()
         await self.store_writer.close()
         await self.performer.close()
         self.exits.close()

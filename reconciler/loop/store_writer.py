@@ -34,6 +34,7 @@ class StoreWriter:
         self._thread = ThreadPoolExecutor(1)
         self._turn = asyncio.Lock()
         self._behind: dict[str, Saved] = {}
+        self._last_saved: dict[str, Record] = {}
         self._unsent: list[Reply] = []
         self._catching_up: asyncio.Task[None] | None = None
 
@@ -45,9 +46,12 @@ class StoreWriter:
     async def save(self, record: Record, at: float, notes: Sequence[Note], replies: Sequence[Reply]) -> None:
         """Put the record on disk. Raises Refusal if neither the store nor its file takes it."""
         saved = Saved(record, at, tuple(notes), tuple(replies))
-        if replies or not _may_skip_the_disk(record, notes) or not await self._save_quickly(saved):
+        is_unchanged = self._last_saved.get(record.name) is record
+        is_quick = not replies and _may_skip_the_disk(record, notes, is_unchanged=is_unchanged)
+        if not (is_quick and await self._save_quickly(saved)):
             await self.call(lambda _: self._save_durably(saved))
             self._keep_catching_up()
+        self._last_saved[record.name] = record
 
     async def answer(self, *replies: Reply) -> None:
         await self.call(lambda _: self._unsent.extend(replies))
@@ -61,6 +65,7 @@ class StoreWriter:
             record_files.remove(self._home, name)
 
         await self.call(delete)
+        self._last_saved.pop(name, None)
 
     async def close(self) -> None:
         if self._catching_up:
@@ -125,8 +130,14 @@ class StoreWriter:
             self._catching_up = asyncio.create_task(retry())
 
 
-def _may_skip_the_disk(record: Record, notes: Sequence[Note]) -> bool:
-    """Whether this is a step inside a stateless rollout. That must survive a crash, but a power cut ends its launch."""
+def _may_skip_the_disk(record: Record, notes: Sequence[Note], *, is_unchanged: bool) -> bool:
+    """Whether a save has to survive only a crash, and not a power cut.
+
+    That holds for a step inside a stateless rollout, as a power cut ends its launch. It also holds when all that
+    is new is the event of a selector that a gateway has changed.
+    """
+    if is_unchanged and notes and all(note.kind is events.EventKind.SELECT for note in notes):
+        return True
     is_stateless = not any(target.stateful for target in record.targets())
     outlasts_power_cut = any(note.kind in events.DURABLE for note in notes)
     return record.rollouts.current is not None and is_stateless and not outlasts_power_cut

@@ -7,15 +7,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from reconciler.errors import describe
-from reconciler.linux.processes import ProcessId
 from reconciler.loop.action_runner import ActionRunner
 from reconciler.loop.pending_writes import PendingWrites
 from reconciler.loop.services import Services
 from reconciler.model import actions
 from reconciler.model.actions import Action, Decision
 from reconciler.model.facts import Desired, Observed, Request, Result
+from reconciler.model.gateway import GatewayEvent
 from reconciler.model.record import Record
-from reconciler.observed import host
 from reconciler.step.memory import Memory, Step
 
 log = logging.getLogger(__name__)
@@ -30,6 +29,7 @@ class Worker:
         self.trouble: str | None = None
         """Why its passes fail or its record is not stored, for `status`."""
         self._services, self._on_decided, self._on_idle = services, on_decided, on_idle
+        self._gateways = services.gateways
         self._runner = ActionRunner(record.name, services.perform, self._take_result)
         self._writes = PendingWrites(services.save)
         self._last_decision: Decision | None = None
@@ -58,14 +58,19 @@ class Worker:
         self.memory.requests.append(request)
         self.wake()
 
-    def scan(self, now: float, gateway_facts: host.GatewayFactsByKey) -> None:
+    def hear(self, events: list[GatewayEvent]) -> None:
+        """Run a pass, as a gateway has a new answer or has done something for the target."""
+        self.memory.gateway_events += events
+        self._wake_with_cached_facts()
+
+    def scan(self, now: float) -> None:
         """Wake if anything differs from what the last pass saw, or if its timer is late, as after a suspend."""
         if self._task is not None:
             return
         wake_at = self._last_decision.wake if self._last_decision else None
         is_late = wake_at is not None and wake_at <= now
         try:
-            if is_late or self.trouble or self._observe(gateway_facts) != self._host_facts:
+            if is_late or self.trouble or self._observe() != self._host_facts:
                 self.wake()
         except Exception:
             self.wake()  # The pass meets the same fault, and reports it.
@@ -123,7 +128,7 @@ class Worker:
         writes, before = self._writes, self.record
         if writes.error:
             await writes.save(before)
-        facts = self._host_facts = self._host_facts or self._observe({})
+        facts = self._host_facts = self._host_facts or self._observe()
         step = self._decide(facts)
         decision = step.decision
         if not writes.error and (decision.record is not before or decision.notes or decision.replies):
@@ -133,18 +138,16 @@ class Worker:
         if writes.error:
             writes.postpone(step.decision)
         self._adopt(step)
+        self._gateways.declare(before.name, step.decision.shares, end_backoffs=step.decision.ends_gateway_backoffs)
         self._on_decided(self, before, step.decision)
         return step
 
-    def _observe(self, gateway_facts: host.GatewayFactsByKey) -> Observed:
-        observer, wanted = self._services.observer, self.memory.desired.target
-        return host.observe(observer, self.record, wanted, gateway_facts, self._ending, self.wake)
-
-    def _ending(self, process: ProcessId) -> str | None:
-        return self._services.exits.ending(process, self.wake)
+    def _observe(self) -> Observed:
+        return self._services.observer.observe(self.record, self.memory.desired.target, self.wake)
 
     def _decide(self, facts: Observed) -> Step:
-        facts = replace(facts, offers=self._services.offers, unwritable=self._writes.error)
+        routes = self._gateways.statuses(self.record.name)
+        facts = replace(facts, routes=routes, offers=self._services.offers, unwritable=self._writes.error)
         return self.memory.decide(facts, self._services.clock.now())
 
     def _adopt(self, step: Step) -> None:

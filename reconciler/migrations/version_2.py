@@ -263,7 +263,7 @@ def _only(document: Document, key: str) -> Any:
 
 
 STEP = Step(
-    new_tables=(),
+    new_tables=("gateways (key TEXT PRIMARY KEY, ledger BLOB NOT NULL)",),
     record=_record,
     receipt=_launch,
 )

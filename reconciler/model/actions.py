@@ -12,21 +12,8 @@ from reconciler.model.events import Note, Reply
 from reconciler.model.facts import Offer, Via
 from reconciler.model.ledger import Budget
 from reconciler.model.record import Launch, OdinSequence, Record, Release
-from reconciler.model.target import Address, Certificate, Listener, Readiness, Target, Workload
-
-
-@dataclass(frozen=True)
-class Membership:
-    """What one nginx configuration should hold for one target."""
-
-    listener: Listener
-    fragment: str
-    selectors: Mapping[str, str | None]
-    certificates: Mapping[str, Certificate]
-    deploying: bool
-    drain_seconds: float
-    reserved: bool = False
-    """A reload for it was reserved by the deploy that is being rolled back."""
+from reconciler.model.routes import Share
+from reconciler.model.target import Address, Listener, Readiness, Target, Workload
 
 
 @dataclass(frozen=True)
@@ -65,16 +52,6 @@ class OnLaunch(Action):
     @property
     def subject(self) -> str:
         return self.launch.id
-
-
-@dataclass(frozen=True)
-class OnRoute(Action):
-    membership: Membership
-
-    @property
-    def subject(self) -> str:
-        wanted = self.membership
-        return f"{wanted.listener.key} {sorted(set(map(str, wanted.selectors.values())))} {wanted.deploying}"
 
 
 class Probe(Action):
@@ -231,30 +208,32 @@ class Revoke(OnLaunch):
 
 
 @dataclass(frozen=True)
-class Select(OnRoute):
-    """Put selectors, certificates and the rest of the directory in place. nginx is not reloaded."""
+class Payment(Action):
+    """Pay for one reload out of the target's budget. The gateway makes it, and the result is how that ended."""
 
-    kind = "select"
+    share: Share
+
+    @property
+    def subject(self) -> str:
+        key, route = self.share.listener.key, self.share.route
+        if route is None:
+            return key
+        backends = [route.upstream.backend] if route.upstream else route.selectors.values()
+        return f"{key} {sorted(set(map(str, backends)))} {self.share.deploying}"
 
 
 @dataclass(frozen=True)
-class StartGateway(OnRoute):
-    kind = "start-gateway"
+class Reload(Payment):
+    """For a deploy, or for its undoing."""
 
-
-@dataclass(frozen=True)
-class Reload(OnRoute):
     kind = "reload"
 
 
 @dataclass(frozen=True)
-class Withdraw(Action):
-    kind = "withdraw"
-    listener: Listener
+class Withdraw(Payment):
+    """For taking a fragment out of the host's nginx."""
 
-    @property
-    def subject(self) -> str:
-        return f"{self.listener.key} {self.listener.names}"
+    kind = "withdraw"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -269,5 +248,9 @@ class Decision:
     notes: tuple[Note, ...]
     replies: tuple[Reply, ...]
     offer: Offer
+    shares: Mapping[str, Share]
+    """What the record declares to each gateway, by `Listener.key`."""
+    ends_gateway_backoffs: bool
+    """An operator has asked for something, and may have removed what made a gateway fail."""
     busy: bool
     """Work is under way that will end by itself."""

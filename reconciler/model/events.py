@@ -32,7 +32,7 @@ class EventKind(StrEnum):
     RESTORED = "restored"
     # What a command prints of a long wait, where there is no terminal. It is not stored.
     WAITING = "waiting"
-    # An action that was begun. Each is the `kind` of a class in `actions`.
+    # An action that was begun. Each is the `kind` of a class in `actions` or `gateway`.
     FETCH = "fetch"
     SEAL = "seal"
     PRUNE = "prune"

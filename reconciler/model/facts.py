@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from reconciler.model.record import Brake, OdinSequence, Started
-from reconciler.model.target import Capability, Certificate, Target
+from reconciler.model.routes import RouteStatus
+from reconciler.model.target import Capability, Target
 
 Verb = Literal["up", "rollback", "restart", "down", "halt", "resume", "expire", "restore", "redeploy", "brake", "purge"]
 EVERYTHING = "*"
@@ -95,24 +96,6 @@ class Proof:
     """It names the launch's lease."""
     capabilities: tuple[Capability, ...] = ()
     sequence: OdinSequence | None = None
-
-
-@dataclass(frozen=True)
-class Site:
-    """One front's configuration, as found on disk."""
-
-    fragment: str | None = None
-    running: bool = False
-    """Always true of the host's nginx, which is not ours to start."""
-    loaded: bool = False
-    """No write of the fragment is still waiting for its confirmed reload."""
-    selectors: Mapping[str, str | None] = field(default_factory=dict)
-    """This target's host names, and what each points at."""
-    certificates: frozenset[tuple[str, Certificate]] = frozenset()
-    """The host names whose copy of a certificate is current."""
-    firewall: bool = False
-    intact: bool = True
-    """A running gateway has its directories and logs."""
 
 
 @dataclass(frozen=True)
@@ -211,7 +194,8 @@ class Observed:
     home: str
     launches: Mapping[str, Liveness] = field(default_factory=dict)
     """By launch id, for launches that have started."""
-    sites: Mapping[str, Site] = field(default_factory=dict)
+    routes: Mapping[str, RouteStatus] = field(default_factory=dict)
+    """By `Listener.key`, each gateway's latest answer, if it has given one."""
     leases: Mapping[str | None, LeaseFile] = field(default_factory=dict)
     """By `Workload.lease_path`."""
     brakes: Mapping[Brake, str] = field(default_factory=dict)

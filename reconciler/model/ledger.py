@@ -1,4 +1,8 @@
-"""The bounds on repair, and the stored account of what a target has used of them."""
+"""The bounds on repair, and the stored account of what a target or a gateway has used of them.
+
+`GATEWAY` and `REPAIR` are a gateway's budgets, and it is that gateway's ledger that they are enforced on. A
+target's ledger has a copy of the uses that were made for it, for its `status`. The others are the target's own.
+"""
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -6,6 +10,8 @@ from enum import StrEnum
 WINDOW = 3600.0
 MAX_WAIT = 300.0
 STREAK_RESET = 600.0
+FIRST_RETRY = 0.5
+MAX_RETRY = 60.0
 CRASH_LOOP = 6
 """This many restarts within the window open an incident."""
 
@@ -41,6 +47,11 @@ RELOADS = (Budget.DEPLOY, Budget.UNDO, Budget.REPAIR, Budget.WITHDRAWAL)
 def backoff(first: float, failures: int, longest: float = MAX_WAIT) -> float:
     """No wait before the first failure, then `first`, doubling up to `longest`."""
     return min(first * 2.0 ** min(failures - 1, 32), max(first, longest)) if failures else 0.0
+
+
+def retry_time(failed_at: float, failures: int) -> float:
+    """Return when to try an action again, after this many failures in a row."""
+    return failed_at + backoff(FIRST_RETRY, failures, MAX_RETRY)
 
 
 @dataclass(frozen=True)
@@ -91,6 +102,12 @@ class Ledger:
         reserved = budget is Budget.DEPLOY or (self.undo_reserved and budget is not Budget.UNDO)
         return Ledger({**self.meters, budget: charged}, reserved)
 
+    def noting(self, budget: Budget, now: float) -> "Ledger":
+        """Count a use of a gateway's budget in a target's ledger. With several gateways, only the newest are kept."""
+        charged = self.charge(budget, now)
+        meter = replace(charged[budget], times=charged[budget].times[-BOUNDS[budget].ceiling :])
+        return replace(charged, meters={**charged.meters, budget: meter})
+
     def forgive(self, *budgets: Budget) -> "Ledger":
         """End the streaks. What counts against the ceilings stays."""
         ended = {budget: replace(self.meters[budget], streak=0) for budget in budgets if budget in self.meters}
@@ -108,3 +125,4 @@ class Ledger:
 
 
 UNUSED = Meter()
+UNSPENT = Ledger()

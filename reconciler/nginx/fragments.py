@@ -1,16 +1,17 @@
-"""The nginx fragment of a front, as a pure function. Drift is any difference from these bytes.
+"""The fragment of a listener: its `server` block, for an embedded gateway or for the host's nginx.
 
 An HTTP fragment names no backend. The *selector* does: a symlink `@NAME` to a directory `IP:PORT`,
 which nginx resolves for every request. So a deploy is one rename. Each step of a path costs that
 request a system call, so both lie in the gateway's working directory.
 """
 
-import functools
+import re
 
 from reconciler.home import Home
-from reconciler.model.target import ANY_HOST, Address, Disguise, Listener
+from reconciler.model.routes import Destination, GatewaySpec, Redirect, Upstream
+from reconciler.model.target import ANY_HOST, Disguise, Listener
+from reconciler.nginx.guard import CHALLENGE_HEADER
 
-CHALLENGE_HEADER = "Reconcile-Challenge"
 IDUNNS_HEADING = "# Idunn Expected "
 REDIRECT = "https"
 SELECTOR = "@"
@@ -98,46 +99,50 @@ LOGS = """
         access_log access.log reconcile buffer=64k flush=2s;"""
 
 
-def render(listener: Listener, backend: Address | None, expected: str | None, home: str) -> str:
-    if listener.driver != "http":
-        return _stream(listener, backend, expected)
+def render(spec: GatewaySpec, home: str) -> str:
+    """Return the text of the fragment."""
+    listener = spec.listener
+    if spec.upstream:
+        return _stream(listener, spec.upstream)
     return _host_http(listener, home) if listener.host_nginx else _embedded_http(listener)
 
 
-def selector(listener: Listener, backend: Address | None) -> str | None:
-    """What this front's selectors should point at."""
-    if listener.redirect_port is not None:
-        return REDIRECT if listener.redirect_port == 443 else f"{REDIRECT}:{listener.redirect_port}"
-    return str(backend) if backend and listener.driver == "http" else None
+def selector(destination: Destination) -> str | None:
+    """Return the name of the file or directory that a selector links to, in order to lead there."""
+    if isinstance(destination, Redirect):
+        return REDIRECT if destination.port == 443 else f"{REDIRECT}:{destination.port}"
+    return str(destination) if destination else None
 
 
-def selector_names(listener: Listener) -> tuple[str, ...]:
-    """The host's nginx tells names apart itself, so one selector serves them all."""
-    return listener.names if listener.shareable else (ANY_HOST,)
+def speaks_tls(fragment: str) -> bool | None:
+    """Whether the fragment of an embedded HTTP gateway speaks TLS. None if the text is no such fragment."""
+    listen = re.search(r"^    listen \S+( ssl)? backlog=", fragment, re.MULTILINE)
+    return listen[1] is not None if listen else None
 
 
 def upstream_name(route_id: str) -> str:
+    """Return the name that Idunn gives to a route's `upstream` block."""
     return "idunn_" + route_id.replace("-", "_").replace(".", "_")
 
 
 def quote(path: str) -> str:
+    """Return a path as one word of nginx's configuration."""
     return '"' + path.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def _stream(listener: Listener, backend: Address | None, expected: str | None) -> str:
-    """Idunn's bytes."""
+def _stream(listener: Listener, upstream: Upstream) -> str:
+    """Return the fragment of a TCP or UDP listener, byte for byte as Idunn writes it."""
     name = upstream_name(listener.route_id)
     return (
-        f"{IDUNNS_HEADING}{expected}\n"
-        f"upstream {name} {{\n    server {backend};\n}}\n"
+        f"{IDUNNS_HEADING}{upstream.expected_digest}\n"
+        f"upstream {name} {{\n    server {upstream.backend};\n}}\n"
         f"server {{\n    listen {listener.address}{' udp reuseport' if listener.driver == 'udp' else ''};\n"
         f"    proxy_pass {name};\n}}\n"
     )
 
 
-@functools.lru_cache(maxsize=2048)
 def _embedded_http(listener: Listener) -> str:
-    """Depends on no target, so that all who share the listener agree on it. Paths are the gateway's own."""
+    """Return the fragment that all targets on an embedded HTTP gateway share. Paths are within its directory."""
     head = [f"    listen {listener.address}{' ssl' if listener.certificate else ''} backlog=4096;"]
     if listener.certificate:
         name = ANY_HOST if listener.names == (ANY_HOST,) else "$reconcile_sni"
@@ -152,13 +157,13 @@ def _embedded_http(listener: Listener) -> str:
 
 
 def _disguised(disguise: Disguise) -> str:
-    """The proxy's directives, with the name and the scheme that the app expects in place of the request's own."""
+    """Return the proxy's directives, with the name and scheme that the app expects in place of the request's."""
     proxy = PROXY.replace("$http_host", disguise.host) if disguise.host else PROXY
     return proxy.replace("$scheme", "https").replace("$server_port", "443") if disguise.secure else proxy
 
 
-@functools.lru_cache(maxsize=2048)
 def _host_http(listener: Listener, home: str) -> str:
+    """Return one target's fragment for the host's nginx. Its one selector lies in the home."""
     head = [f"    listen {listener.address}{' ssl' if listener.certificate else ''};"]
     if listener.names != (ANY_HOST,):
         head.append(f"    server_name {' '.join(listener.names)};")

@@ -1,43 +1,49 @@
-"""Routes on disk: a fragment's file, and what lies where in a gateway's directory."""
+"""What lies where in a gateway's directory, and how each file there is read."""
 
 import contextlib
 import json
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import files, members, processes
 from reconciler.linux.processes import ProcessId
+from reconciler.model import codec
+from reconciler.model.gateway import Claim, Origin
 from reconciler.model.target import ANY_HOST, Certificate, Listener
 from reconciler.nginx import fragments
+from reconciler.nginx.configuration import File
 from reconciler.observed import certificates
 
 NAME = re.compile(r"_|[a-z0-9][a-z0-9.-]*")
 UNWANTED = "?"
 """What a selector that is no proper link leads to."""
 
-_text = files.Parsed(bytes.decode)
+# Every HTTP gateway has the same long nginx.conf, and one copy in memory will do.
+_text = files.Parsed(lambda data: sys.intern(data.decode()))
 _bytes = files.Parsed(bytes)
 _process_id = files.Parsed(lambda data: ProcessId(*json.loads(data)))
+_origin = files.Parsed(lambda data: codec.loads(Origin, data))
 
 
 def fragment_in(path: str) -> str | None:
-    """An empty file counts as no fragment."""
+    """Return the fragment at that path. An empty file counts as none."""
     return _text(path) or None
 
 
-def fragment_bytes(path: str) -> bytes:
+def bytes_in(path: str) -> bytes:
     return files.read(path) if os.path.isfile(path) else b""
 
 
 def is_replaceable(path: str) -> bool:
-    """Of a file that this home has not written: only an empty one, or Idunn's, may be taken over."""
-    found = fragment_bytes(path)
-    return not found or found.startswith(fragments.IDUNNS_HEADING.encode())
+    """Whether a file that this home has not written may be taken over: only an empty one, or Idunn's."""
+    content = bytes_in(path)
+    return not content or content.startswith(fragments.IDUNNS_HEADING.encode())
 
 
 def require_replaceable(path: str) -> None:
@@ -47,7 +53,7 @@ def require_replaceable(path: str) -> None:
 
 @dataclass(frozen=True)
 class Gateway:
-    """For a route in the host's nginx, it holds only the selector and the marks."""
+    """A gateway's directory. For a route in the host's nginx, it holds only the selector and the marks."""
 
     path: str
 
@@ -60,12 +66,17 @@ class Gateway:
         return f"{self.path}/master.json"
 
     @property
+    def origin_file(self) -> str:
+        return f"{self.path}/origin.json"
+
+    @property
     def unconfirmed_mark(self) -> str:
-        """Stands while the fragment on disk may not be the one that nginx has loaded."""
+        """Stands while the configuration on disk may not be the one that nginx has loaded."""
         return f"{self.path}/unconfirmed"
 
     @property
     def firewall_mark(self) -> str:
+        """Stands while ufw has the rule."""
         return f"{self.path}/firewall"
 
     @property
@@ -94,6 +105,16 @@ class Gateway:
         """Holds the pid file, and request bodies that do not fit in memory."""
         return f"{self.path}/run"
 
+    def file(self, name: File) -> str:
+        return f"{self.path}/{name}"
+
+    def text_of(self, name: File) -> str | None:
+        return _text(self.file(name)) or None
+
+    def origin(self) -> Origin | None:
+        """Return what the configuration was rendered from. An earlier version did not say."""
+        return _origin(self.origin_file)
+
     def selector(self, name: str) -> str:
         return f"{self.path}/{fragments.SELECTOR}{name}"
 
@@ -111,49 +132,44 @@ class Gateway:
         return master if master and processes.alive(master) else None
 
     def processes(self) -> list[ProcessId]:
-        """They are found even if the directory has been deleted."""
+        """Return nginx's processes. They are found even if the directory has been deleted."""
         return members.of_launch(self.master(), self.path, self.path)
 
-    def loaded(self) -> bool:
+    def confirmed(self) -> bool:
+        """Whether nginx is known to have loaded the last configuration that was written."""
         return not os.access(self.unconfirmed_mark, os.F_OK)
 
     def intact(self) -> bool:
         """Whether a running nginx has all else that it opens, and may reach it."""
         try:
-            passable = all(os.stat(each).st_mode & stat.S_IXOTH for each in (self.path, self.claims, self.pairs))
+            passable = all(os.stat(path).st_mode & stat.S_IXOTH for path in (self.path, self.claims, self.pairs))
         except OSError:
             return False
-        return passable and all(os.access(each, os.F_OK) for each in (self.scratch, self.access_log, self.error_log))
+        return passable and all(os.access(path, os.F_OK) for path in (self.scratch, self.access_log, self.error_log))
 
     def names(self) -> Iterator[str]:
-        """Those that are claimed. A stray file, such as an editor's backup, is no claim."""
+        """Yield the names that are claimed. A stray file, such as an editor's backup, is no claim."""
         with contextlib.suppress(FileNotFoundError):
             yield from (name for name in os.listdir(self.claims) if NAME.fullmatch(name) and self.owner(name))
 
     def owner(self, name: str) -> str | None:
         return _text(self.claim(name)) or None
 
-    def require_free(self, target: str, listener: Listener, names: Iterable[str]) -> None:
-        """Refuse names that another target holds, or that overlap with its names.
+    def all_claims(self) -> Iterator[Claim]:
+        for name in self.names():
+            if owner := self.owner(name):
+                yield Claim(name, owner)
 
-        Bindings are checked against each other, but an earlier release may want what has since been given away.
-        """
-        names = list(names)
-        self._require_none_held(target, listener, self.names() if ANY_HOST in names else [*names, ANY_HOST])
-
-    def require_same_tls(self, target: str, listener: Listener) -> None:
-        """The fragments of those who share a listener can differ only in whether they speak TLS."""
-        secure = listener.certificate is not None
-        differing = (name for name in self.names() if os.path.exists(self.pair(name)) != secure)
-        self._require_none_held(target, listener, differing)
-
-    def _require_none_held(self, target: str, listener: Listener, names: Iterable[str]) -> None:
-        for name in names:
-            if (owner := self.owner(name)) not in (None, target):
-                place = listener.address if name == ANY_HOST else f"{name} on {listener.address}"
-                raise Refusal(f"{place} is in use by the target {owner}; take that down, or choose another route")
+    def rival(self, target: str, names: Collection[str] = (ANY_HOST,)) -> Claim | None:
+        """Return another target's claim that overlaps with these names. By default, any claim of another's."""
+        for name in self.names() if ANY_HOST in names else (*names, ANY_HOST):
+            owner = self.owner(name)
+            if owner and owner != target:
+                return Claim(name, owner)
+        return None
 
     def selected(self, name: str) -> str | None:
+        """Return what the name's selector leads to, or None if it has none."""
         try:
             backend = os.readlink(self.selector(name))
         except FileNotFoundError:
@@ -163,6 +179,7 @@ class Gateway:
         return backend if os.access(f"{self.path}/{backend}", os.F_OK) else UNWANTED
 
     def has_current(self, name: str, certificate: Certificate) -> bool:
+        """Whether the name's copy of the certificate needs no replacing."""
         copy = _bytes(self.pair(name))
         try:
             return copy == certificates.load(certificate).pem

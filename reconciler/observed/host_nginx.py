@@ -19,7 +19,7 @@ WANTS_TO_WRITE = re.compile(r'(?:"([^\n]+?)"(?:, \d+)?\)?|to unix:(\S+)) failed 
 """How nginx names a path on a read-only file system."""
 
 # A test binds the new ports for a moment, and another test would take them for somebody else's.
-_turns: dict[int, threading.Lock] = defaultdict(threading.Lock)
+_test_locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,15 @@ class Trial:
 
 
 def master(unit: str) -> int | None:
+    """Return the pid of the unit's nginx, if it runs one."""
     pid = int(_show(unit, "MainPID") or 0)
     return pid if b"master process" in processes.proc(pid, "cmdline") else None
 
 
-def require_master(unit: str, found: int | None) -> int:
-    if found is None:
+def require_master(unit: str, pid: int | None) -> int:
+    if pid is None:
         raise Refusal(f"{unit} runs no nginx; start it, or correct `reload_unit`")
-    return found
+    return pid
 
 
 def require_reloadable(unit: str) -> None:
@@ -54,7 +55,7 @@ def test(
     Refuses a fragment that a reload would reject or ignore. Nothing is written that any other process can see.
     With `bind`, the listener must also be free, or this nginx's already.
     """
-    with _turns[pid]:
+    with _test_locks[pid]:
         if bind:
             _require_bindable(listener, pid)
         try:
@@ -73,6 +74,7 @@ def test(
 
 
 def context_of(listener: Listener) -> str:
+    """Return the block of nginx's configuration that the listener's fragment belongs in."""
     return "http" if listener.driver == "http" else "stream"
 
 
@@ -81,6 +83,7 @@ def _show(unit: str, name: str) -> str:
 
 
 def _culprit(said: str, listener: Listener, path: str) -> str:
+    """Return nginx's complaint, saying whether the fragment or the host's configuration is at fault."""
     said = re.sub(r"^.*?\[emerg\] (\d+#\d+: )?", "", said)
     if f"{os.path.basename(path)}:" not in said:
         return f"the host's configuration, with the fragment in it: {said}; correct that"
@@ -90,14 +93,14 @@ def _culprit(said: str, listener: Listener, path: str) -> str:
 
 
 def _require_bindable(listener: Listener, pid: int) -> None:
-    """`nginx -t` passes a port that is taken, and the reload then fails for every route in it."""
-    inodes = {each.inode for each in sockets.listeners(listener.protocol, listener.address.port)}
+    """Refuse a port that is taken. `nginx -t` passes it, and the reload then fails for every route in it."""
+    inodes = {socket.inode for socket in sockets.listeners(listener.protocol, listener.address.port)}
     if not inodes & sockets.held_by(pid) and (obstacle := sockets.obstacle(listener.protocol, listener.address)):
         raise Refusal(obstacle)
 
 
 def _run_test(view: scratch_mounts.ScratchView, pid: int, files: dict[str, str]) -> subprocess.CompletedProcess[bytes]:
-    """Even a test opens logs, a pid file and directories for writing. Each gets a stand-in in memory."""
+    """Run `nginx -T` with these files. Each log, pid file or directory that it opens gets a stand-in in memory."""
     command = _test_command(pid)
     for path, text in files.items():
         view.clear(path)
@@ -116,7 +119,7 @@ def _run_test(view: scratch_mounts.ScratchView, pid: int, files: dict[str, str])
 
 
 def _test_command(pid: int) -> list[str]:
-    """The running nginx's own program and options, which its title shows."""
+    """Return the running nginx's own program and options, which its title shows."""
     title = os.fsdecode(processes.proc(pid, "cmdline")).strip("\0 ")
     options = [word for pair in re.findall(r" (-[cegp]) (.+?)(?= -[a-zA-Z](?: |$)|$)", title) for word in pair]
     program = os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
@@ -124,7 +127,7 @@ def _test_command(pid: int) -> list[str]:
 
 
 def _open_logs(pid: int) -> set[str]:
-    """Knowing these beforehand saves one run of nginx for each."""
+    """Return the files that nginx has open for writing. Knowing them beforehand saves one run of nginx for each."""
     logs = set()
     for descriptor in os.listdir(f"/proc/{pid}/fd"):
         with contextlib.suppress(OSError):

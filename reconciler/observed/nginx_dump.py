@@ -26,18 +26,21 @@ class Listen(NamedTuple):
 
 
 def listens(dump: str) -> list[Listen]:
-    """Every `listen` with a port, in the order in which nginx reads them."""
+    """Return every `listen` with a port, in the order in which nginx reads them."""
     _, *parts = HEADING.split(dump)
+    if not parts:
+        return []
     files = dict(zip(parts[::2], parts[1::2], strict=True))
-    found, blocks = [], list[str]()
-    for words, end, file in _directives(files, parts[0], 0) if parts else ():
+    directives: list[Listen] = []
+    blocks: list[str] = []
+    for words, end, file in _directives(files, parts[0], depth=0):
         if end == "{":
             blocks.append(words[0] if words else "")
         elif end == "}":
             blocks = blocks[:-1]
         elif blocks[1:] == ["server"] and len(words) > 1 and words[0] == "listen" and (address := _address(words[1])):
-            found.append(Listen(blocks[0], address, words[2:], file))
-    return found
+            directives.append(Listen(blocks[0], address, words[2:], file))
+    return directives
 
 
 def _directives(files: dict[str, str], file: str, depth: int) -> Iterator[tuple[list[str], str, str]]:

@@ -1,4 +1,4 @@
-"""Finding nginx, and reading from its processes whether a reload took."""
+"""Finds nginx, tells what it can do, and reads from its processes whether a reload took."""
 
 import functools
 import os
@@ -13,6 +13,7 @@ NEEDED_MODULES = ("rewrite", "map", "proxy", "mirror", "upstream_keepalive")
 
 
 def find(setting: str | None) -> str:
+    """Return the path of nginx: the one in the settings, or else one on the PATH or in a usual place."""
     if setting and not shutil.which(setting):
         raise Refusal(f"nginx is not at {setting}; correct `nginx` in the home's settings.toml")
     program = setting or shutil.which("nginx", path=os.pathsep.join((*os.get_exec_path(), *PLACES)))
@@ -26,13 +27,13 @@ def find(setting: str | None) -> str:
 
 @functools.cache
 def build(program: str) -> str:
-    """Its version and how it was configured."""
+    """Return what it says of its version and of how it was configured."""
     return commands.capture(program, "-V", seconds=10).stderr.decode(errors="replace")
 
 
 def version(program: str) -> tuple[int, ...]:
-    found = re.search(r"/(\d+)\.(\d+)\.(\d+)", build(program))
-    return tuple(map(int, found.groups())) if found else ()
+    numbers = re.search(r"/(\d+)\.(\d+)\.(\d+)", build(program))
+    return tuple(map(int, numbers.groups())) if numbers else ()
 
 
 def require_modules(program: str) -> None:
@@ -46,7 +47,7 @@ def require_tls(program: str) -> None:
 
 
 def stream_module(program: str) -> str | None:
-    """The file to load for TCP and UDP routes, or None if the module is built in."""
+    """Return the file to load for TCP and UDP routes, or None if the module is built in."""
     if re.search(r"--with-stream(\s|$)", build(program)):
         return None
     beside = os.path.dirname(os.path.dirname(os.path.realpath(program)))
@@ -61,6 +62,6 @@ def stream_module(program: str) -> str | None:
 
 
 def accepting(master: int) -> set[int]:
-    """The workers that take new connections. A reload has taken once none of the earlier ones does."""
+    """Return the workers that take new connections. A reload has taken once none of the earlier ones does."""
     titles = {pid: processes.proc(pid, "cmdline") for pid in processes.children(master)}
     return {pid for pid, title in titles.items() if b"worker process" in title and b"shutting down" not in title}

@@ -14,15 +14,19 @@ from reconciler.model.facts import (
     Offer,
     Proof,
     Result,
-    Site,
     StateDirectory,
     Succeeded,
     Verdict,
     Writer,
 )
+from reconciler.model.gateway import GatewayAction
+from reconciler.model.ledger import Ledger
 from reconciler.model.record import Handle, Launch, Record, Release, Started
 from reconciler.model.record.rollouts import waits_for_lease
 from reconciler.model.target import Address
+from reconciler.operate.forecast_gateways import Change, ForecastGateways, GatewayObserver
+from reconciler.step.gateway import Gateways
+from reconciler.step.gateway.memory import GatewayMemory, Payment
 from reconciler.step.memory import Memory
 
 NEW_PORT = 0
@@ -35,9 +39,9 @@ Examine = Callable[[actions.Action], Result]
 @dataclass(frozen=True)
 class PlannedAction:
     target: str
-    action: actions.Action
-    found: Site | None
-    """For a route action, what it replaces."""
+    action: actions.Action | GatewayAction
+    change: Change | None = None
+    """For an action on a route, what it replaces."""
 
 
 class Future:
@@ -54,12 +58,15 @@ class Future:
         return self.memory.record
 
 
-def forecast(futures: Mapping[str, Future], examine: Examine) -> list[PlannedAction]:
+def forecast(
+    futures: Mapping[str, Future], examine: Examine, gateways: GatewayObserver, ledgers: Mapping[str, Ledger]
+) -> list[PlannedAction]:
     """Run each target as far as it gets, and return all that would be done, in order.
 
     A deploy that waits for a provider is run again for as long as the offers keep changing.
     """
-    plan = _Plan(examine)
+    host = ForecastGateways(gateways)
+    plan = _Plan(examine, host, Gateways(host, ledgers, [future.record for future in futures.values()]))
     pending = list(futures)
     while pending:
         before = plan.problems()
@@ -72,11 +79,10 @@ def forecast(futures: Mapping[str, Future], examine: Examine) -> list[PlannedAct
 
 
 class _Plan:
-    def __init__(self, examine: Examine) -> None:
+    def __init__(self, examine: Examine, host: ForecastGateways, gateways: Gateways) -> None:
         self.actions: list[PlannedAction] = []
-        self._examine = examine
+        self._examine, self._host, self._gateways = examine, host, gateways
         self._offers: dict[str, Offer] = {}
-        self._fragments: dict[str, str] = {}
 
     def problems(self) -> dict[str, str | None]:
         return {name: offer.problem for name, offer in self._offers.items()}
@@ -85,34 +91,52 @@ class _Plan:
         """Take steps, skipping the time between them, until the target rests or waits for something outside it."""
         name = future.record.name
         for _ in range(MAX_STEPS):
-            step = future.memory.decide(replace(future.observed, offers=self._offers), future.now)
+            observed = replace(future.observed, offers=self._offers, routes=self._gateways.statuses(name))
+            step = future.memory.decide(observed, future.now)
             future.memory.adopt(step)
-            future.notes += step.decision.notes
-            self._offers[name] = replace(step.decision.offer, until=float("inf"))
+            decision = step.decision
+            future.notes += decision.notes
+            self._offers[name] = replace(decision.offer, until=float("inf"))
+            touched = self._gateways.declare(name, decision.shares, end_backoffs=decision.ends_gateway_backoffs)
+            for gateway in touched:
+                self._settle(gateway, future)
             for action in step.begin:
-                self._list(future, action)
-                result = self._result_of(action, future)
-                future.observed = _host_after(action, future.observed)
-                future.memory.finish(action, result, future.now.time)
-            if step.begin or step.refused:
+                self._perform(action, future)
+            if touched or step.begin or step.refused:
                 continue
-            if not (step.decision.busy and step.decision.wake):
+            if not (decision.busy and decision.wake):
                 return
-            future.now = replace(future.now, time=step.decision.wake)
+            future.now = replace(future.now, time=decision.wake)
 
-    def _list(self, future: Future, action: actions.Action) -> None:
-        """Add an action to the plan, unless it only observes or an earlier one has done the same."""
-        if isinstance(action, actions.Probe):
+    def _perform(self, action: actions.Action, future: Future) -> None:
+        name = future.record.name
+        if isinstance(action, actions.Payment):
+            gateway = self._gateways.memories[action.share.listener.key]
+            gateway.pay(Payment(name, action))
+            self._settle(gateway, future)
             return
-        found = None
-        if isinstance(action, actions.OnRoute):
-            key, fragment = action.membership.listener.key, action.membership.fragment
-            found = future.observed.sites.get(key, Site())
-            if not isinstance(action, actions.Select):
-                if self._fragments.get(key) == fragment:
-                    return  # An earlier action has seen to the gateway that these targets share.
-                self._fragments[key] = fragment
-        self.actions.append(PlannedAction(future.record.name, action, found))
+        if not isinstance(action, actions.Probe):
+            self.actions.append(PlannedAction(name, action))
+        result = self._result_of(action, future)
+        future.observed = _host_after(action, future.observed)
+        future.memory.finish(action, result, future.now.time)
+
+    def _settle(self, gateway: GatewayMemory, future: Future) -> None:
+        """Take a gateway's steps until it rests. What it does is listed once, under the target that led to it."""
+        name, now = future.record.name, future.now.time
+        for _ in range(MAX_STEPS):
+            step = gateway.step(now)
+            for event in step.answered.get(name, ()):
+                future.memory.gateway_events.append(event)
+                self.actions.append(PlannedAction(name, event.action, self._host.change_by(event.action)))
+            for payment, result in step.receipts:
+                self.actions.append(PlannedAction(name, payment.action, self._host.last_change))
+                future.memory.finish(payment.action, result, now)
+            if not step.begin:
+                self._host.forget_changes()
+                return
+            for action in step.begin:
+                gateway.finish(action, self._host.perform_now(action), now)
 
     def _result_of(self, action: actions.Action, future: Future) -> Result:
         match action:
@@ -139,16 +163,6 @@ def _host_after(action: actions.Action, host: Observed) -> Observed:
             return replace(host, leases={launch.workload.lease_path: granted})
         case actions.Revoke():
             return replace(host, leases={})
-        case actions.OnRoute(wanted):
-            site = Site(
-                fragment=wanted.fragment,
-                running=True,
-                loaded=True,
-                selectors=wanted.selectors,
-                certificates=frozenset(wanted.certificates.items()),
-                firewall=wanted.listener.firewall,
-            )
-            return replace(host, sites={**host.sites, wanted.listener.key: site})
     return host
 
 

@@ -7,4 +7,6 @@
     memory.finish(action, result, time)     as each one ends; then take another step
 
 They differ only in what observes and what performs: the host, a host on which all succeeds, or a model with faults.
+
+A gateway has a step of its own, in `gateway`.
 """

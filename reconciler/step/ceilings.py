@@ -5,22 +5,26 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from reconciler.model.actions import Action
 from reconciler.model.facts import Errored
+from reconciler.model.gateway import GatewayAction
 from reconciler.model.ledger import Ledger
+
+A = TypeVar("A", Action, GatewayAction)
 
 
 @dataclass(frozen=True)
-class Charged:
+class Charged(Generic[A]):
     ledger: Ledger
     """With the allowed actions counted. It has to be stored before any of them begins."""
-    allowed: list[Action]
+    allowed: list[A]
     refused: dict[str, Errored]
     """By `Action.key`, the result of each action that is over its ceiling."""
 
 
-def charge(ledger: Ledger, actions: Iterable[Action], now: float) -> Charged:
+def charge(ledger: Ledger, actions: Iterable[A], now: float) -> Charged[A]:
     """Charge each action to its budget, if it has one, and refuse those for which there is no room."""
     allowed, refused = [], {}
     for action in actions:

@@ -8,6 +8,7 @@ from reconciler.model import actions
 from reconciler.model.actions import Action, Decision
 from reconciler.model.events import EventKind, Note
 from reconciler.model.facts import Desired, Errored, Now, Observed, Proof, Request, Result, Succeeded
+from reconciler.model.gateway import GatewayEvent
 from reconciler.model.record import Record
 from reconciler.step import ceilings
 
@@ -25,6 +26,8 @@ class Step:
     cancel: tuple[Action, ...]
     """The background actions that are no longer needed."""
     refused: Mapping[str, Errored]
+    gateway_events: tuple[GatewayEvent, ...]
+    """Those that the decision's record and notes have taken in."""
 
 
 class Memory:
@@ -32,6 +35,8 @@ class Memory:
         self.record = record
         self.desired = desired
         self.requests: list[Request] = []
+        self.gateway_events: list[GatewayEvent] = []
+        """What its gateways have begun for it, until a step has put that among its events."""
         self.proofs: dict[str, Proof] = {}
         """The latest of each live launch, by its id."""
         self.under_way: dict[str, Action] = {}
@@ -42,15 +47,17 @@ class Memory:
         """Return the next step, given the facts of the host. Nothing changes until it is adopted."""
         desired = replace(self.desired, requests=tuple(self.requests)) if self.requests else self.desired
         observed = replace(host, proofs=dict(self.proofs), results=dict(self._results), under_way=set(self.under_way))
-        decision = diff.diff(desired, self.record, observed, now)
+        heard = tuple(self.gateway_events)
+        decision = diff.diff(desired, _counting(self.record, heard), observed, now)
 
         accounting = decision.record.accounting
         new = [action for action in decision.actions if action.key not in self.under_way]
         charged = ceilings.charge(accounting.ledger, new, now.time)
         if charged.ledger is not accounting.ledger:
             decision = replace(decision, record=decision.record.replacing(accounting.with_ledger(charged.ledger)))
-        if notes := _announce(charged.allowed):
-            decision = replace(decision, notes=decision.notes + notes)
+        if heard or charged.allowed:
+            earlier = tuple(Note(event.action.kind, event.action.reason) for event in heard)
+            decision = replace(decision, notes=earlier + decision.notes + _announce(charged.allowed))
 
         needed = {action.key for action in decision.actions}
         return Step(
@@ -60,11 +67,13 @@ class Memory:
             begin=tuple(sorted(charged.allowed, key=lambda action: action.background)),
             cancel=tuple(action for key, action in self.under_way.items() if action.background and key not in needed),
             refused=charged.refused,
+            gateway_events=heard,
         )
 
     def adopt(self, step: Step) -> None:
         """Make a step count. Requests and results that have come in since it was decided are kept for the next."""
         del self.requests[: len(step.desired.requests)]
+        del self.gateway_events[: len(step.gateway_events)]
         for key in step.observed.results:
             del self._results[key]
         self._results.update(step.refused)
@@ -89,6 +98,14 @@ class Memory:
                 self.proofs[action.launch.id] = Proof(action.via, time, time, "refused", detail)
             case _:
                 self._results[action.key] = result
+
+
+def _counting(record: Record, events: tuple[GatewayEvent, ...]) -> Record:
+    """Return the record with a copy of what its gateways have spent for it, which its status and incidents show."""
+    for event in events:
+        if budget := event.action.budget:
+            record = record.replacing(record.accounting.with_ledger(record.accounting.ledger.noting(budget, event.at)))
+    return record
 
 
 def _announce(begun: list[Action]) -> tuple[Note, ...]:

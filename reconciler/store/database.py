@@ -10,6 +10,7 @@ from reconciler.home import Home
 from reconciler.linux import clock, disk
 from reconciler.model import codec
 from reconciler.model.events import Note, Reply
+from reconciler.model.ledger import Ledger
 from reconciler.model.record import Record
 from reconciler.store import schema
 from reconciler.store.connection import Connection
@@ -80,6 +81,18 @@ class Store:
             self._db.execute("REPLACE INTO records VALUES (?, ?, ?, ?)", *row)
             self.requests.add_replies(replies)
             self.events.append(record.name, notes)
+
+    def gateway_ledgers(self) -> dict[str, Ledger]:
+        """Return what each gateway has spent, by its key. One that cannot be read starts afresh."""
+        ledgers = {}
+        for key, body in self._db.execute("SELECT key, ledger FROM gateways"):
+            with contextlib.suppress(ValueError):
+                ledgers[str(key)] = codec.loads(Ledger, body)
+        return ledgers
+
+    def save_gateway(self, key: str, ledger: Ledger, *, durable: bool) -> None:
+        with self._db.transaction(durable=durable):
+            self._db.execute("REPLACE INTO gateways VALUES (?, ?)", key, codec.dumps(ledger))
 
     def set_aside(self, name: str) -> None:
         """Copy a record that cannot be read to the table `damaged`, before another takes its place."""

@@ -11,6 +11,7 @@ from reconciler.desired import to_target
 from reconciler.desired.document import Document
 from reconciler.desired.problems import RejectedFile
 from reconciler.home import Home
+from reconciler.model.routes import GatewaySpec, Upstream
 from reconciler.model.target import Address
 from reconciler.nginx import fragments
 
@@ -50,7 +51,9 @@ def load(route, name="web"):
 
 def shape(target):
     """Return the configuration as nginx's tokeniser cuts it, with each word reduced to its variables."""
-    text = fragments.render(target.route.listener, Address(target.route.private_host, 2), "digest", "/home")
+    listener = target.route.listener
+    upstream = Upstream(backend=Address(target.route.private_host, 2), expected_digest="digest", drain_seconds=0)
+    text = fragments.render(GatewaySpec.of(listener, None if listener.driver == "http" else upstream), "/home")
     return [token if token in ";{}" else re.findall(r"\$\w+", token) for token in TOKEN.findall(text)]
 
 

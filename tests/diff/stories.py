@@ -58,7 +58,8 @@ def refusal(world, verb, **options):
 def decide(world, record=None, after=0, **seen):
     """One pass over `web`, on facts that may differ from the world's."""
     record = record or world.record()
-    observed = replace(world.machine.observe(record), **{"proofs": world.workers["web"].memory.proofs, **seen})
+    known = {"proofs": world.workers["web"].memory.proofs, "routes": world.gateway_workers.gateways.statuses("web")}
+    observed = replace(world.machine.observe(record), **known | seen)
     return diff.diff(world.desired["web"], record, observed, Now(world.now + after, world.machine.boot, 0))
 
 

@@ -19,7 +19,7 @@ def foresee(world, error=None):
             return Succeeded(Comparison())
         return Errored(error) if error and probe.kind == "preflight" else Succeeded()
 
-    return forecast.forecast(futures, examine), futures
+    return forecast.forecast(futures, examine, world.machine.gateways, world.stored_ledgers), futures
 
 
 def kinds(steps):
@@ -70,8 +70,8 @@ def test_the_forecast_is_what_then_happens(keys):
 def test_a_route_step_shows_what_it_replaces_and_a_new_port_is_not_invented():
     world = serving(route="tcp").bind("web", 2, route="tcp")
     seal, start, reload, stop = foresee(world)[0]
-    assert (seal.found, start.found, stop.found, reload.found.fragment) == (None, None, None, gateway(world).fragment)
-    assert says(reload.action.membership.fragment, "server 127.0.0.1:0;", "Expected (new)")
+    assert (seal.change, start.change, stop.change, reload.change.before) == (None, None, None, gateway(world).fragment)
+    assert says(reload.change.after, "server 127.0.0.1:0;", "Expected (new)")
 
 
 def test_the_forecast_counts_reloads_against_the_ledger():

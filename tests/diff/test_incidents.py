@@ -52,18 +52,18 @@ def test_a_step_that_fails_in_new_words_each_time_still_backs_off():
     def complain(*_):
         raise Broken(f"it is {world.now}")
 
-    world.machine._select = complain
+    world.machine.gateways.perform = complain
     gateway(world).selectors.clear()
-    world.wake("web")
+    world.scan_gateways()
     assert gaps(world.run(64).times("select")) == about([0.5, 1, 2, 4, 8, 16, 32])
     assert len(world.told("failed")) == 1 and "step-failing" in world.record().accounting.incidents
 
 
 def test_a_step_that_succeeds_without_effect_backs_off_too():
     world = serving()
-    world.machine._select = lambda *_: None
+    world.machine.gateways.perform = lambda *_: None
     gateway(world).selectors.clear()
-    world.wake("web")
+    world.scan_gateways()
     assert gaps(world.run(4).times("select")) == about([0.5, 1, 2])
     assert says(*world.told("failed"), "`select` failed: it had no effect")
 
@@ -73,7 +73,7 @@ def test_a_step_s_failures_are_forgotten_once_it_has_worked():
     for _ in range(2):
         world.failing = {"select"}
         gateway(world).selectors.clear()
-        world.wake("web")
+        world.scan_gateways()
         assert gaps(world.run(2).times("select", since=world.now - 2)) == about([0.5, 1])
         world.failing = set()
         world.run(5)

@@ -13,7 +13,6 @@ from tests.diff.stories import (
     afresh,
     answer,
     backend,
-    decide,
     failed,
     gaps,
     gateway,
@@ -28,12 +27,11 @@ from tests.simulation.world import World, target
 
 def drift(world, **changes):
     vars(gateway(world)).update(copy.deepcopy(changes))
-    world.wake("web")
-    return world
+    return world.scan_gateways()
 
 
 def charged(world):
-    return [each.budget for each in world.performed("reload")]
+    return [action.budget for action in world.performed("reload")]
 
 
 def deployed(world, count, **keys):
@@ -90,9 +88,8 @@ def test_a_fragment_that_is_edited_again_and_again_is_repaired_on_the_backoff():
 
 
 def test_a_damaged_directory_is_mended_with_no_reload():
-    world = serving()
-    sites = {key: replace(site, intact=False) for key, site in world.machine.observe(world.record()).sites.items()}
-    (action,) = decide(world, sites=sites).actions
+    world = drift(serving(), intact=False).run(1)
+    (action,) = [done.action for done in world.done]
     assert (action.kind, action.budget) == ("select", None) and says(action.reason, "needs mending")
 
 
@@ -136,7 +133,7 @@ def test_a_refused_proof_through_a_stream_is_undone_by_the_reserved_reload():
     assert (charged(world), gateway(world).serving) == ([Budget.DEPLOY, Budget.UNDO], before)
     there, back = world.performed("reload")
     assert says(there.reason, "the candidate") and says(back.reason, "undone")
-    assert there.membership.drain_seconds == 30
+    assert "worker_shutdown_timeout 40s" in gateway(world).main
 
 
 def test_a_committed_deploy_gives_up_its_reserved_reload():
@@ -199,7 +196,7 @@ def test_the_ceiling_holds_for_a_target_that_was_never_admitted():
     world = deployed(World(), 13, behaviour="unroutable", route="hosted")
     assert charged(world) == [Budget.DEPLOY] * 12
     assert failed(world, "failed in Sealing", "12 reloads") and world.machine.gateways == {}
-    assert {each.budget for each in world.performed("withdraw")} == {Budget.WITHDRAWAL}
+    assert {action.budget for action in world.performed("withdraw")} == {Budget.WITHDRAWAL}
 
 
 def test_a_crash_loop_uses_none_of_the_reloads_that_the_rescuing_deploy_needs():
@@ -250,7 +247,7 @@ def test_host_names_come_and_go_without_a_reload_or_touching_a_neighbour():
     assert world.times("withdraw") == []
     world.bind("web", 3, route="named").reach("Routing")
     assert gateway(world).selectors["www.web.example"] == ("web", backend(world.app()))
-    assert [each.listener.names for each in world.run(1).performed("withdraw")] == [("www.web.example",)]
+    assert [release.names for release in world.run(1).performed("withdraw")] == [("www.web.example",)]
     assert set(world.effects()) == {"seal", "start", "select", "stop", "withdraw"}
     assert gateway(world).selectors["other.example"] == ("other", backend(world.app("other")))
 
@@ -269,7 +266,7 @@ def test_a_redirect_stays_while_the_app_is_dead():
 
 def test_a_withdrawal_that_keeps_failing_is_bounded_and_reported_and_reloads_nothing():
     world = serving(route="shared")
-    world.failing = {"withdraw"}
+    world.failing = {"StopNginx"}
     request = world.ask("down")
     assert most_in_an_hour(world.run(4000).times("withdraw")) == 12
     assert "step-failing" in world.record().accounting.incidents and request not in world.replies
@@ -313,6 +310,9 @@ def test_the_old_name_keeps_its_backend_and_certificate_until_the_commit():
     world = serving(route="redirected")
     renamed = target("bew", route="redirected").route
     world.bind("web", 2, changed={"route": renamed}).reach("Routing")
-    wanted = next(each.membership for each in world.performed("select") if each.membership.certificates)
-    assert wanted.selectors == {"web.example": backend(world.app()), "bew.example": backend(world.candidate())}
+    wanted = next(select.route for select in world.performed("select") if select.route.certificates)
+    assert wanted.selectors == {
+        "web.example": world.app().started.backend,
+        "bew.example": world.candidate().started.backend,
+    }
     assert set(wanted.certificates) == {"web.example", "bew.example"}

@@ -8,20 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.actuate.keys import Keys
-from reconciler.actuate.routes import Routes
-from reconciler.actuate.routes.embedded import EmbeddedNginx
-from reconciler.actuate.routes.host_nginx import HostNginxUnits
-from reconciler.actuate.users import Users
+from reconciler.actuate.gateways.host_nginx import HostNginxUnits
 from reconciler.home import Home
-from reconciler.linux.exits import Exits
-from reconciler.model.actions import Membership, Reload, Select
+from reconciler.model.routes import GatewaySpec, Upstream
 from reconciler.model.target import Address, HostNginx, Listener
 from reconciler.nginx import fragments
 from reconciler.observed.gateways import Gateway
 from reconciler.runtime import launch
 from tests.privileged.machine import sh
 from tests.support import certificates
+from tests.support.gateways import targets_of
 from tests.support.host import Load, eventually, fetch, free_port, plain, snapshot
 
 ECHO = """
@@ -50,7 +46,8 @@ def change(shared, nginx, name, port, extra=""):
     )
     directory = Path(Home(str(nginx.directory.with_name("home"))).gateway(listener))
     directory.mkdir(parents=True, exist_ok=True)
-    return shared.replace(listener, fragments.render(listener, Address("127.0.0.1", 9), "sha256-0", "") + extra)
+    upstream = Upstream(backend=Address("127.0.0.1", 9), expected_digest="sha256-0", drain_seconds=0)
+    return shared.replace(listener, fragments.render(GatewaySpec.of(listener, upstream), home="") + extra)
 
 
 def test_stream_fragments_are_idunns_bytes_and_a_deploy_is_one_reload(host, nginx):
@@ -257,21 +254,17 @@ def test_a_dead_apps_selector_goes_while_systemctl_is_stalled(host, nginx):
     home = Home(str(host.home))
     place = HostNginx(str(nginx.path("web", "http")), nginx.unit)
     listener = Listener("http", Address("127.0.0.1", host.port()), "web", host_nginx=place)
-    Keys(home)
-
-    def membership(backend):
-        return Membership(listener, fragments.render(listener, None, None, home.path), {"_": backend}, {}, True, 1)
 
     async def story():
-        routes = Routes(home, EmbeddedNginx(home, Users(home, None), Exits(), None, range(0)), HostNginxUnits(home))
-        await routes.install("web", Select(membership("127.0.0.1:9"), reason=""))
-        (host.directory / "stall").touch()
-        reload = asyncio.create_task(routes.install("web", Reload(membership("127.0.0.1:9"), reason="")))
-        await asyncio.to_thread(eventually, (host.directory / "called").exists)
-        await routes.install("web", Select(membership(None), reason=""))
-        assert (Gateway.of(home, listener).selected("_"), reload.done()) == (None, False)
-        (host.directory / "stall").unlink()
-        await reload
+        async with targets_of(host) as targets:
+            (host.directory / "stall").touch()
+            reload = targets.route("web", listener, Address("127.0.0.1", 9))
+            await asyncio.to_thread(eventually, (host.directory / "called").exists)
+            unrouted = targets.route("web", listener, None)
+            await asyncio.sleep(0)
+            assert (Gateway.of(home, listener).selected("_"), reload.done()) == (None, False)
+            (host.directory / "stall").unlink()
+            await asyncio.gather(reload, unrouted)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", f"{host.directory}:{os.environ['PATH']}")

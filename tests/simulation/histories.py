@@ -95,7 +95,7 @@ def sicken(world, name, dice):
 def drift(world, name, dice):
     if gateways := list(world.machine.gateways.values()):
         gateway = dice.choice(gateways)
-        match dice.randrange(5):
+        match dice.randrange(7):
             case 0:
                 gateway.fragment = dice.choice((None, "edited"))
             case 1:
@@ -107,6 +107,10 @@ def drift(world, name, dice):
             case 4:
                 gateway.certificates.clear()
                 world.machine.leases.pop(name, None)
+            case 5 if gateway.main:
+                gateway.main, gateway.guard = dice.choice((("edited", gateway.guard), (gateway.main, None)))
+            case 6:
+                gateway.intact = False
     world.disturb()
 
 
@@ -115,14 +119,17 @@ def misfire(world, name, dice):
 
 
 def break_a_step(world, name, dice):
-    world.failing = {dice.choice(("reload", "select", "stop", "start", "grant", "revoke", "withdraw", *[""] * 7))}
+    kinds = ("reload", "select", "stop", "start", "grant", "revoke", "withdraw", "start-gateway", "StopNginx")
+    world.failing = {dice.choice((*kinds, *[""] * 9))}
 
 
 def weather(world, name, dice):
     world.deaf, world.disk_full = dice.random() < 0.3, dice.random() < 0.2
     world.forgetful |= world.disk_full
     world.wall_offset = dice.choice((0, 86_400_000, -999_000))
-    world.stalling = {"start": dice.choice((3, 45))} if dice.random() < 0.2 else {}
+    slow = dice.choice(("start", "start", "StartNginx", "ReloadNginx", "StopNginx", "OpenFirewall", "CloseFirewall"))
+    world.stalling = {slow: dice.choice((3, 45))} if dice.random() < 0.4 else {}
+    world.gateway_lag = dice.choice((0, 0, 0.02, 0.5))
     world.seal_seconds = dice.choice((0, 0, 8, 300))
     world.disturb()
 
@@ -175,7 +182,7 @@ def recover(world):
     """Once the faults stop, everything converges, with an operator only where one is asked for, and rests."""
     world.faults.clear()
     world.failing, world.deaf, world.disk_full, world.seal_seconds = set(), False, False, 0
-    world.stalling = {}
+    world.stalling, world.gateway_lag = {}, 0
     world.machine.cured.update(NAMES)
     for app in world.machine.apps.values():
         app.sick = False

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from reconciler import diff
-from reconciler.model import actions
+from reconciler.model import actions, gateway
 from reconciler.model.facts import Dead, Proof
 from reconciler.model.record import Build, Draining, Rollout
+from tests.simulation import gateways
 
 CEILINGS = {
     "restarts": 30,
@@ -35,24 +36,16 @@ def check_action(world, name, action, began):
         if isinstance(action, actions.Start) and not world.forgetful:
             _restarts_back_off(began, action, recent)
     match action:
-        case actions.Reload(wanted):
-            # 1. Only a difference on disk is a reason to reload.
-            gateway = machine.gateways.get(wanted.listener.key)
-            assert action.budget and (not gateway or gateway.unconfirmed or gateway.fragment != wanted.fragment)
         case actions.Challenge():
             # 3. A web app proves itself, and no restart waits for Odin.
             recovery = record.rollouts.recovery
             restarting = recovery and record.candidate(recovery).launch.id == action.launch.id
             assert action.via != "odin" or (action.target.readiness == "odin" and not restarting)
-        case actions.Select(wanted):
-            # 4. Traffic reaches only a launch that has proved itself.
-            for app in machine.apps.values():
-                assert app.proven or not app.alive or str(app.started.backend) not in wanted.selectors.values()
         case actions.Start():
             stored = world.stored[name]
             assert any(launch.id == action.launch.id for launch in stored.launches.all), "no intent was stored"
-            selected = {backend for gateway in machine.gateways.values() for _, backend in gateway.selectors.values()}
-            assert not action.prefer or str(action.prefer) not in selected or action.launch.id in machine.apps
+            # 4. No selector leads to a port that a new launch takes.
+            assert not action.prefer or str(action.prefer) not in _selected(machine) or action.launch.id in machine.apps
             if action.writes_at_once:
                 _no_old_release_on_new_state(world, name, action.release.id)
         case actions.Stop():
@@ -66,6 +59,44 @@ def check_action(world, name, action, began):
             # 4. The lease rests on a second answer, asked for once the earlier holder was gone.
             answers, warming = machine.apps[action.launch.id].answers, action.launch.lease.warming
             assert warming != next(iter(answers)) and answers[warming] >= machine.fenced.get(name, 0), "a stale proof"
+
+
+def check_begin(world, name, action):
+    """4. No selector leads to a launch when it is judged idle or gets its signal, unless changing one has failed."""
+    if isinstance(action, actions.AwaitIdle | actions.Stop) and not world.amnesic:
+        app = world.machine.apps.get(action.launch.id)
+        if app and app.alive and action.launch.id not in world.misrouted:
+            assert str(app.started.backend) not in _selected(world.machine), "it was stopped while it was routed to"
+
+
+def check_gateway_action(world, action):
+    key = action.listener.key
+    on_disk = world.machine.gateways.get(key, gateways.Gateway())
+    if action.budget and not (world.forgetful or world.disk_full):
+        # 2. Failure never accelerates actuation, and what is spent is stored first.
+        assert world.stored_ledgers[key][action.budget].times
+        recent = [done for time, done in world.gateway_done[-2000:] if time + 3600 > world.now]
+        spent = sum((done.listener.key, done.budget) == (key, action.budget) for done in recent)
+        assert spent < CEILINGS[action.budget]
+    match action:
+        case gateway.ReloadNginx(spec=spec):
+            # 1. Only a difference on disk is a reason to reload, and somebody pays for it.
+            wanted = gateways.rendered(spec)
+            differs = (on_disk.fragment, on_disk.main, on_disk.guard) != (wanted.fragment, wanted.main, wanted.guard)
+            assert (action.budget or action.payers) and (on_disk.unconfirmed or differs)
+        case gateway.Select(target=target, route=route):
+            # 4. Traffic reaches only a launch that has proved itself.
+            for app in world.machine.apps.values():
+                if app.alive and app.started.backend and not app.proven:
+                    assert app.started.backend not in route.selectors.values()
+            # 7. No name is taken from another target.
+            assert all(on_disk.selectors.get(name, (target,))[0] == target for name in route.selectors)
+        case gateway.RemoveDirectory():
+            assert not (on_disk.selectors or on_disk.running or on_disk.firewall), "a gateway in use was removed"
+
+
+def _selected(machine):
+    return {link for directory in machine.gateways.values() for _, link in directory.selectors.values()}
 
 
 def check_machine(world):
@@ -107,12 +138,13 @@ def _restarts_back_off(now, start, recent):
 
 
 def _observation_never_actuates(inputs, decision):
-    """1. Whatever the admitted launch had answered, the same things would be done."""
+    """1. Whatever the admitted launch had answered, the same things would be done, and the same routes declared."""
     desired, record, observed, now = inputs
     if record.launches.serving and (proof := observed.proofs.get(record.launches.serving.launch.id)):
         opposite = Proof(proof.via, now.time, now.time, "refused" if proof.verdict == "ready" else "ready", "")
         otherwise = replace(observed, proofs={**observed.proofs, record.launches.serving.launch.id: opposite})
-        assert _effects(diff.diff(desired, record, otherwise, now)) == _effects(decision)
+        decided_otherwise = diff.diff(desired, record, otherwise, now)
+        assert (_effects(decided_otherwise), decided_otherwise.shares) == (_effects(decision), decision.shares)
 
 
 def _every_phase_has_a_deadline(inputs, decision):

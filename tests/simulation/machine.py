@@ -13,7 +13,6 @@ from reconciler.model.facts import (
     LeaseFile,
     Observed,
     Proof,
-    Site,
     StateDirectory,
     StopReport,
     Succeeded,
@@ -22,8 +21,8 @@ from reconciler.model.facts import (
 )
 from reconciler.model.record import Handle, Started
 from reconciler.model.target import Address
+from tests.simulation.gateways import HOME, Broken, Directories
 
-HOME = "/home"
 BEHAVIOURS = (
     "good",
     "slow",  # needs 20 s to listen
@@ -38,10 +37,6 @@ BEHAVIOURS = (
     "unroutable",  # fails its proof through the route only
     "deaf",  # ignores SIGTERM
 )
-
-
-class Broken(Exception):
-    pass
 
 
 @dataclass
@@ -76,22 +71,12 @@ class App:
         return self.target.stateful and (self.alive or self.strays) and (self.lease is not None or not self.signs)
 
 
-@dataclass
-class Gateway:
-    running: bool = False
-    fragment: str | None = None
-    serving: str | None = None
-    unconfirmed: bool = False
-    firewall: bool = False
-    selectors: dict = field(default_factory=dict)
-    certificates: dict = field(default_factory=dict)
-
-
 class Machine:
     def __init__(self):
         self.now, self.boots = 1000.0, 0
-        self.apps, self.gateways, self.leases = {}, {}, {}
+        self.apps, self.leases = {}, {}
         self.releases, self.cured, self.squatted = set(), set(), set()
+        self.gateways = Directories(self.squatted)
         self.writes = {}
         """For each target, the release of every write to its state."""
         self.fenced = {}
@@ -146,25 +131,11 @@ class Machine:
 
     def observe(self, record):
         launches = {launch.id: self._liveness(record, launch) for launch in record.launches.all if launch.started}
-        sites = {}
-        for listener in (
-            *record.routing.listeners,
-            *(listener for target in record.targets() for listener in target.listeners),
-        ):
-            found = self.gateways.get(listener.key, Gateway())
-            sites[listener.key] = Site(
-                found.fragment,
-                found.running or listener.host_nginx is not None,
-                not found.unconfirmed,
-                {name: backend for name, (owner, backend) in found.selectors.items() if owner == record.name},
-                frozenset(found.certificates.items()),
-                found.firewall,
-            )
         lease = self.leases.get(record.name)
         leases = {launch.workload.lease_path: lease for launch in record.launches.all if lease and launch.writer}
         name, path = record.name, f"{HOME}/targets/{record.name}/state"
         state = StateDirectory(self.writers.get(name), not self.writes.get(name), name in self.taken_states, path)
-        return Observed(HOME, launches, sites, leases, states={None: state})
+        return Observed(HOME, launches, leases=leases, states={None: state})
 
     def duration(self, action):
         """How long a background action takes from now."""
@@ -262,31 +233,6 @@ class Machine:
     def _revoke(self, name, action, began):
         if name in self.leases and self.leases[name].holder == action.launch.id:
             del self.leases[name]
-
-    def _select(self, name, action, began):
-        wanted = action.membership
-        gateway = self.gateways.setdefault(wanted.listener.key, Gateway())
-        gateway.selectors |= {host: (name, backend) for host, backend in wanted.selectors.items()}
-        gateway.certificates |= wanted.certificates
-        gateway.firewall |= wanted.listener.firewall
-
-    def _start_gateway(self, name, action, began):
-        self._bind(action.membership.listener)
-        self._reload(name, action, began)
-        self.gateways[action.membership.listener.key].running = True
-
-    def _reload(self, name, action, began):
-        gateway = self.gateways.setdefault(action.membership.listener.key, Gateway())
-        gateway.fragment = gateway.serving = action.membership.fragment
-        gateway.unconfirmed = False
-
-    def _withdraw(self, name, action, began):
-        gateway = self.gateways.get(action.listener.key, Gateway())
-        for host in action.listener.names:
-            gateway.selectors.pop(host, None)
-            gateway.certificates.pop(host, None)
-        if not gateway.selectors:
-            self.gateways.pop(action.listener.key, None)
 
     def _challenge(self, name, action, began):
         app = self.apps.get(action.launch.id)

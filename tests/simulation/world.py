@@ -14,14 +14,16 @@ import tomli_w
 from reconciler.desired import to_target
 from reconciler.desired.document import Document
 from reconciler.diff import lost_records
-from reconciler.model import actions, urls
+from reconciler.model import actions, gateway, urls
 from reconciler.model.facts import Desired, Errored, Now, Request
 from reconciler.model.record import Record
 from reconciler.status import report
 from reconciler.step.memory import Memory
 from tests.simulation import invariants
 from tests.simulation.answers import Answers
-from tests.simulation.machine import Broken, Machine
+from tests.simulation.gateway_workers import GatewayWorkers
+from tests.simulation.gateways import Broken
+from tests.simulation.machine import Machine
 
 SCAN = 5.0
 ROUTES = {
@@ -95,14 +97,22 @@ class World:
         self.faults = collections.deque()
         """What befalls the next actions: `fails`, `ambiguous`, `crash-before`, `crash-after`, or None."""
         self.failing = set()
-        """The kinds of action that always fail."""
+        """The kinds of action that always fail. One of a gateway's may be named by its class."""
         self.stalling = {}
-        """The kinds of action that stall, and for how long. The target's passes go on meanwhile."""
+        """The kinds of action that stall, and for how long. One of a gateway's is named by its class."""
         self.brakes = collections.defaultdict(dict)
         self.disk_full = self.deaf = False
         self.wall_offset, self.seal_seconds = 0, 0.0
         self.forgetful = False
         """A crash on a full disk loses what was counted meanwhile."""
+        self.stored_ledgers = {}
+        self.gateway_workers = GatewayWorkers(self)
+        self.gateway_done = []
+        """Every action of a gateway's, with its time. `done` has those that a target was told of."""
+        self.gateway_lag = 0
+        """How long a gateway's worker takes to get its turn."""
+        self.misrouted = set()
+        """The launches that lived when a change of a selector failed."""
         self._asked = {}
 
     # What the operator and fate do.
@@ -149,7 +159,7 @@ class World:
             if asked.name == name:
                 self._asked[number] = "lost"
                 self.replies.pop(number, None)
-        self.stored[name], self.requests[name] = record, []
+        self.stored[name], self.requests[name], self.stored_ledgers = record, [], {}
         self.amnesic = self.forgetful = True
         self.crash()
         return self
@@ -163,6 +173,7 @@ class World:
         self.offers = {}
         self.answers.note_crash(self.stored)
         self.workers = {name: self._new_worker(name) for name in self.desired}
+        self.gateway_workers = GatewayWorkers(self)
 
     def reboot(self):
         self.machine.reboot()
@@ -176,6 +187,11 @@ class World:
         """Something changed that raises no event, and the next scan will find."""
         for worker in self.workers.values():
             worker.wake = min(worker.wake, self.now + SCAN)
+        self.gateway_workers.scan(after=SCAN)
+
+    def scan_gateways(self):
+        self.gateway_workers.scan(after=0)
+        return self
 
     # What tests look at.
 
@@ -228,6 +244,7 @@ class World:
 
     def run(self, seconds=5.0):
         end, spins = self.now + seconds, 0
+        self.gateway_workers.hear_of_deaths()
         while (moment := self._next_moment()) <= end:
             spins = spins + 1 if moment <= self.now else 0
             assert spins < 500, "the loop spins"
@@ -256,7 +273,7 @@ class World:
         moments = [self.machine.death_of(app) for app in self.machine.apps.values() if app.alive]
         for worker in self.workers.values():
             moments += [worker.wake, *(running.ends for running in worker.running.values())]
-        return min(moments, default=math.inf)
+        return min([*moments, self.gateway_workers.next_moment])
 
     def _step(self):
         for name in self.machine.live():
@@ -268,6 +285,7 @@ class World:
                     self._perform(name, running.action, running.began)
             if worker.wake <= self.now:
                 self._pass(name, worker)
+        self.gateway_workers.step()
 
     def _pass(self, name, worker):
         self.steps += 1
@@ -275,6 +293,7 @@ class World:
         memory.desired = replace(self.desired[name], needed=self._is_needed(name), on_request=self.on_request)
         host = replace(
             self.machine.observe(before),
+            routes=self.gateway_workers.gateways.statuses(name),
             offers=dict(self.offers),
             brakes=self.brakes[name],
             unwritable="the disk is full" if self.disk_full else None,
@@ -295,9 +314,11 @@ class World:
         else:
             self._save(name, worker)
         self._publish(name, decision.offer)
+        self.gateway_workers.declare(name, decision)
         for action in step.cancel:
             del worker.running[action.key]
         for action in step.begin:
+            invariants.check_begin(self, name, action)
             if action.background or action.kind in self.stalling:
                 worker.running[action.key] = Running(action, self.now, self._end_of(action, worker))
             else:
@@ -330,16 +351,29 @@ class World:
         worker.unsaved_replies = []
 
     def _perform(self, name, action, began):
-        worker = self.workers[name]
+        def begin():
+            invariants.check_action(self, name, action, began)
+            self.done.append(Done(self.now, name, action, began))
+
+        if isinstance(action, actions.Payment):
+            begin()
+            self.gateway_workers.pay(name, action)  # Faults befall the reload itself.
+            return
+        self.machine.strict = not self.amnesic
+        self.finish(name, action, self.with_faults(action, begin, lambda: self.machine.perform(name, action, began)))
+
+    # What the gateways' workers call too.
+
+    def with_faults(self, action, begin, perform):
+        """Perform an action as fate allows, and return its result."""
         fault = self.faults.popleft() if self.faults and not isinstance(action, actions.Challenge) else None
-        fault = "fails" if action.kind in self.failing else fault
+        if self.failing & {action.kind, type(action).__name__}:
+            fault = "fails"
         if fault == "crash-before":
             raise Crash
-        invariants.check_action(self, name, action, began)
-        self.done.append(Done(self.now, name, action, began))
-        self.machine.strict = not self.amnesic
+        begin()
         try:
-            result = Errored("it broke") if fault == "fails" else self.machine.perform(name, action, began)
+            result = Errored("it broke") if fault == "fails" else perform()
         except Broken as error:
             result = Errored(str(error))
         for bereaved in self.machine.live():
@@ -347,5 +381,17 @@ class World:
         invariants.check_machine(self)
         if fault == "crash-after":
             raise Crash
-        worker.memory.finish(action, Errored("it may have worked") if fault == "ambiguous" else result, self.now)
-        worker.wake = self.now
+        return Errored("it may have worked") if fault == "ambiguous" else result
+
+    def finish(self, name, action, result):
+        self.workers[name].memory.finish(action, result, self.now)
+        self.workers[name].wake = self.now
+
+    def hear(self, name, events):
+        self.done += [Done(event.at, name, event.action, event.at) for event in events]
+        self.workers[name].memory.gateway_events += events
+        self.workers[name].wake = self.now
+
+    def note_route_failure(self, action):
+        if isinstance(action, gateway.Select | gateway.ReleaseNames):
+            self.misrouted.update(self.machine.apps)

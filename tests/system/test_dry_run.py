@@ -2,10 +2,11 @@ import os
 import signal
 import socket
 
-from reconciler.model import actions
+from reconciler.model import actions, gateway
 from tests.support.host import alive, eventually, snapshot
 
-KINDS = {kind.kind for kind in vars(actions).values() if isinstance(kind, type) and hasattr(kind, "kind")}
+DEFINED = [*vars(actions).values(), *vars(gateway).values()]
+KINDS = {kind.kind for kind in DEFINED if isinstance(kind, type) and hasattr(kind, "kind")}
 
 
 def predicts_the_real_run(host):

@@ -5,12 +5,13 @@ import socket
 
 import pytest
 
-from reconciler.actuate.routes.embedded import EmbeddedNginx
+from reconciler.actuate.gateways.embedded import EmbeddedNginx
 from reconciler.actuate.users import Users
+from reconciler.desired.settings import Settings
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux.exits import Exits
-from reconciler.model.actions import Membership
+from reconciler.model.routes import GatewaySpec, Upstream
 from reconciler.model.target import Address, Listener
 from tests.support.host import PYTHON, eventually, plain
 
@@ -78,9 +79,10 @@ def test_a_reload_that_nginx_refuses_puts_the_earlier_bytes_back_and_shows_why(h
     gateway, workers = host.gateway(), host.nginx()
     earlier, taken = (gateway / "route.conf").read_text(), Address("127.0.0.1", host.port("taken"))
     listener = Listener("tcp", Address("127.0.0.1", host.port()), "web")
-    wanted = Membership(listener, earlier + f"server {{ listen {taken}; proxy_pass idunn_web; }}\n", {}, {}, True, 0)
+    comment_and_more = f"\nserver {{ listen {taken}; proxy_pass idunn_web; }}"
+    wanted = GatewaySpec.of(listener, Upstream(backend=taken, expected_digest=comment_and_more, drain_seconds=0))
     home, run_as = Home(str(host.home)), host.environment.get("RECONCILE_RUN_AS")
-    gateways = EmbeddedNginx(home, Users(home, run_as), Exits(), None, range(0))
+    gateways = EmbeddedNginx(home, Settings(), Users(home, run_as), Exits())
     with socket.create_server((taken.host, taken.port)), pytest.raises(Refusal, match=f"bind.. to {taken} failed"):
         asyncio.run(gateways.reload(wanted))
     assert ((gateway / "route.conf").read_text(), host.nginx(), ask(host)) == (earlier, workers, "1")

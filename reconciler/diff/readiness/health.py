@@ -23,7 +23,7 @@ def watch(draft: Draft, serving: Serving, challenge: Challenge) -> None:
     """Record what the latest proof says of the launch, and ask for the next when that is due."""
     proof = draft.observed.proofs.get(serving.launch.id)
     if proof is None:
-        draft.ask(challenge)
+        _ask(draft, challenge, routine=False)
         return
     degraded = _degradation(serving.degraded, proof)
     if degraded != serving.degraded:
@@ -37,7 +37,13 @@ def watch(draft: Draft, serving: Serving, challenge: Challenge) -> None:
     if draft.now < due:
         draft.wake_at(due)
     else:
-        draft.ask(challenge, routine=True)
+        _ask(draft, challenge, routine=True)
+
+
+def _ask(draft: Draft, challenge: Challenge, *, routine: bool) -> None:
+    """Ask for a proof, but not while a gateway is putting the route right: the app would be blamed for that."""
+    if not routes.are_moving(draft):
+        draft.ask(challenge, routine=routine)
 
 
 def _degradation(earlier: Degraded | None, proof: Proof) -> Degraded | None:

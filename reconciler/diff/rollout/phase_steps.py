@@ -100,7 +100,7 @@ def _obstacle_to_reuse(draft: Draft, rollout: Rollout, backend: Address) -> Wait
         return Waiting(WaitCode.PORT, "the dead launch to free its port, as another port would cost a reload")
     if any(launch.started is None for launch in retiring):
         return Waiting(WaitCode.PORT, "an earlier start to end, as it may yet take the same port")
-    if routes.leads_to(draft, backend):
+    if routes.may_lead_to(draft, backend):
         return Waiting(
             WaitCode.PORT, "the selector to be removed, so that no request reaches a launch before its proof"
         )
@@ -166,7 +166,7 @@ def _await_ready(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcom
 
 
 def _route(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
-    """Wait until the route leads to the candidate, and for its proof that way. `routes` makes the change."""
+    """Wait until the route leads to the candidate, and for its proof that way. The gateway makes the change."""
     leases.keep_on_disk(draft, candidate.launch, rollout.release)
     if rollout.target.route is None:
         return Done()

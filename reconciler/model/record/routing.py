@@ -15,8 +15,8 @@ class Routing:
     def with_listeners(self, new: tuple[Listener, ...]) -> "Routing":
         return replace(self, listeners=self.listeners + new)
 
-    def without_listener(self, listener: Listener) -> "Routing":
-        return replace(self, listeners=tuple(other for other in self.listeners if other != listener))
+    def without_listeners(self, gone: tuple[Listener, ...]) -> "Routing":
+        return replace(self, listeners=tuple(listener for listener in self.listeners if listener not in gone))
 
     def with_inner(self, address: Address) -> "Routing":
         return replace(self, inner=address)

@@ -7,15 +7,18 @@ from reconciler.desired.settings import Settings
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import access, commands, sockets
+from reconciler.model.gateway import Claim
+from reconciler.model.routes import GatewaySpec, claimed_names
 from reconciler.model.target import Address, Listener, Route, Target
-from reconciler.nginx import fragments
-from reconciler.observed import certificates, gateways, nginx_program
+from reconciler.nginx import configuration, fragments
+from reconciler.nginx.configuration import File
+from reconciler.observed import certificates, nginx_program
 from reconciler.observed.gateways import Gateway
-from reconciler.observed.preflight import shared, users
+from reconciler.observed.preflight import host_nginx, users
 
 
 def check(target: Target, held: tuple[Listener, ...], home: Home, settings: Settings) -> None:
-    """`held` are the fronts that the target has now."""
+    """Raise Refusal for the first thing that is in the way. `held` are the listeners that the target has now."""
     if target.route is None:
         return
     if odd := re.search(r"[*?[]", home.path):
@@ -24,14 +27,16 @@ def check(target: Target, held: tuple[Listener, ...], home: Home, settings: Sett
         gateway = Gateway.of(home, listener)
         if listener.certificate:
             certificates.load(listener.certificate)
-        gateway.require_free(target.name, listener, fragments.selector_names(listener))
+        _refuse(gateway.rival(target.name, claimed_names(listener)), listener)
+        if listener.shareable and not _suits_neighbours(gateway, listener):
+            _refuse(gateway.rival(target.name), listener)
         makes_way = _makes_way(target, listener, held, home)
         if listener.host_nginx:
-            shared.check(listener, listener.host_nginx, held, home, makes_way=makes_way)
-        elif gateway.live_master():
-            _check_running_gateway(target, listener, home, settings)
-        else:
+            host_nginx.check(listener, listener.host_nginx, held, home, makes_way=makes_way)
+        elif not gateway.live_master():
             _check_new_gateway(target, listener, home, settings, makes_way=makes_way)
+        elif listener.certificate and not fragments.speaks_tls(gateway.text_of(File.FRAGMENT) or ""):
+            nginx_program.require_tls(nginx_program.find(settings.nginx))
         if listener.firewall and not os.path.exists(gateway.firewall_mark):
             _check_ufw()
     _check_private_ports(target.route, settings)
@@ -41,22 +46,28 @@ def _makes_way(target: Target, listener: Listener, held: tuple[Listener, ...], h
     """Whether the target has another listener in this one's place, which will be closed first."""
     displaced = [old for old in held if listener.collides(old) and listener.key != old.key]
     for old in displaced:
-        gateway = Gateway.of(home, old)
-        gateway.require_free(target.name, old, gateway.names())
+        _refuse(Gateway.of(home, old).rival(target.name), old)
     return bool(displaced)
 
 
-def _check_running_gateway(target: Target, listener: Listener, home: Home, settings: Settings) -> None:
-    """Only a route that changes the fragment, by taking up TLS or giving it up, can fail there."""
-    if listener.shareable and gateways.fragment_in(home.fragment(listener)) != fragments.render(
-        listener, None, None, home.path
-    ):
-        Gateway.of(home, listener).require_same_tls(target.name, listener)
-        if listener.certificate:
-            nginx_program.require_tls(nginx_program.find(settings.nginx))
+def _suits_neighbours(gateway: Gateway, listener: Listener) -> bool:
+    origin = gateway.origin()
+    return configuration.suits_neighbours(
+        GatewaySpec.of(listener), built_from=origin.spec if origin else None, fragment=gateway.text_of(File.FRAGMENT)
+    )
+
+
+def _refuse(in_the_way: Claim | None, listener: Listener) -> None:
+    """Refuse the route if another target's claim is in its way.
+
+    Bindings are checked against each other, but an earlier release may want what has since been given away.
+    """
+    if in_the_way:
+        raise Refusal(in_the_way.refusal(listener.address))
 
 
 def _check_new_gateway(target: Target, listener: Listener, home: Home, settings: Settings, *, makes_way: bool) -> None:
+    """Refuse a gateway that could not be started."""
     program = nginx_program.find(settings.nginx)
     nginx_program.require_modules(program)
     if listener.driver != "http":

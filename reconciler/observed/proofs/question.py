@@ -13,7 +13,7 @@ from reconciler.model.actions import Challenge
 from reconciler.model.facts import Proof, Verdict
 from reconciler.model.record import Started
 from reconciler.model.target import ANY_HOST, Address, Route
-from reconciler.nginx import fragments
+from reconciler.nginx import guard
 from reconciler.observed import guards
 from reconciler.observed.gateways import Gateway
 from reconciler.observed.observer import Observer
@@ -56,7 +56,7 @@ class Question:
         listener = self.route.listener
         headers = {"Host": self._host_name or str(self._gateway_address)}
         if self.is_through_gateway and listener.driver == "http":
-            headers[fragments.CHALLENGE_HEADER] = guards.secret_for(self.home, listener)
+            headers[guard.CHALLENGE_HEADER] = guards.secret_for(self.home, listener)
         elif listener.certificate:
             headers["X-Forwarded-Proto"] = "https"
         return headers

@@ -12,41 +12,33 @@ from reconciler.observed.gateways import Gateway
 
 
 class Firewall:
-    """Calls for one gateway take effect in their order. A call that needs no ufw waits for no other listener."""
+    """A gateway makes one call at a time. A call that needs no ufw waits for no other listener."""
 
     def __init__(self) -> None:
-        self._gateways: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         # Routes in the host's nginx may share a listener, and so a rule, while each has a gateway of its own.
         self._listeners: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._ufw = asyncio.Lock()
 
     async def allow(self, gateway: Gateway, listener: Listener) -> None:
-        if not listener.firewall:
-            return
-        async with self._gateways[listener.key]:
-            if os.path.exists(gateway.firewall_mark):
-                return
-            async with self._listeners[listener.socket]:
-                if not _marks(gateway, listener):
-                    await self._add_rule(gateway, listener)
-                disk.write(gateway.firewall_mark, b"")
-                disk.remove(gateway.firewall_doubt)
+        """Add the rule, unless another gateway has, and leave the mark."""
+        async with self._listeners[listener.socket]:
+            if not _marks(gateway, listener):
+                await self._add_rule(gateway, listener)
+            disk.write(gateway.firewall_mark, b"")
+            disk.remove(gateway.firewall_doubt)
 
     async def remove(self, gateway: Gateway, listener: Listener) -> None:
-        """ufw takes the removal of a rule that is already gone for a success."""
-        async with self._gateways[listener.key]:
-            if not (os.path.exists(gateway.firewall_mark) or os.path.exists(gateway.firewall_doubt)):
-                return
-            async with self._listeners[listener.socket]:
-                if os.path.exists(gateway.firewall_mark):
-                    os.replace(gateway.firewall_mark, gateway.firewall_doubt)
-                if not _marks(gateway, listener):
-                    async with self._ufw:
-                        await async_commands.run("ufw", "delete", *_rule(listener))
-                disk.remove(gateway.firewall_doubt)
+        """Remove the mark, and the rule unless another gateway needs it. To ufw, one that is gone is no failure."""
+        async with self._listeners[listener.socket]:
+            if os.path.exists(gateway.firewall_mark):
+                os.replace(gateway.firewall_mark, gateway.firewall_doubt)
+            if not _marks(gateway, listener):
+                async with self._ufw:
+                    await async_commands.run("ufw", "delete", *_rule(listener))
+            disk.remove(gateway.firewall_doubt)
 
     async def _add_rule(self, gateway: Gateway, listener: Listener) -> None:
-        """A ufw that is cut short may have added the rule. One that says that it failed has not."""
+        """Run ufw. One that is cut short may have added the rule, and one that says that it failed has not."""
         async with self._ufw:
             in_doubt = os.path.exists(gateway.firewall_doubt)
             disk.write(gateway.firewall_doubt, b"")
@@ -59,7 +51,7 @@ class Firewall:
 
 
 def _marks(gateway: Gateway, listener: Listener) -> list[str]:
-    """Of every route on this listener."""
+    """Return the marks of every gateway that has this listener's socket."""
     return glob.glob(Gateway(f"*{listener.socket}").firewall_mark, root_dir=os.path.dirname(gateway.path))
 
 

@@ -1,4 +1,4 @@
-"""The host's own nginx, which other people's routes share."""
+"""Writes fragments for the host's own nginx, which other people's routes share, and has systemd reload it."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import os
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from reconciler.actuate.routes import reloads
+from reconciler.actuate.gateways import reloads
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import async_commands, disk, threads
@@ -20,6 +20,8 @@ OWNED = "owned"
 
 @dataclass(eq=False)
 class _Change:
+    """A fragment to write, or None to remove it."""
+
     listener: Listener
     fragment: str | None
     done: bool = False
@@ -39,9 +41,9 @@ class HostNginxUnits:
         self._units: dict[str, _Unit] = defaultdict(_Unit)
 
     async def replace(self, listener: Listener, fragment: str | None) -> None:
-        """Whoever gets the unit's lock reloads for everyone who is waiting by then."""
+        """Write or remove a fragment, and reload. Whoever gets the unit's lock does so for all who wait by then."""
         name = listener.host_nginx.reload_unit if listener.host_nginx else ""
-        if fragment is None and not self._has_anything(listener):
+        if fragment is None and not self._has_fragment_to_remove(listener):
             return
         unit, change = self._units[name], _Change(listener, fragment)
         unit.waiting.append(change)
@@ -50,14 +52,14 @@ class HostNginxUnits:
                 if not change.done:
                     await asyncio.sleep(GATHER_SECONDS)
                     await unit.pace.turn()
-                    await self._apply(name, [each for each in unit.waiting if not each.done])
+                    await self._apply(name, [waiting for waiting in unit.waiting if not waiting.done])
         finally:
             unit.waiting.remove(change)
         if change.error:
             raise change.error
 
     async def _apply(self, name: str, batch: list[_Change]) -> None:
-        """If a batch fails, each change is tried alone, so that one bad fragment blocks no other."""
+        """Make the changes with one reload. If that fails, each is tried alone, so that a bad one blocks no other."""
         try:
             master = await threads.run(lambda: host_nginx.master(name))
             with contextlib.ExitStack() as staged:
@@ -76,7 +78,10 @@ class HostNginxUnits:
             change.done = True
 
     async def _stage(self, change: _Change, name: str, master: int | None, staged: contextlib.ExitStack) -> bool:
-        """A withdrawal needs no running nginx: the fragment may be what keeps it from starting."""
+        """Test a change and put it on disk, and return whether that worked.
+
+        A withdrawal needs no running nginx: the fragment may be what keeps it from starting.
+        """
         listener, fragment = change.listener, change.fragment
         gateway, path = self._home.gateway(listener), self._home.fragment(listener)
         try:
@@ -86,7 +91,7 @@ class HostNginxUnits:
                 if not self._owns(listener):
                     gateways.require_replaceable(path)
                 disk.write(f"{gateway}/{OWNED}", b"", durable=True)
-            staged.enter_context(reloads.Staged(Gateway(gateway), path, fragment))
+            staged.enter_context(reloads.Staged(Gateway(gateway), [reloads.ConfigFile(path, fragment, durable=True)]))
         except (Refusal, OSError) as error:
             change.error = error
         return change.error is None
@@ -100,12 +105,12 @@ class HostNginxUnits:
             self._units[name].pace.mark()
         await reloads.confirm(master, earlier, complaint)
 
-    def _has_anything(self, listener: Listener) -> bool:
-        """To withdraw. A file that neither this route nor Idunn wrote is never removed."""
-        path, marked = self._home.fragment(listener), not Gateway.of(self._home, listener).loaded()
-        return (marked or bool(gateways.fragment_bytes(path))) and (
-            self._owns(listener) or gateways.is_replaceable(path)
-        )
+    def _has_fragment_to_remove(self, listener: Listener) -> bool:
+        """Whether a fragment that this route or Idunn wrote is on disk, or may still be loaded. No other is removed."""
+        path = self._home.fragment(listener)
+        if Gateway.of(self._home, listener).confirmed() and not gateways.bytes_in(path):
+            return False
+        return self._owns(listener) or gateways.is_replaceable(path)
 
     def _owns(self, listener: Listener) -> bool:
         return os.path.exists(f"{self._home.gateway(listener)}/{OWNED}")

@@ -7,16 +7,18 @@ from reconciler.drivers.systemd import abilities
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import access, processes
+from reconciler.model.routes import GatewaySpec, Upstream
 from reconciler.model.target import ANY_HOST, Address, HostNginx, Listener
 from reconciler.nginx import fragments
 from reconciler.observed import gateways, host_nginx, nginx_dump, nginx_program
 from reconciler.observed.gateways import Gateway
 
-ANY_BACKEND = Address("127.0.0.1", 9)
-"""Stands for the port that the launch will get. Nothing connects to it."""
+ANY_UPSTREAM = Upstream(backend=Address("127.0.0.1", 9), expected_digest="unknown", drain_seconds=0)
+"""Stands for the launch that a stream will lead to. Nothing connects to it."""
 
 
 def check(listener: Listener, place: HostNginx, held: tuple[Listener, ...], home: Home, *, makes_way: bool) -> None:
+    """Raise Refusal if the fragment could not be written or loaded, or would get no traffic."""
     path, unit = place.config_path, place.reload_unit
     _check_path(path, held, home)
     if os.geteuid() or not abilities.running():
@@ -24,8 +26,10 @@ def check(listener: Listener, place: HostNginx, held: tuple[Listener, ...], home
     master = host_nginx.require_master(unit, host_nginx.master(unit))
     if listener.driver == "http":
         _check_workers_reach(master, home.gateway(listener))
-    fragment = fragments.render(listener, ANY_BACKEND, "unknown", home.path)
-    if gateways.fragment_in(path) == fragment and Gateway.of(home, listener).loaded():
+    fragment = fragments.render(
+        GatewaySpec.of(listener, None if listener.driver == "http" else ANY_UPSTREAM), home.path
+    )
+    if gateways.fragment_in(path) == fragment and Gateway.of(home, listener).confirmed():
         return  # nginx will not be reloaded.
     host_nginx.require_reloadable(unit)
     if not os.path.exists(home.challenge_guard):  # The home is yet to be made.
@@ -55,33 +59,37 @@ def _is_replaced(old: Listener, new: Listener) -> bool:
 
 
 def _check_workers_reach(master: int, gateway: str) -> None:
-    """They follow the route's selector for each request."""
-    for pid in sorted(nginx_program.accepting(master))[:1]:
-        status = processes.proc(pid, "status").decode(errors="replace")
-        numbers = dict(re.findall(r"^(Uid|Gid|Groups):(.*)$", status, re.MULTILINE))
-        if not numbers:
-            return  # It has just ended.
-        uid, gid = int(numbers["Uid"].split()[1]), int(numbers["Gid"].split()[1])
-        worker = access.User("nginx", uid, gid, tuple(map(int, numbers["Groups"].split())))
-        if closed := access.barrier(gateway, worker):
-            raise Refusal(
-                f"the workers of the host's nginx cannot reach {gateway}, because {closed} is closed to them; "
-                "`chmod o+x` that, or choose another --home"
-            )
+    """Refuse a gateway directory that nginx's workers cannot reach. They follow its selector for each request."""
+    pid = min(nginx_program.accepting(master), default=None)
+    if pid is None:
+        return
+    status = processes.proc(pid, "status").decode(errors="replace")
+    numbers = dict(re.findall(r"^(Uid|Gid|Groups):(.*)$", status, re.MULTILINE))
+    if not numbers:
+        return  # It has just ended.
+    uid, gid = int(numbers["Uid"].split()[1]), int(numbers["Gid"].split()[1])
+    worker = access.User("nginx", uid, gid, tuple(map(int, numbers["Groups"].split())))
+    if closed := access.barrier(gateway, worker):
+        raise Refusal(
+            f"the workers of the host's nginx cannot reach {gateway}, because {closed} is closed to them; "
+            "`chmod o+x` that, or choose another --home"
+        )
 
 
 def _check_traffic_arrives(listener: Listener, path: str, trial: host_nginx.Trial) -> None:
     """Refuse the clashes that `nginx -t` lets pass."""
-    listens = [each for each in nginx_dump.listens(trial.dump) if each.protocol == listener.protocol]
-    for each in listens:
-        if each.context != host_nginx.context_of(listener) and each.address.overlaps(listener.address):
+    listens = [listen for listen in nginx_dump.listens(trial.dump) if listen.protocol == listener.protocol]
+    for listen in listens:
+        if listen.context != host_nginx.context_of(listener) and listen.address.overlaps(listener.address):
             raise Refusal(
-                f"{each.file} listens on {each.address} in `{each.context} {{ }}`, and nginx cannot share a port "
+                f"{listen.file} listens on {listen.address} in `{listen.context} {{ }}`, and nginx cannot share a port "
                 "between that and this route; change `stable_endpoint`"
             )
-    sharing = [each for each in listens if each.address == listener.address]
+    sharing = [listen for listen in listens if listen.address == listener.address]
     if listener.names == (ANY_HOST,) and sharing:
-        default = next((each for each in sharing if {"default_server", "default"} & set(each.options)), sharing[0])
+        default = next(
+            (listen for listen in sharing if {"default_server", "default"} & set(listen.options)), sharing[0]
+        )
         if os.path.realpath(default.file) != os.path.realpath(path):
             raise Refusal(
                 f"{default.file} is the default server on {listener.address}, so it would get this route's traffic; "

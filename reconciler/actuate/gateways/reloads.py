@@ -4,7 +4,8 @@ import asyncio
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from types import TracebackType
 
 from reconciler.errors import Refusal
@@ -23,42 +24,67 @@ class Pace:
         self._last = -math.inf
 
     async def turn(self) -> None:
+        """Wait until the next reload may begin."""
         await asyncio.sleep(max(self._last + GAP - time.monotonic(), 0))
 
     def mark(self) -> None:
+        """Note that a reload is being made now."""
         self._last = time.monotonic()
 
 
+@dataclass(frozen=True)
+class ConfigFile:
+    """One file of a configuration, as it should be."""
+
+    path: str
+    text: str | None
+    """None if it should not exist."""
+    _: KW_ONLY
+    mode: int = 0o644
+    group: int = -1
+    durable: bool = False
+
+    @property
+    def content(self) -> bytes:
+        return self.text.encode() if self.text else b""
+
+    def put(self, content: bytes) -> None:
+        """Give the file this content, or remove it if there is none."""
+        if content:
+            disk.write(self.path, content, self.mode, gid=self.group, durable=self.durable)
+        else:
+            disk.remove(self.path)
+
+
 class Staged:
-    """New bytes at a fragment's path, which stay only if the block ends well.
+    """Writes a configuration's files, which stay only if the block ends well.
 
     A mark stands meanwhile. After a crash it tells the next pass that bytes on disk may not be the
     ones nginx has loaded.
     """
 
-    def __init__(self, gateway: Gateway, path: str, fragment: str | None) -> None:
-        self._mark, self._path = gateway.unconfirmed_mark, path
-        self._wanted = fragment.encode() if fragment else b""
+    def __init__(self, gateway: Gateway, files: Sequence[ConfigFile]) -> None:
+        self._mark, self._files = gateway.unconfirmed_mark, files
 
     def __enter__(self) -> None:
-        self._earlier = gateways.fragment_bytes(self._path)
+        self._earlier = {file: gateways.bytes_in(file.path) for file in self._files}
         self._was_marked = os.path.exists(self._mark)
         disk.directory(os.path.dirname(self._mark))
         disk.write(self._mark, b"")
-        self._put(self._wanted)
+        for file in self._files:
+            file.put(file.content)
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        # What somebody else has written since is not ours to undo.
-        if error and gateways.fragment_bytes(self._path) == self._wanted:
-            self._put(self._earlier)
+        if error:
+            self._put_back()
         if error is None or (isinstance(error, Rejected) and not self._was_marked):
             disk.remove(self._mark)
 
-    def _put(self, data: bytes) -> None:
-        if data:
-            disk.write(self._path, data, durable=True)
-        else:
-            disk.remove(self._path)
+    def _put_back(self) -> None:
+        for file, earlier in self._earlier.items():
+            # What somebody else has written since is not ours to undo.
+            if gateways.bytes_in(file.path) == file.content:
+                file.put(earlier)
 
 
 class Rejected(Refusal):
@@ -66,7 +92,7 @@ class Rejected(Refusal):
 
 
 def complaints(log: str) -> Callable[[], str | None]:
-    """Tells why nginx has given up on a configuration, from what its error log gains from now on."""
+    """Return a function that tells why nginx has given up on a configuration, from what its log gains from now on."""
     offset = os.path.getsize(log) if os.path.isfile(log) else 0
 
     def complaint() -> str | None:

@@ -1,0 +1,64 @@
+"""Performs a gateway's actions. It decides nothing: `diff.gateway` says what to do, and in which order.
+
+selectors   the files that nginx looks up for each request, which change with a rename
+embedded    a stock nginx of our own, for each listening socket
+host_nginx  fragments in the host's own nginx
+reloads     what both kinds of reload share
+firewall    ufw
+"""
+
+from reconciler.actuate.gateways import selectors
+from reconciler.actuate.gateways.embedded import EmbeddedNginx
+from reconciler.actuate.gateways.firewall import Firewall
+from reconciler.actuate.gateways.host_nginx import HostNginxUnits
+from reconciler.home import Home
+from reconciler.linux import disk
+from reconciler.model import gateway as actions
+from reconciler.nginx import fragments
+from reconciler.observed.gateways import Gateway
+
+
+class GatewayPerformer:
+    def __init__(self, home: Home, embedded: EmbeddedNginx) -> None:
+        self._home, self._embedded = home, embedded
+        self._host_nginx = HostNginxUnits(home)
+        self._firewall = Firewall()
+
+    def perform_now(self, action: actions.QuickAction) -> None:
+        """Do an action that only touches the gateway's directory. Raises Refusal or OSError."""
+        listener, gateway = action.listener, Gateway.of(self._home, action.listener)
+        match action:
+            case actions.Select():
+                group = self._embedded.group() if action.route.certificates else -1
+                selectors.point(gateway, action.target, action.route, group=group)
+            case actions.ReleaseNames():
+                selectors.release(gateway, action.names)
+            case actions.DropKeys():
+                selectors.drop_keys(gateway, action.names)
+            case actions.MendDirectory():
+                self._embedded.mend(listener)
+            case actions.RemoveDirectory():
+                disk.remove(gateway.path)
+            case _:
+                raise TypeError(f"nobody performs {action}")
+
+    async def perform(self, action: actions.SlowAction) -> None:
+        """Do an action that waits for nginx or ufw. Raises Refusal or OSError."""
+        listener, gateway = action.listener, Gateway.of(self._home, action.listener)
+        match action:
+            case actions.OpenFirewall():
+                await self._firewall.allow(gateway, listener)
+            case actions.CloseFirewall():
+                await self._firewall.remove(gateway, listener)
+            case actions.ReloadNginx() if listener.host_nginx:
+                await self._host_nginx.replace(listener, fragments.render(action.spec, self._home.path))
+            case actions.StopNginx() if listener.host_nginx:
+                await self._host_nginx.replace(listener, None)
+            case actions.StartNginx():
+                await self._embedded.start(action.spec)
+            case actions.ReloadNginx():
+                await self._embedded.reload(action.spec)
+            case actions.StopNginx():
+                await self._embedded.stop(listener)
+            case _:
+                raise TypeError(f"nobody performs {action}")

@@ -1,0 +1,166 @@
+"""The embedded gateways: one stock nginx for each listening socket, which outlives the reconciler."""
+
+import asyncio
+import json
+import math
+import os
+import signal
+import time
+from collections import defaultdict
+from dataclasses import astuple
+
+from reconciler.actuate.gateways import reloads
+from reconciler.actuate.gateways.reloads import ConfigFile
+from reconciler.actuate.users import Users
+from reconciler.desired.settings import Settings
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.linux import disk, processes, sockets, spawn
+from reconciler.linux.access import User
+from reconciler.linux.exits import Exits
+from reconciler.linux.processes import ProcessId
+from reconciler.model import codec
+from reconciler.model.gateway import Origin
+from reconciler.model.routes import GatewaySpec
+from reconciler.model.target import Listener
+from reconciler.nginx import configuration
+from reconciler.nginx.configuration import File
+from reconciler.observed import guards, nginx_program, output, platforms
+from reconciler.observed.gateways import Gateway
+
+START_SECONDS = 10.0
+STOP_SECONDS = 1.0
+
+
+class EmbeddedNginx:
+    def __init__(self, home: Home, settings: Settings, users: Users, exits: Exits) -> None:
+        """The home's keys must have been made."""
+        self._home, self._settings, self._users, self._exits = home, settings, users, exits
+        self._secret = guards.recover_secret(home)
+        self._paces: dict[str, reloads.Pace] = defaultdict(reloads.Pace)
+        self._leaving: set[asyncio.Task[None]] = set()
+
+    def group(self) -> int:
+        """Return the group that may read a gateway's keys, or -1 if nginx runs as the reconciler does."""
+        user = self._user()
+        return user.gid if user else -1
+
+    def mend(self, listener: Listener) -> None:
+        """Put back a running gateway's directories and logs."""
+        gateway = Gateway.of(self._home, listener)
+        self._prepare_directory(gateway)
+        if master := gateway.live_master():
+            spawn.send(master, signal.SIGUSR1)  # It opens its logs again.
+
+    async def start(self, spec: GatewaySpec) -> None:
+        """Write the whole configuration and start nginx, in place of whatever is left of an earlier one."""
+        listener, gateway = spec.listener, Gateway.of(self._home, spec.listener)
+        await self.stop(listener)
+        if obstacle := sockets.obstacle(listener.protocol, listener.address):
+            raise Refusal(obstacle)
+        self._prepare_directory(gateway)
+        for file in self._files(gateway, spec, durable=False):
+            file.put(file.content)
+        disk.remove(gateway.unconfirmed_mark)
+        await self._await_listening(gateway, self._spawn(gateway, listener))
+
+    async def reload(self, spec: GatewaySpec) -> None:
+        """Write the whole configuration, and return once nginx has loaded it."""
+        listener, gateway = spec.listener, Gateway.of(self._home, spec.listener)
+        pace = self._paces[listener.key]
+        await pace.turn()
+        master = gateway.live_master()
+        if master is None:
+            raise Refusal(f"the gateway on {listener.address} has died")
+        self._prepare_directory(gateway)
+        with reloads.Staged(gateway, self._files(gateway, spec, durable=True)):
+            earlier, complaint = nginx_program.accepting(master.pid), reloads.complaints(gateway.error_log)
+            pace.mark()
+            spawn.send(master, signal.SIGHUP)
+            await reloads.confirm(master.pid, earlier, complaint)
+
+    async def stop(self, listener: Listener) -> None:
+        """Free the socket, but let requests finish. Workers that outlived their master, and still hold it, go too."""
+        gateway = Gateway.of(self._home, listener)
+        master = gateway.master()
+        if master is None and not sockets.bind_error(listener.protocol, listener.address):
+            return
+        tree = await asyncio.to_thread(gateway.processes)
+        # A UDP flow never finishes, so there is nothing to wait for.
+        gently = signal.SIGTERM if listener.driver == "udp" else signal.SIGQUIT
+        for number in (gently, signal.SIGKILL):
+            for process in tree:
+                spawn.send(process, number)
+            deadline = time.monotonic() + STOP_SECONDS
+            while _holds_socket(listener, tree) and time.monotonic() < deadline:
+                await asyncio.sleep(0.002)
+            if not _holds_socket(listener, tree):
+                break
+        # Only a master is the loop's child, but with its file gone any of these may be that.
+        for process in [master] if master else tree:
+            await self._exits.wait(process, 0.2)
+            task = asyncio.create_task(self._collect(process))
+            self._leaving.add(task)
+            task.add_done_callback(self._leaving.discard)
+
+    async def _collect(self, master: ProcessId) -> None:
+        """Reap a master once its last request has ended."""
+        await self._exits.wait(master, math.inf)
+        self._exits.forget(master)
+
+    def _spawn(self, gateway: Gateway, listener: Listener) -> ProcessId:
+        program = nginx_program.find(self._settings.nginx)
+        return spawn.spawn(
+            # Under a relative prefix, resolving a selector takes three system calls, however deep the home lies.
+            [program, "-p", "./", "-e", "stderr", "-c", gateway.file(File.MAIN)],
+            directory=gateway.path,
+            environment={"PATH": os.environ.get("PATH", os.defpath)},
+            marker=gateway.path,
+            log=gateway.error_log,
+            user=self._user(),
+            record=lambda process: disk.write(gateway.master_file, json.dumps(astuple(process)).encode()),
+            low_ports=listener.address.port < 1024,
+        )
+
+    async def _await_listening(self, gateway: Gateway, master: ProcessId) -> None:
+        """Return once nginx has a worker, which it forks only when it listens. If it gets none, kill it."""
+        deadline = time.monotonic() + START_SECONDS
+        while not processes.children(master.pid):
+            if not processes.alive(master) or time.monotonic() > deadline:
+                await spawn.kill(master, gateway.path, gateway.path, self._exits)
+                _, _, last_line = output.tail(gateway.error_log).rpartition("\n")
+                raise Refusal(f"nginx did not start: {last_line or 'it said nothing'}")
+            await asyncio.sleep(0.002)
+
+    def _files(self, gateway: Gateway, spec: GatewaySpec, *, durable: bool) -> list[ConfigFile]:
+        """Return the whole configuration for the host as it is now, and the origin that it is later compared by."""
+        user = self._user()
+        platform = platforms.probe(spec.listener, self._settings, as_root=user is not None and user.uid == 0)
+        texts = configuration.render(spec, platform=platform, home=self._home.path, secret=self._secret)
+        return [
+            ConfigFile(gateway.file(File.MAIN), texts.main),
+            ConfigFile(gateway.file(File.GUARD), texts.guard, mode=0o640, group=user.gid if user else -1),
+            ConfigFile(gateway.file(File.FRAGMENT), texts.fragment, durable=durable),
+            ConfigFile(gateway.origin_file, codec.dumps(Origin(spec, platform)).decode()),
+        ]
+
+    def _prepare_directory(self, gateway: Gateway) -> None:
+        """Make all that `Gateway.intact` asks for."""
+        for passable in (gateway.path, gateway.claims, gateway.pairs):
+            disk.directory(passable)
+            os.chmod(passable, 0o755)
+        disk.directory(gateway.scratch, 0o700)
+        for log in (gateway.access_log, gateway.error_log):
+            if not os.path.exists(log):
+                disk.create(log, b"", 0o600)
+        if user := self._user():
+            for own in (gateway.scratch, gateway.access_log, gateway.error_log):
+                os.chown(own, user.uid, user.gid)
+
+    def _user(self) -> User | None:
+        return self._users.helper("gateway", self._home.gateways, nginx_program.find(self._settings.nginx))
+
+
+def _holds_socket(listener: Listener, tree: list[ProcessId]) -> bool:
+    inodes = {socket.inode for socket in sockets.listeners(listener.protocol, listener.address.port)}
+    return sockets.without_those_of(inodes, (process.pid for process in tree)) != inodes

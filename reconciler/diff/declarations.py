@@ -1,0 +1,129 @@
+"""What a target declares to its gateways. It is a function of the record alone, so no proof can reach a route."""
+
+from dataclasses import dataclass, replace
+
+from reconciler.model import urls
+from reconciler.model.kinds import Kind
+from reconciler.model.phases import Phase
+from reconciler.model.record import Record, Rollout, Started
+from reconciler.model.routes import DeclaredRoute, Destination, Redirect, Share, Upstream, claimed_names
+from reconciler.model.target import Listener, Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declaration:
+    shares: dict[str, Share]
+    """By `Listener.key`."""
+    unrecorded: tuple[Listener, ...]
+    """Wanted, but left out until the record has them. Nothing goes on disk that a stored record could not find."""
+    deploy: Rollout | None
+    """The deploy whose candidate is routed to, if one is."""
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """One launch's route on one listener."""
+
+    route: DeclaredRoute
+    deploying: bool = False
+
+
+def of(record: Record) -> Declaration:
+    """Return the admitted release's routes, overlaid with those of a candidate that has reached Routing."""
+    recorded = record.routing.listeners
+    layers = [_Layer(route) for route in _admitted_routes(record)]
+    unrecorded: list[Listener] = []
+    deploy = None
+    for rollout in record.rollouts.sealed:
+        started = record.candidate(rollout).launch.started
+        if not (started and rollout.reached(Phase.ROUTING)):
+            continue
+        routes = _routes_of(record, rollout.target, started, live=True)
+        if missing := [route.listener for route in routes if route.listener not in recorded]:
+            unrecorded += missing
+            continue
+        deploying = rollout.kind is not Kind.RECOVERY
+        deploy = rollout if deploying else deploy
+        layers = [under for under in layers if not any(_hides(over, under.route) for over in routes)]
+        layers += [_Layer(route, deploying) for route in routes]
+    unrecorded += [layer.route.listener for layer in layers if layer.route.listener not in recorded]
+    layers = [layer for layer in layers if layer.route.listener in recorded]
+    return Declaration(shares=_shares(record, layers), unrecorded=tuple(dict.fromkeys(unrecorded)), deploy=deploy)
+
+
+def _admitted_routes(record: Record) -> list[DeclaredRoute]:
+    """Return the routes of the admitted release. During an outage it keeps its names, which lead nowhere."""
+    admitted, launches = record.releases.admitted, record.launches
+    is_down = record.intent.withdrawn or (launches.outage is not None and launches.outage.taken_down)
+    if is_down or not (admitted and launches.last_served):
+        return []
+    return _routes_of(record, admitted.target, launches.last_served, live=launches.serving is not None)
+
+
+def _routes_of(record: Record, target: Target, started: Started, *, live: bool) -> list[DeclaredRoute]:
+    inner = urls.inner_listener(record, target)
+    listeners = (*target.listeners, inner) if inner else target.listeners
+    return [_route(listener, target, started, live=live) for listener in listeners]
+
+
+def _route(listener: Listener, target: Target, started: Started, *, live: bool) -> DeclaredRoute:
+    """Return one listener's route to a launch. A stream's stays even while that is dead, as a change would reload."""
+    names = claimed_names(listener)
+    if listener.driver != "http":
+        upstream = Upstream(
+            backend=started.backend, expected_digest=started.expected_digest, drain_seconds=target.drain_seconds
+        )
+        return DeclaredRoute(listener=listener, selectors=dict.fromkeys(names), upstream=upstream)
+    destination: Destination = started.backend if live else None
+    if listener.redirect_port is not None:
+        destination = Redirect(listener.redirect_port)
+    # The host's nginx reads the operator's own files.
+    certificates = dict.fromkeys(names, listener.certificate) if listener.certificate and listener.shareable else {}
+    return DeclaredRoute(listener=listener, selectors=dict.fromkeys(names, destination), certificates=certificates)
+
+
+def _shares(record: Record, layers: list[_Layer]) -> dict[str, Share]:
+    """Return a share for each gateway: first those that the target only leaves, as they may be in the way."""
+    wanted = [layer.route.listener for layer in layers]
+    leaving = [listener for listener in record.routing.listeners if listener not in wanted]
+    shares = {}
+    for key in dict.fromkeys(listener.key for listener in (*leaving, *wanted)):
+        leaving_here = tuple(listener for listener in leaving if listener.key == key)
+        stack = [layer for layer in layers if layer.route.listener.key == key]
+        if not stack:
+            shares[key] = Share(leaving=leaving_here, pays=leaving_here[-1].host_nginx is not None)
+            continue
+        top = stack[-1]
+        shares[key] = Share(
+            route=_merged(stack),
+            leaving=leaving_here,
+            held_back=any(old.key != key and _displaces(top.route.listener, old) for old in leaving),
+            deploying=top.deploying,
+            pays=top.deploying or record.accounting.ledger.undo_reserved,
+        )
+    return shares
+
+
+def _merged(stack: list[_Layer]) -> DeclaredRoute:
+    """Return the top route, with the names of those under it: an old name keeps its launch until the commit."""
+    route = stack[0].route
+    for layer in stack[1:]:
+        route = replace(
+            layer.route,
+            selectors={**route.selectors, **layer.route.selectors},
+            certificates={**route.certificates, **layer.route.certificates},
+        )
+    return route
+
+
+def _hides(over: DeclaredRoute, under: DeclaredRoute) -> bool:
+    """Whether the two routes cannot be served at the same time."""
+    if over.listener.key == under.listener.key:
+        return over.spec != under.spec
+    return _displaces(over.listener, under.listener)
+
+
+def _displaces(new: Listener, old: Listener) -> bool:
+    """Whether the old listener has to go before the new one can come: they need one socket, or one file."""
+    same_file = new.host_nginx and old.host_nginx and new.host_nginx.config_path == old.host_nginx.config_path
+    return bool(same_file) or new.collides(old)

@@ -1,0 +1,63 @@
+"""Brings one target's names on a gateway to what it has declared. No other target's files are touched."""
+
+from reconciler.diff.gateway import lanes
+from reconciler.diff.gateway.lanes import Lane, Verdict
+from reconciler.model import gateway
+from reconciler.model.events import EventKind
+from reconciler.model.gateway import ObservedGateway, ObservedShare, QuickAction
+from reconciler.model.ledger import UNSPENT
+from reconciler.model.routes import DeclaredRoute, Installed, Refused, Share, Withdrawn
+from reconciler.model.target import ANY_HOST
+from reconciler.nginx import fragments
+
+
+def decide(
+    target: str, share: Share, observed: ObservedShare, whole: ObservedGateway | None, lane: Lane, now: float
+) -> Verdict:
+    """Return the next action on the target's names, or why there is none.
+
+    New names are claimed before old ones are released, so that a gateway which is still wanted is never empty.
+    """
+    route = share.route
+    action: QuickAction
+    if route and (reason := _why_select(route, observed)):
+        if observed.rival:
+            # Bindings are checked against each other, but an earlier release may want what has been given away.
+            return Verdict(Refused(kind=EventKind.SELECT, message=observed.rival.refusal(route.listener.address)))
+        action = gateway.Select(listener=route.listener, reason=reason, targets=(target,), target=target, route=route)
+    elif observed.leftovers:
+        action = gateway.ReleaseNames(
+            listener=share.listener,
+            reason=f"{share.listener.address} is no longer routed",
+            # In the host's nginx, the event is that of the reload which the target pays for.
+            targets=() if share.listener.host_nginx else (target,),
+            names=observed.leftovers,
+        )
+    elif observed.unwanted_keys and whole and _has_given_up_tls(whole):
+        action = gateway.DropKeys(
+            listener=share.listener, reason="it speaks no TLS", targets=(), names=observed.unwanted_keys
+        )
+    else:
+        return Verdict(Installed() if route else Withdrawn())
+    return lanes.attempt(action, lane, UNSPENT, now)
+
+
+def _why_select(route: DeclaredRoute, observed: ObservedShare) -> str | None:
+    """Return the first way in which the route's files differ from it, if they do."""
+    for name, destination in route.selectors.items():
+        wanted = fragments.selector(destination)
+        is_claimed = name in observed.selectors
+        if is_claimed and observed.selectors[name] == wanted:
+            continue
+        place = route.listener.address if name == ANY_HOST else name
+        if wanted:
+            return f"{place} should lead to {wanted}"
+        return f"{place} has no backend" if is_claimed else f"{place} is claimed"
+    if not observed.current_certificates.issuperset(route.certificates):
+        return "the certificate changed"
+    return None
+
+
+def _has_given_up_tls(whole: ObservedGateway) -> bool:
+    """Whether nginx surely needs no key. A reload that is not confirmed may yet put the TLS files back."""
+    return whole.confirmed and whole.built_from is not None and whole.built_from.listener.certificate is None

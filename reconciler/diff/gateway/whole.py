@@ -1,0 +1,159 @@
+"""Brings what all of a gateway's targets share to what they have declared: nginx, and the firewall rule."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from reconciler.diff.gateway import lanes
+from reconciler.diff.gateway.declared import Declared
+from reconciler.diff.gateway.lanes import IDLE, Lane, Verdict
+from reconciler.model import gateway
+from reconciler.model.gateway import ObservedGateway
+from reconciler.model.ledger import Budget, Ledger
+from reconciler.model.routes import GatewaySpec, Installed, NeedsReload, Pending, Withdrawn
+from reconciler.nginx import configuration
+from reconciler.nginx.configuration import File
+
+DONE = Verdict(Installed())
+AT_WORK = Verdict(Pending())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """What the gateway remembers of its own actions, for as long as the loop runs."""
+
+    nginx: Lane = IDLE
+    firewall: Lane = IDLE
+    paid: Collection[str] = ()
+    """The targets that have paid for a reload which has not begun."""
+    stopped: bool = False
+    """nginx was stopped, and not started since. No file can say so: workers may outlive their master's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    nginx: Verdict
+    firewall: Verdict
+    spec: GatewaySpec | None = None
+    """The one that the gateway serves. A route that wants another is refused."""
+    wants_payment: bool = False
+    """A reload is needed and is not coming, so any target that `pays` should."""
+    closing: bool = False
+    """The last name has gone, so the gateway goes too."""
+
+
+def decide(declared: Declared, observed: ObservedGateway, used: Ledger, progress: Progress, now: float) -> Decision:
+    """Return the next action for nginx and the next for the firewall, or why there is none."""
+    if declared.is_deserted and not observed.claims:
+        return _close(declared, observed, used, progress, now)
+    firewall = _open_firewall(declared, observed, used, progress.firewall, now)
+    spec = _choose_spec(declared, observed)
+    if progress.nginx.began is not None:
+        return Decision(nginx=AT_WORK, firewall=firewall, spec=spec)
+    if spec is None:
+        return Decision(nginx=DONE, firewall=firewall)
+    if not observed.running:
+        return Decision(nginx=_start(spec, declared, used, progress, now), firewall=firewall, spec=spec)
+    if not observed.intact:
+        return Decision(nginx=_mend(spec, declared, used, progress, now), firewall=firewall, spec=spec)
+    drifted = configuration.drifted_file(spec, observed)
+    if drifted is None and observed.confirmed:
+        return Decision(nginx=DONE, firewall=firewall, spec=spec)
+    nginx = _reload(spec, drifted, declared, used, progress, now)
+    return Decision(nginx=nginx, firewall=firewall, spec=spec, wants_payment=nginx.action is None)
+
+
+def _choose_spec(declared: Declared, observed: ObservedGateway) -> GatewaySpec | None:
+    """Return the spec to serve: the present one while any route wants it, or else one that harms nobody.
+
+    A target that holds a name is looked out for even if it has declared nothing. This loop may be there for
+    one command only, or the target's record may be damaged or lost.
+    """
+    if observed.built_from in declared.specs:
+        return observed.built_from
+    for spec, targets in declared.specs.items():
+        if all(claim.target in targets for claim in observed.claims):
+            return spec
+        if configuration.suits_neighbours(spec, built_from=observed.built_from, fragment=observed.files.fragment):
+            return spec
+    return None
+
+
+def _start(spec: GatewaySpec, declared: Declared, used: Ledger, progress: Progress, now: float) -> Verdict:
+    targets = tuple(declared.specs[spec])
+    for_a_deploy = any(declared.shares[target].deploying for target in targets)
+    start = gateway.StartNginx(
+        listener=spec.listener,
+        spec=spec,
+        reason=f"no gateway runs on {spec.listener.address}",
+        targets=targets,
+        budget=None if for_a_deploy else Budget.GATEWAY,
+    )
+    return lanes.attempt(start, progress.nginx, used, now)
+
+
+def _mend(spec: GatewaySpec, declared: Declared, used: Ledger, progress: Progress, now: float) -> Verdict:
+    reason = f"the directory of the gateway on {spec.listener.address} needs mending"
+    mend = gateway.MendDirectory(listener=spec.listener, reason=reason, targets=tuple(declared.specs[spec]))
+    return lanes.attempt(mend, progress.nginx, used, now)
+
+
+def _reload(
+    spec: GatewaySpec, drifted: File | None, declared: Declared, used: Ledger, progress: Progress, now: float
+) -> Verdict:
+    """Reload for a target that has paid, or else as a repair, if any of the targets is only being served."""
+    if payers := tuple(target for target in progress.paid if target in declared.specs[spec]):
+        paid = gateway.ReloadNginx(listener=spec.listener, spec=spec, reason="it is paid", targets=(), payers=payers)
+        return Verdict(Pending(), paid)
+    served = tuple(target for target in declared.specs[spec] if not declared.shares[target].pays)
+    if not served:
+        return Verdict(NeedsReload())
+    what = "the fragment" if drifted in (File.FRAGMENT, None) else drifted
+    repair = gateway.ReloadNginx(
+        listener=spec.listener,
+        spec=spec,
+        reason=f"{what} differs from the admitted one",
+        targets=served,
+        budget=Budget.REPAIR,
+    )
+    return lanes.attempt(repair, progress.nginx, used, now)
+
+
+def _open_firewall(declared: Declared, observed: ObservedGateway, used: Ledger, lane: Lane, now: float) -> Verdict:
+    """Open the port if any route asks for that. It stays open until the gateway goes."""
+    if lane.began is not None:
+        return AT_WORK
+    if observed.firewall_open or not declared.firewalled:
+        return DONE
+    targets = tuple(declared.firewalled)
+    listener = declared.shares[targets[0]].listener
+    reason = f"{listener.address} is not open in the firewall"
+    return lanes.attempt(gateway.OpenFirewall(listener=listener, reason=reason, targets=targets), lane, used, now)
+
+
+def _close(declared: Declared, observed: ObservedGateway, used: Ledger, progress: Progress, now: float) -> Decision:
+    """Remove the firewall rule, then nginx, then the directory, which holds the marks of the other two.
+
+    Each is decided afresh, so a route that arrives meanwhile keeps whatever is left.
+    """
+    listener = declared.listener
+    reason = f"{listener.address} is no longer routed"
+    targets = () if listener.host_nginx else tuple(declared.shares)
+    firewall, nginx = DONE, AT_WORK
+    if progress.firewall.began is not None:
+        firewall = AT_WORK
+    elif observed.firewall_open or observed.firewall_in_doubt:
+        close = gateway.CloseFirewall(listener=listener, reason=reason, targets=targets)
+        firewall = lanes.attempt(close, progress.firewall, used, now)
+    elif progress.nginx.began is not None:
+        nginx = AT_WORK
+    elif progress.stopped and observed.exists:
+        remove = gateway.RemoveDirectory(listener=listener, reason=reason, targets=targets)
+        nginx = lanes.attempt(remove, progress.nginx, used, now)
+    elif progress.stopped:
+        nginx = Verdict(Withdrawn())
+    elif listener.host_nginx and not progress.paid:
+        nginx = Verdict(NeedsReload())
+    else:
+        stop = gateway.StopNginx(listener=listener, reason=reason, targets=targets, payers=tuple(progress.paid))
+        nginx = lanes.attempt(stop, progress.nginx, used, now)
+    return Decision(nginx=nginx, firewall=firewall, closing=True)

@@ -1,0 +1,242 @@
+"""What a gateway's diff is told of the host, and the actions that it can ask for.
+
+Every action can be repeated after a crash. The quick ones only touch files in the gateway's directory,
+and are done on the spot. The slow ones wait for nginx or for ufw, and run in the background.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from reconciler.model.events import EventKind
+from reconciler.model.ledger import Budget
+from reconciler.model.routes import DeclaredRoute, GatewaySpec
+from reconciler.model.target import ANY_HOST, Address, Listener
+
+BUDGETS = (Budget.GATEWAY, Budget.REPAIR)
+"""Those that are a gateway's own."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Platform:
+    """What an embedded gateway's configuration takes from the host and from the program that starts nginx."""
+
+    workers: int
+    connections: int
+    as_root: bool
+    pooled_ports: tuple[int, int]
+    """The first port that has a pool of connections, and the one after the last."""
+    stream_module: str | None = None
+    caches_certificates: bool = False
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the configuration in a gateway's directory was rendered from. It is kept in a file beside that.
+
+    Drift is judged against this platform, and not against that of whoever looks. Otherwise a loop and a
+    command with other limits, CPUs or settings would reload each other's configuration.
+    """
+
+    spec: GatewaySpec
+    platform: Platform
+
+
+@dataclass(frozen=True, kw_only=True)
+class Configuration:
+    """The text of the files that nginx loads. A file that is missing or empty, or is not ours, is None."""
+
+    fragment: str | None = None
+    main: str | None = None
+    guard: str | None = field(default=None, repr=False)
+    """It holds the secret that lets a challenge through."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One name on a gateway, and the target that holds it."""
+
+    name: str
+    target: str
+
+    def refusal(self, address: Address) -> str:
+        """Return what to tell another target that this claim is in the way of."""
+        place = address if self.name == ANY_HOST else f"{self.name} on {address}"
+        return f"{place} is in use by the target {self.target}; take that down, or choose another route"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObservedShare:
+    """What one target has in a gateway's directory."""
+
+    selectors: Mapping[str, str | None] = field(default_factory=dict)
+    """What each name that it holds leads to, of those that it declares or gives up."""
+    current_certificates: frozenset[str] = frozenset()
+    """The names whose copy of the declared certificate is up to date."""
+    unwanted_keys: tuple[str, ...] = ()
+    """The names that have a copy of a certificate, though none is declared for them."""
+    leftovers: tuple[str, ...] = ()
+    """The names that it gives up, and that something is left of."""
+    rival: Claim | None = None
+    """Another target's claim that overlaps with the declared names. It is not looked for once those are claimed."""
+
+    @property
+    def leads_to(self) -> frozenset[str]:
+        return frozenset(filter(None, self.selectors.values()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObservedGateway:
+    """A gateway as a whole: its nginx, its configuration and its firewall rule."""
+
+    home: str
+    secret: str = field(repr=False)
+    """What the guard should hold."""
+    exists: bool = False
+    """It has a directory."""
+    running: bool = False
+    """Always true of the host's nginx, which is not ours to start."""
+    intact: bool = True
+    """If it runs, it has its directories and logs."""
+    files: Configuration = Configuration()
+    confirmed: bool = True
+    """No write of the configuration is still waiting for its confirmed reload."""
+    built_from: GatewaySpec | None = None
+    """From its `Origin`, if it has one."""
+    platform: Platform | None = None
+    firewall_open: bool = False
+    firewall_in_doubt: bool = False
+    claims: tuple[Claim, ...] = field(default=(), compare=False)
+    """Of every target. Reading them all is slow, so they are left out unless `needs_claims` says otherwise."""
+
+
+def needs_claims(wanted: Collection[GatewaySpec], built_from: GatewaySpec | None) -> bool:
+    """Whether it matters who holds names: the gateway may have to change or go, or a route be refused."""
+    return len(wanted) != 1 or built_from not in wanted
+
+
+@dataclass(frozen=True, kw_only=True)
+class GatewayAction:
+    kind: ClassVar[EventKind]
+    """The event that tells of it."""
+    listener: Listener
+    """Any listener of the gateway."""
+    reason: str
+    targets: tuple[str, ...]
+    """Those whose events tell of it."""
+    budget: Budget | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self.listener.key}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuickAction(GatewayAction):
+    """Changes only files that nginx looks up as it needs them. It waits for no program and for no budget."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Select(QuickAction):
+    """Claim a route's names, and put their selectors and certificates in place."""
+
+    kind = EventKind.SELECT
+    target: str
+    route: DeclaredRoute
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleaseNames(QuickAction):
+    """Delete the selectors, certificates and claims of these names."""
+
+    kind = EventKind.WITHDRAW
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DropKeys(QuickAction):
+    """Delete the certificates of names that are no longer served over TLS."""
+
+    kind = EventKind.SELECT
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MendDirectory(QuickAction):
+    """Put back the directories, modes and logs that a running nginx needs."""
+
+    kind = EventKind.SELECT
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoveDirectory(QuickAction):
+    kind = EventKind.WITHDRAW
+
+
+@dataclass(frozen=True, kw_only=True)
+class FirewallAction(GatewayAction):
+    """Runs ufw. A gateway has one under way at most."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenFirewall(FirewallAction):
+    kind = EventKind.SELECT
+
+
+@dataclass(frozen=True, kw_only=True)
+class CloseFirewall(FirewallAction):
+    kind = EventKind.WITHDRAW
+
+
+@dataclass(frozen=True, kw_only=True)
+class NginxAction(GatewayAction):
+    """Waits for nginx. A gateway has one under way at most."""
+
+    payers: tuple[str, ...] = ()
+    """The targets that have paid for it. Each is told how it ended, and tries again under its own budget."""
+
+    @property
+    def reloads(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class StartNginx(NginxAction):
+    """Write the whole configuration, and start an embedded nginx on it."""
+
+    kind = EventKind.START_GATEWAY
+    spec: GatewaySpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReloadNginx(NginxAction):
+    """Write the whole configuration, and have nginx load it. If it does not, the earlier files go back."""
+
+    kind = EventKind.RELOAD
+    spec: GatewaySpec
+
+    @property
+    def reloads(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class StopNginx(NginxAction):
+    """Stop an embedded nginx, or take the fragment out of the host's."""
+
+    kind = EventKind.WITHDRAW
+
+    @property
+    def reloads(self) -> bool:
+        return self.listener.host_nginx is not None
+
+
+SlowAction = FirewallAction | NginxAction
+
+
+@dataclass(frozen=True)
+class GatewayEvent:
+    """An action that a gateway began for a target. The target is told once, and keeps it among its events."""
+
+    action: GatewayAction
+    at: float

@@ -1,0 +1,185 @@
+"""What passes between a target and its gateways. Neither knows anything else of the other.
+
+A target declares one `Share` to each gateway that it uses or is leaving. That follows from its record
+alone, so no proof can reach a gateway. The gateway answers with a `RouteStatus`.
+"""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from reconciler.model.events import EventKind
+from reconciler.model.ledger import Budget
+from reconciler.model.target import ANY_HOST, Address, Certificate, Listener
+
+SOME_CERTIFICATE = Certificate(chain="", key="")
+
+
+def claimed_names(listener: Listener) -> tuple[str, ...]:
+    """Return the names that a listener holds in its gateway's directory.
+
+    The host's nginx tells names apart itself, and a stream has none, so there one name stands for all.
+    """
+    return listener.names if listener.shareable else (ANY_HOST,)
+
+
+@dataclass(frozen=True)
+class Redirect:
+    """Sends the client to https on this port."""
+
+    port: int
+
+
+Destination = Address | Redirect | None
+"""Where a name's selector leads. With None there is no selector, and a request gets 503."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Upstream:
+    """The launch behind a TCP or UDP listener. nginx's configuration names it, so changing it takes a reload."""
+
+    backend: Address | None
+    expected_digest: str
+    drain_seconds: float
+
+
+@dataclass(frozen=True)
+class GatewaySpec:
+    """All that a route asks of nginx's configuration. Routes can share a gateway only if their specs are equal."""
+
+    listener: Listener
+    upstream: Upstream | None = None
+
+    @classmethod
+    def of(cls, listener: Listener, upstream: Upstream | None = None) -> "GatewaySpec":
+        """Return the spec of a listener: the listener, with everything blanked that is one target's own affair.
+
+        So who serves on an HTTP gateway cannot change its configuration. Any other field of `Listener` does.
+        """
+        if not listener.shareable:
+            return cls(replace(listener, firewall=False), upstream)
+        # Over TLS nginx has to know whether to choose a certificate by name.
+        has_one_certificate = listener.certificate is not None and listener.names == (ANY_HOST,)
+        blanked = replace(
+            listener,
+            route_id="",
+            names=(ANY_HOST,) if has_one_certificate else (),
+            certificate=SOME_CERTIFICATE if listener.certificate else None,
+            redirect_port=None,
+            firewall=False,
+        )
+        return cls(blanked)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeclaredRoute:
+    """What one target wants one gateway to serve."""
+
+    listener: Listener
+    selectors: Mapping[str, Destination]
+    """By the names that it claims."""
+    certificates: Mapping[str, Certificate] = field(default_factory=dict)
+    """By the names whose certificate the gateway keeps a copy of."""
+    upstream: Upstream | None = None
+
+    @functools.cached_property
+    def spec(self) -> GatewaySpec:
+        return GatewaySpec.of(self.listener, self.upstream)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Share:
+    """All that one target declares to one gateway: a route, listeners that it gives up, or both."""
+
+    route: DeclaredRoute | None = None
+    leaving: tuple[Listener, ...] = ()
+    held_back: bool = False
+    """The route's socket or file is still that of a listener which the target is leaving on another gateway."""
+    deploying: bool = False
+    """A deploy is asking, so starting the gateway is not a restart of it."""
+    pays: bool = False
+    """A reload would be for a deploy, its undoing or a withdrawal, and so comes out of the target's budget."""
+
+    @property
+    def listener(self) -> Listener:
+        """One of its listeners, for what they all have in common: the gateway and the socket."""
+        return self.route.listener if self.route else self.leaving[-1]
+
+    @property
+    def names_given_up(self) -> list[str]:
+        """The names of the listeners that it is leaving, except those that its route keeps."""
+        kept = self.route.selectors if self.route else {}
+        names = dict.fromkeys(name for listener in self.leaving for name in claimed_names(listener))
+        return [name for name in names if name not in kept]
+
+
+@dataclass(frozen=True)
+class Installed:
+    """The route is served as it was declared."""
+
+
+@dataclass(frozen=True)
+class Withdrawn:
+    """Nothing is left of a share that has no route. If it was the last, nothing is left of the gateway."""
+
+
+@dataclass(frozen=True)
+class Pending:
+    """nginx or ufw is at work on it, or the share is held back."""
+
+
+@dataclass(frozen=True)
+class NeedsReload:
+    """It takes a reload that the target has to pay for, with `actions.Reload` or `actions.Withdraw`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AwaitsBudget:
+    """A restart or a repair is needed, and the gateway's budget allows none yet."""
+
+    budget: Budget
+    reason: str
+    until: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failed:
+    """An action of the gateway's failed, and will be tried again."""
+
+    kind: EventKind
+    message: str
+    at: float
+    retry_at: float
+    budget: Budget | None = None
+    """Set if it is this budget that the next try waits for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refused:
+    """The route would take what another target has, so nothing is tried."""
+
+    kind: EventKind
+    message: str
+
+
+RouteState = Installed | Withdrawn | Pending | NeedsReload | AwaitsBudget | Failed | Refused
+
+
+@dataclass(frozen=True, kw_only=True)
+class RouteStatus:
+    """A gateway's answer to one share."""
+
+    share: Share = field(compare=False)
+    state: RouteState
+    leads_to: frozenset[str] = frozenset()
+    """What the target's selectors lead to on disk."""
+    released: bool = False
+    """Nothing is left of the listeners that it is leaving."""
+    listening: bool = False
+
+    def answers(self, share: Share) -> bool:
+        """Whether this is the answer to that share. Once a route is installed, it does not matter who asks."""
+        if self.share == share:
+            return True
+        same_wishes = self.share == replace(share, deploying=self.share.deploying, pays=self.share.pays)
+        return same_wishes and isinstance(self.state, Installed)

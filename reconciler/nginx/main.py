@@ -1,0 +1,111 @@
+"""The nginx.conf of an embedded gateway: all that surrounds the fragment."""
+
+import functools
+import sys
+
+from reconciler.model.gateway import Platform
+from reconciler.model.routes import GatewaySpec
+from reconciler.nginx import fragments
+
+HTTP_SHUTDOWN_SECONDS = 3600
+"""How long old workers may keep their requests. It cannot be any one target's drain, and should cut none short.
+
+They seldom last that long, as a request ends when its launch is stopped.
+"""
+MAX_STREAM_DRAIN_SECONDS = 86400
+
+MAIN = """\
+# Written by reconcile. The route itself is in route.conf.
+{head}daemon off;
+pid run/nginx.pid;
+error_log error.log error;
+pcre_jit on;
+worker_processes {workers};
+worker_shutdown_timeout {shutdown}s;
+events {{ worker_connections {connections}; }}
+{body}
+"""
+HTTP = """\
+http {{
+    access_log off;
+    server_tokens off;
+    client_body_temp_path run;
+    proxy_temp_path run;
+    fastcgi_temp_path run;
+    uwsgi_temp_path run;
+    scgi_temp_path run;
+    keepalive_requests 1000000;
+    large_client_header_buffers 4 16k;
+    proxy_headers_hash_bucket_size 128;
+    map_hash_max_size 8192;
+    map_hash_bucket_size 128;
+{tls}
+    # A pool has to be declared before it is used, so each port that a launch may get has one.
+    # Its connections close before an app's own idle timeout could, and soon enough for a drain.
+{pools}
+    map $reconcile_backend $reconcile_upstream {{
+        default $reconcile_backend;
+{names}
+    }}
+    include route.conf;
+}}"""
+POOL = "    upstream {name} {{ server {backend} max_fails=0; keepalive 32; keepalive_timeout 500ms; }}"
+STREAM = """\
+stream {{
+    proxy_timeout {idle};
+    include route.conf;
+}}"""
+
+# A variable in a certificate's path makes nginx read the file at each handshake, so that a renewal needs no reload.
+TLS = """\
+    ssl_protocols TLSv1.2 TLSv1.3;
+    ssl_ciphers ECDHE+AESGCM:ECDHE+CHACHA20;
+    ssl_session_cache shared:sessions:1m;
+    map "" $reconcile_pem { default .pem; }
+    map $ssl_server_name $reconcile_sni { "~^[a-z0-9-]+(\\.[a-z0-9-]+)*$" $ssl_server_name; default -; }"""
+# Parsing a pair takes longer than the rest of the handshake. Newer nginx can keep it for a while.
+CERTIFICATE_CACHE = "\n    ssl_certificate_cache max=1000 valid=2s;"
+
+
+def render(spec: GatewaySpec, platform: Platform) -> str:
+    """Return the text of nginx.conf."""
+    if spec.upstream is None:
+        return _for_http(platform, tls=spec.listener.certificate is not None)
+    is_udp = spec.listener.driver == "udp"
+    module = f"load_module {fragments.quote(platform.stream_module)};\n" if platform.stream_module else ""
+    return MAIN.format(
+        head=module + _user(platform),
+        # A UDP flow keeps its source address only while one worker sees all of it.
+        workers=1 if is_udp else platform.workers,
+        # Old workers last no longer than the launch that they lead to, so they cannot pile up.
+        shutdown=min(int(spec.upstream.drain_seconds), MAX_STREAM_DRAIN_SECONDS) + 10,
+        connections=platform.connections,
+        body=STREAM.format(idle="10m" if is_udp else "1d"),
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _for_http(platform: Platform, *, tls: bool) -> str:
+    """Return the nginx.conf that all HTTP gateways have alike.
+
+    It is long, so it is interned: the copies that are read from disk then take no memory, and no time to compare.
+    """
+    pools, names = [], []
+    for port in range(*platform.pooled_ports):
+        # nginx compares a request's pool with each name in turn, so the digit that varies most comes first.
+        backend, name = f"127.0.0.1:{port}", "".join(reversed(str(port))) + "p"
+        pools.append(POOL.format(name=name, backend=backend))
+        names.append(f"        {backend} {name};")
+    tls_directives = TLS + CERTIFICATE_CACHE if platform.caches_certificates else TLS
+    text = MAIN.format(
+        head=_user(platform),
+        workers=platform.workers,
+        shutdown=HTTP_SHUTDOWN_SECONDS,
+        connections=platform.connections,
+        body=HTTP.format(tls=tls_directives if tls else "", pools="\n".join(pools), names="\n".join(names)),
+    )
+    return sys.intern(text)
+
+
+def _user(platform: Platform) -> str:
+    return "user root;\n" if platform.as_root else ""

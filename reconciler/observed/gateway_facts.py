@@ -1,0 +1,106 @@
+"""Reads a gateway, and one target's names on it, as the values that the gateway's diff is told."""
+
+import os
+import re
+from collections.abc import Callable, Collection
+
+from reconciler.desired.settings import Settings
+from reconciler.errors import Refusal
+from reconciler.home import Home
+from reconciler.linux import processes, threads
+from reconciler.linux.processes import ProcessId
+from reconciler.model.gateway import Configuration, ObservedGateway, ObservedShare, Platform, needs_claims
+from reconciler.model.routes import GatewaySpec, Share
+from reconciler.model.target import Listener
+from reconciler.nginx.configuration import File
+from reconciler.observed import gateways, guards, platforms
+from reconciler.observed.gateways import Gateway
+
+IsRunning = Callable[[str, ProcessId], bool]
+"""Whether the master of the gateway with this key lives."""
+
+
+def look_up(key: str, master: ProcessId) -> bool:
+    """An `IsRunning` for commands that do not stay to watch."""
+    return processes.alive(master)
+
+
+class GatewayObserver:
+    def __init__(self, home: Home, settings: Settings, is_running: IsRunning = look_up) -> None:
+        self._home, self._settings, self._is_running = home, settings, is_running
+        self._secret = guards.recover_secret(home)
+        self._host_fragments = threads.StallGuard[str | None]()
+        """These may lie on any mount."""
+        self._guessed: dict[ProcessId, Platform | None] = {}
+
+    def observe(self, listener: Listener, wanted: Collection[GatewaySpec]) -> ObservedGateway:
+        """Return the facts of the listener's gateway. `wanted` are the specs that its routes declare."""
+        gateway = Gateway.of(self._home, listener)
+        origin = None if listener.host_nginx else gateway.origin()
+        master = None if listener.host_nginx else gateway.master()
+        if master and not self._is_running(listener.key, master):
+            master = None
+        built_from = origin.spec if origin else None
+        is_open = os.access(gateway.firewall_mark, os.F_OK)
+        return ObservedGateway(
+            home=self._home.path,
+            secret=self._secret,
+            exists=origin is not None or os.path.isdir(gateway.path),
+            running=master is not None or listener.host_nginx is not None,
+            intact=master is None or gateway.intact(),
+            files=self._files(gateway, listener),
+            confirmed=gateway.confirmed(),
+            built_from=built_from,
+            platform=origin.platform if origin else self._guess_platform(listener, master),
+            firewall_open=is_open,
+            firewall_in_doubt=not (wanted or is_open) and os.access(gateway.firewall_doubt, os.F_OK),
+            claims=tuple(gateway.all_claims()) if needs_claims(wanted, built_from) else (),
+        )
+
+    def observe_share(self, target: str, share: Share) -> ObservedShare:
+        """Return the facts of the names that a target declares or gives up."""
+        gateway = Gateway.of(self._home, share.listener)
+        names = list(share.route.selectors) if share.route else []
+        certificates = share.route.certificates if share.route else {}
+        given_up = share.names_given_up
+        selectors = {name: gateway.selected(name) for name in names + given_up if gateway.owner(name) == target}
+        held = [name for name in names if name in selectors]
+        return ObservedShare(
+            selectors=selectors,
+            current_certificates=frozenset(
+                name for name, certificate in certificates.items() if gateway.has_current(name, certificate)
+            ),
+            unwanted_keys=tuple(
+                name for name in held if name not in certificates and os.access(gateway.pair(name), os.F_OK)
+            ),
+            leftovers=tuple(name for name in given_up if name in selectors or _is_abandoned(gateway, name)),
+            rival=None if held == names else gateway.rival(target, names),
+        )
+
+    def _files(self, gateway: Gateway, listener: Listener) -> Configuration:
+        if listener.host_nginx:
+            path = listener.host_nginx.config_path
+            return Configuration(fragment=self._host_fragments.read(path, lambda: gateways.fragment_in(path)))
+        return Configuration(
+            fragment=gateway.text_of(File.FRAGMENT), main=gateway.text_of(File.MAIN), guard=gateway.text_of(File.GUARD)
+        )
+
+    def _guess_platform(self, listener: Listener, master: ProcessId | None) -> Platform | None:
+        """Return the likely platform of a running gateway that has no origin, as an earlier version started it.
+
+        A wrong guess costs one reload, which writes the origin.
+        """
+        if master is None:
+            return None
+        if master not in self._guessed:
+            as_root = re.search(rb"^Uid:\s+0\s", processes.proc(master.pid, "status"), re.MULTILINE) is not None
+            try:
+                self._guessed[master] = platforms.probe(listener, self._settings, as_root=as_root)
+            except Refusal:
+                self._guessed[master] = None
+        return self._guessed[master]
+
+
+def _is_abandoned(gateway: Gateway, name: str) -> bool:
+    """Whether a name that nobody claims still has a selector or a key."""
+    return gateway.owner(name) is None and any(map(os.path.lexists, (gateway.selector(name), gateway.pair(name))))

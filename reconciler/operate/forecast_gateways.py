@@ -1,0 +1,144 @@
+"""The gateways as they would come to be: what is really there, with the plan's actions laid over it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from reconciler.home import Home
+from reconciler.model import gateway as actions
+from reconciler.model.facts import Result, Succeeded
+from reconciler.model.gateway import Claim, Configuration, GatewayAction, ObservedGateway, ObservedShare
+from reconciler.model.routes import DeclaredRoute, GatewaySpec, Share
+from reconciler.model.target import ANY_HOST, HostNginx, Listener
+from reconciler.nginx import configuration, fragments
+from reconciler.nginx.configuration import File
+
+
+class GatewayObserver(Protocol):
+    def observe(self, listener: Listener, wanted: Collection[GatewaySpec]) -> ObservedGateway: ...
+
+    def observe_share(self, target: str, share: Share) -> ObservedShare: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """What an action would do to a file, or to a target's selectors."""
+
+    name: str
+    before: str
+    after: str
+
+
+class ForecastGateways:
+    """A `GatewayHost` on which every action succeeds, and nothing is touched."""
+
+    def __init__(self, real: GatewayObserver) -> None:
+        self._changes: list[tuple[GatewayAction, Change]] = []
+        self._real = real
+        self._gateways: dict[tuple[str, HostNginx | None], ObservedGateway] = {}
+        self._selected: dict[str, dict[str, tuple[str, DeclaredRoute]]] = defaultdict(dict)
+        """By gateway and name, the target and the route that would have been put in place."""
+        self._released: dict[str, set[str]] = defaultdict(set)
+        self._without_keys: dict[str, set[str]] = defaultdict(set)
+
+    def observe(self, listener: Listener, wanted: Collection[GatewaySpec]) -> ObservedGateway:
+        gateway, selected = self._gateway(listener), self._selected[listener.key]
+        if not actions.needs_claims(wanted, gateway.built_from):
+            return replace(gateway, claims=())
+        gone = self._released[listener.key] | selected.keys()
+        claims = [claim for claim in gateway.claims if claim.name not in gone]
+        claims += [Claim(name, target) for name, (target, _) in selected.items()]
+        return replace(gateway, claims=tuple(claims))
+
+    def observe_share(self, target: str, share: Share) -> ObservedShare:
+        key, real = share.listener.key, self._real.observe_share(target, share)
+        released = self._released[key]
+        selectors = {name: link for name, link in real.selectors.items() if name not in released}
+        current = set(real.current_certificates - released)
+        declared = share.route.selectors if share.route else {}
+        for name in (*declared, *share.names_given_up):
+            owner, route = self._selected[key].get(name, (None, None))
+            if route and owner == target:
+                selectors[name] = fragments.selector(route.selectors[name])
+                if share.route and route.certificates.get(name) == share.route.certificates.get(name):
+                    current.add(name)
+        return ObservedShare(
+            selectors=selectors,
+            current_certificates=frozenset(current),
+            unwanted_keys=tuple(name for name in real.unwanted_keys if name not in self._without_keys[key]),
+            leftovers=tuple(name for name in share.names_given_up if name in selectors),
+            rival=real.rival if real.rival and real.rival.name not in released else None,
+        )
+
+    def perform_now(self, action: GatewayAction) -> Result:
+        """Lay any action over the gateway, the slow ones too."""
+        listener, before, change = action.listener, self._gateway(action.listener), None
+        after = before
+        match action:
+            case actions.Select(target=target, route=route):
+                change = self._change_of_selectors(target, route)
+                self._selected[listener.key].update(dict.fromkeys(route.selectors, (target, route)))
+            case actions.ReleaseNames(names=names):
+                self._released[listener.key].update(names)
+                for name in names:
+                    self._selected[listener.key].pop(name, None)
+            case actions.DropKeys(names=names):
+                self._without_keys[listener.key].update(names)
+            case actions.MendDirectory():
+                after = replace(before, intact=True)
+            case actions.OpenFirewall() | actions.CloseFirewall():
+                is_open = isinstance(action, actions.OpenFirewall)
+                after = replace(before, firewall_open=is_open, firewall_in_doubt=False)
+            case actions.StartNginx(spec=spec) | actions.ReloadNginx(spec=spec):
+                files = configuration.render(spec, platform=before.platform, home=before.home, secret=before.secret)
+                change = _change_of_files(listener, before, files)
+                after = replace(before, running=True, intact=True, files=files, confirmed=True, built_from=spec)
+            case actions.StopNginx():
+                after = replace(before, running=listener.host_nginx is not None, files=Configuration())
+            case actions.RemoveDirectory():
+                after = replace(before, exists=False, built_from=None)
+        self._gateways[listener.key, listener.host_nginx] = after
+        if change:
+            self._changes.append((action, change))
+        return Succeeded()
+
+    def change_by(self, action: GatewayAction) -> Change | None:
+        return next((change for done, change in self._changes if done is action), None)
+
+    @property
+    def last_change(self) -> Change | None:
+        return next((change for _, change in reversed(self._changes)), None)
+
+    def forget_changes(self) -> None:
+        self._changes.clear()
+
+    def _gateway(self, listener: Listener) -> ObservedGateway:
+        place = listener.key, listener.host_nginx
+        if place not in self._gateways:
+            self._gateways[place] = self._real.observe(listener, wanted=())
+        return self._gateways[place]
+
+    def _change_of_selectors(self, target: str, route: DeclaredRoute) -> Change:
+        before = self.observe_share(target, Share(route=route)).selectors
+        after = {name: fragments.selector(destination) for name, destination in route.selectors.items()}
+        return Change(name="selectors", before=_listed(route.listener, before), after=_listed(route.listener, after))
+
+
+def _change_of_files(listener: Listener, gateway: ObservedGateway, files: Configuration) -> Change | None:
+    """Return the change to the fragment, or else that to a running nginx's nginx.conf. The guard's is secret."""
+    home, earlier = Home(gateway.home), gateway.files
+    # The first fragment of an embedded HTTP gateway is the same for everybody, and says nothing.
+    if earlier.fragment != files.fragment and (earlier.fragment or not listener.shareable):
+        return Change(name=home.fragment(listener), before=earlier.fragment or "", after=files.fragment or "")
+    if gateway.running and earlier.main and files.main:
+        return Change(name=f"{home.gateway(listener)}/{File.MAIN}", before=earlier.main, after=files.main)
+    return None
+
+
+def _listed(listener: Listener, selectors: Mapping[str, str | None]) -> str:
+    lines = []
+    for name, link in selectors.items():
+        if link:
+            lines.append(f"{listener.address if name == ANY_HOST else name} -> {link}\n")
+    return "".join(lines)

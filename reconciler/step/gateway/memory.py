@@ -1,0 +1,238 @@
+"""What the loop remembers of one gateway between steps. All but the ledger is lost in a crash, and found again."""
+
+from dataclasses import dataclass, field, replace
+
+from reconciler.diff.gateway import status, whole
+from reconciler.diff.gateway.declared import Declared
+from reconciler.diff.gateway.lanes import IDLE, NO_EFFECT, Lane, Verdict
+from reconciler.model.actions import Action
+from reconciler.model.events import EventKind
+from reconciler.model.facts import Errored, Result, Succeeded
+from reconciler.model.gateway import (
+    BUDGETS,
+    FirewallAction,
+    GatewayAction,
+    GatewayEvent,
+    NginxAction,
+    ObservedGateway,
+    QuickAction,
+    SlowAction,
+    StopNginx,
+)
+from reconciler.model.ledger import Ledger
+from reconciler.model.routes import Failed, Installed, Pending, RouteStatus, Share, Withdrawn
+from reconciler.step import ceilings
+from reconciler.step.gateway.answers import Answers
+from reconciler.step.gateway.host import GatewayHost
+from reconciler.step.gateway.names import Names
+
+PATIENCE = 2.0
+"""How long a target is left without an answer while nginx or ufw is at work. Then it is told `Pending`."""
+FAULT_RETRY_SECONDS = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class Payment:
+    """An action of a target's that has been charged to its ledger and stored. It buys one reload."""
+
+    target: str
+    action: Action
+
+
+@dataclass(kw_only=True)
+class GatewayStep:
+    """What the caller has to do after a step."""
+
+    begin: list[SlowAction] = field(default_factory=list)
+    """The ledger has these charged, and has to be stored before they begin."""
+    answered: dict[str, list[GatewayEvent]] = field(default_factory=dict)
+    """The targets to wake, each with the events to add to its `Memory.gateway_events`."""
+    receipts: list[tuple[Payment, Result]] = field(default_factory=list)
+    wake: float | None = None
+
+
+class GatewayMemory:
+    def __init__(self, key: str, host: GatewayHost, ledger: Ledger) -> None:
+        self.key = key
+        self.ledger = ledger
+        self.declared = Declared()
+        self._host = host
+        self._answers = Answers()
+        self._names = Names(self.declared, host, self._answers.announce)
+        self._nginx = self._firewall = IDLE
+        self._stopped = False
+        self._begun: list[SlowAction] = []
+        self._just_succeeded: set[type[GatewayAction]] = set()
+        self._unspent: list[Payment] = []
+        self._being_spent: list[Payment] = []
+        self._receipts: list[tuple[Payment, Result]] = []
+        self._observed: ObservedGateway | None = None
+        self._common: object = None
+        """All that every target's last answer was made from, besides its own names."""
+        self._scan_is_due = False
+
+    def status_of(self, target: str) -> RouteStatus | None:
+        return self._answers.statuses.get(target)
+
+    def declare(self, target: str, share: Share | None) -> bool:
+        """Take the target's share, or None if it no longer has one. Return whether that is a change."""
+        earlier = self.declared.shares.get(target)
+        if share == earlier:
+            return False
+        self.declared.put(target, share)
+        self._answers.follow(target, share)
+        self._names.reset(target)
+        if share and (share.deploying or share.route is None):
+            # What failed for others is tried afresh, so that no deploy is aborted for an old failure.
+            self._forget_setbacks()
+        return True
+
+    def end_backoffs(self, target: str) -> None:
+        """Try again at once, as the operator may have removed the cause. The ceilings stay."""
+        if any(self.ledger[budget].streak for budget in BUDGETS):
+            self.ledger = self.ledger.forgive(*BUDGETS)
+        self._forget_setbacks()
+        self._names.reset(target)
+
+    def pay(self, payment: Payment) -> None:
+        """Allow one reload. A later step gives the receipt, also if none turns out to be needed."""
+        self._unspent.append(payment)
+
+    def scan(self) -> None:
+        """Have the next step read every target's files, to find what has changed without an event."""
+        self._scan_is_due = True
+
+    def step(self, now: float) -> GatewayStep:
+        """Observe, decide and do the quick actions until none is left, and answer the targets."""
+        step = GatewayStep()
+        if self.declared.shares:
+            decision, observed = self._converge(now)
+            self._answer(step, decision, observed, now)
+        self._just_succeeded.clear()
+        if self._nginx.began is None:
+            self._receipts += [(payment, Succeeded()) for payment in self._unspent]
+            self._unspent = []
+        return self._hand_out(step)
+
+    def after_fault(self, message: str, now: float) -> GatewayStep:
+        """Tell every target that a step could not be taken, so that none waits for an answer in silence."""
+        retry_at = now + FAULT_RETRY_SECONDS
+        failed = Failed(kind=EventKind.SELECT, message=message, at=now, retry_at=retry_at)
+        for target, share in self.declared.shares.items():
+            judged = self._names.judged.get(target)
+            leads_to = judged.seen.leads_to if judged else frozenset()
+            self._answers.give(target, RouteStatus(share=share, state=failed, leads_to=leads_to))
+        self._receipts += [(payment, Errored(message)) for payment in self._unspent]
+        self._unspent, self._observed = [], None
+        return self._hand_out(GatewayStep(wake=retry_at))
+
+    def finish(self, action: GatewayAction, result: Result, now: float) -> None:
+        """Take an action's result, for the next step."""
+        lane = replace(self._lane_of(action), began=None)
+        if isinstance(action, NginxAction) and action.payers:
+            # They count the failure, and back off, themselves.
+            self._receipts += [(payment, result) for payment in self._being_spent]
+        elif isinstance(result, Errored):
+            lane = lane.after_failure(action, result.message, now)
+        else:
+            self._just_succeeded.add(type(action))
+        self._put_lane(action, lane)
+        if isinstance(action, StopNginx):
+            self._stopped = isinstance(result, Succeeded)
+
+    def _converge(self, now: float) -> tuple[whole.Decision, ObservedGateway]:
+        """Settle the names, and then the whole. Selectors come first, so that nothing can hold them up."""
+        if self._scan_is_due:
+            self._scan_is_due = False
+            self._names.scan()
+        self._names.settle(self._observed, now)
+        while True:
+            observed = self._host.observe(self.declared.listener, self.declared.specs)
+            if observed != self._observed:
+                self._observed = observed
+                for target in self.declared.shares:
+                    self._names.suspect(target)
+                if self._names.settle(observed, now):
+                    continue
+            decision = whole.decide(self.declared, observed, self.ledger, self._progress(), now)
+            action = decision.firewall.action or decision.nginx.action
+            if action is None:
+                self._nginx = _rested(self._nginx, decision.nginx)
+                self._firewall = _rested(self._firewall, decision.firewall)
+                return decision, observed
+            self._begin(action, now)
+
+    def _progress(self) -> whole.Progress:
+        paid = [payment.target for payment in self._unspent]
+        return whole.Progress(nginx=self._nginx, firewall=self._firewall, paid=paid, stopped=self._stopped)
+
+    def _begin(self, action: GatewayAction, now: float) -> None:
+        """Pass an action through the ceilings. Do a quick one, and leave a slow one to the caller."""
+        if type(action) in self._just_succeeded:
+            self._just_succeeded.remove(type(action))
+            self._put_lane(action, self._lane_of(action).after_failure(action, NO_EFFECT, now))
+            return
+        charged = ceilings.charge(self.ledger, [action], now)
+        if refusal := charged.refused.get(action.key) or self._lack_of_payment(action):
+            self._put_lane(action, self._lane_of(action).after_failure(action, refusal.message, now))
+            return
+        self.ledger = charged.ledger
+        self._answers.announce(action, now)
+        if isinstance(action, QuickAction):
+            self.finish(action, self._host.perform_now(action), now)
+        elif isinstance(action, FirewallAction | NginxAction):
+            self._put_lane(action, replace(self._lane_of(action), began=now))
+            self._begun.append(action)
+        if isinstance(action, NginxAction):
+            self._stopped = False
+            self._being_spent = [payment for payment in self._unspent if payment.target in action.payers]
+            self._unspent = [payment for payment in self._unspent if payment.target not in action.payers]
+
+    def _lack_of_payment(self, action: GatewayAction) -> Errored | None:
+        """Refuse a reload that comes out of no budget at all, should `diff` ever ask for one."""
+        if not (isinstance(action, NginxAction) and action.reloads) or action.budget:
+            return None
+        is_paid = any(payment.target in action.payers for payment in self._unspent)
+        return None if is_paid else Errored("nobody has paid for the reload")
+
+    def _answer(self, step: GatewayStep, decision: whole.Decision, observed: ObservedGateway, now: float) -> None:
+        """Give a new status to the targets whose names were looked at, or to all if the whole has changed."""
+        begun = [lane.began for lane in (self._nginx, self._firewall) if lane.began is not None]
+        patience_ends = max(begun) + PATIENCE if begun else now
+        is_patient = patience_ends > now
+        settled, common = self._names.take_settled(), (decision, observed.running, is_patient)
+        for target in settled if common == self._common else self.declared.shares:
+            share, judged = self.declared.shares[target], self._names.judged[target]
+            answer = status.of(
+                target, share, names=judged.verdict.state, seen=judged.seen, whole=decision, observed=observed
+            )
+            if is_patient and isinstance(answer.state, Pending) and not share.held_back:
+                self._answers.withhold(target)
+            else:
+                self._answers.give(target, answer)
+        self._common = common
+        wakes = (self._names.wake, decision.nginx.wake, decision.firewall.wake, patience_ends if is_patient else None)
+        step.wake = min((wake for wake in wakes if wake is not None), default=None)
+
+    def _hand_out(self, step: GatewayStep) -> GatewayStep:
+        step.answered = self._answers.take_news()
+        step.begin, self._begun = self._begun, []
+        step.receipts, self._receipts = self._receipts, []
+        return step
+
+    def _forget_setbacks(self) -> None:
+        self._nginx, self._firewall = replace(self._nginx, setback=None), replace(self._firewall, setback=None)
+
+    def _lane_of(self, action: GatewayAction) -> Lane:
+        return self._firewall if isinstance(action, FirewallAction) else self._nginx
+
+    def _put_lane(self, action: GatewayAction, lane: Lane) -> None:
+        if isinstance(action, FirewallAction):
+            self._firewall = lane
+        else:
+            self._nginx = lane
+
+
+def _rested(lane: Lane, verdict: Verdict) -> Lane:
+    """Return the lane without its run of failures, if nothing more is needed of it."""
+    return IDLE if isinstance(verdict.state, Installed | Withdrawn) and lane.began is None else lane
