@@ -183,7 +183,7 @@ def test_a_day_of_observation_writes_nothing_and_runs_no_nginx(host, monkeypatch
             engine.scan()
             while worker.busy or worker.memory.under_way:
                 await asyncio.sleep(0)
-            proofs.update(worker.proofs.values())
+            proofs.update(worker.memory.proofs.values())
             skipped[0] += 10
         after = snapshot(host.home, without=unwatched)
         engine.stop()
