@@ -14,7 +14,6 @@ from reconciler.actuate.users import Users
 from reconciler.actuate.workloads import Workloads
 from reconciler.actuate.workloads.ports import Ports
 from reconciler.desired.settings import Settings
-from reconciler.drivers import Drivers
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import spawn, threads
@@ -24,20 +23,22 @@ from reconciler.model.facts import Result, Succeeded
 from reconciler.model.gateway import SlowAction, StartNginx
 from reconciler.model.record import Record
 from reconciler.model.target import Target
+from reconciler.observed.observer import Observer
 from reconciler.observed.releases import sources
 
 
 class Performer:
-    def __init__(self, home: Home, settings: Settings, run_as: str | None, exits: Exits, drivers: Drivers) -> None:
+    def __init__(self, home: Home, settings: Settings, run_as: str | None, exits: Exits, observer: Observer) -> None:
         spawn.keep_descriptors_private()
         users = self._users = Users(home, run_as)
         self._home = home
-        self._logs = Logs(home, drivers, settings.log_mebibytes)
+        self._logs = Logs(home, observer.drivers, settings.log_mebibytes)
         self._keys = Keys(home)
         self.ports = Ports(settings.ports, home)
-        self.workloads = Workloads(home, self._keys, users, self.ports, self._logs, drivers)
+        self.workloads = Workloads(home, self._keys, users, self.ports, self._logs, observer.drivers)
         self._releases = Releases(home, users, exits, builds=settings.builds, engine=settings.container_engine)
-        self.gateways = GatewayPerformer(home, EmbeddedNginx(home, settings, users, exits))
+        embedded = EmbeddedNginx(home, settings, users, exits, observer.caches)
+        self.gateways = GatewayPerformer(home, embedded, observer.caches)
 
     def tend(self, records: Sequence[Record]) -> None:
         """Do the upkeep that needs no decision. The loop calls this at its start and at every scan."""

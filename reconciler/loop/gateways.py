@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Collection, Iterable, Mapping
 
 from reconciler.desired.settings import Settings
-from reconciler.home import Home
 from reconciler.linux.processes import ProcessId
 from reconciler.loop.action_runner import errored
 from reconciler.loop.gateway_worker import GatewayServices, GatewayWorker
@@ -16,6 +15,7 @@ from reconciler.model.record import Record
 from reconciler.model.routes import GatewaySpec, RouteStatus, Share
 from reconciler.model.target import Listener
 from reconciler.observed.gateway_facts import GatewayObserver
+from reconciler.observed.observer import Observer
 from reconciler.step.gateway import Gateways
 
 
@@ -24,14 +24,14 @@ class GatewayWorkers:
 
     def __init__(
         self,
-        home: Home,
+        observer: Observer,
         settings: Settings,
         services: GatewayServices,
         stored: Mapping[str, Ledger],
         records: Iterable[Record],
     ) -> None:
         self._services, self._stored = services, stored
-        self._observer = GatewayObserver(home, settings, self._is_running)
+        self._observer = GatewayObserver(observer.home, settings, observer.caches, self._is_running)
         self._gateways = Gateways(self, stored, records)
         self._workers: dict[str, GatewayWorker] = {}
 

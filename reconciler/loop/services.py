@@ -40,7 +40,7 @@ class Services:
         self.exits = Exits()
         self.observer = Observer(self.home, self.exits)
         self.store_writer = StoreWriter(self.home, store)
-        self.performer = Performer(self.home, settings, context.run_as, self.exits, self.observer.drivers)
+        self.performer = Performer(self.home, settings, context.run_as, self.exits, self.observer)
         self.offers: dict[str, Offer] = {}
         """What each target offered at its last pass."""
         self.pass_slots = asyncio.Semaphore(MAX_PASSES)
@@ -56,7 +56,7 @@ class Services:
             on_idle=on_gateway_idle,
         )
         self.gateways = GatewayWorkers(
-            self.home, settings, for_gateways, store.gateway_ledgers(), loaded.records.values()
+            self.observer, settings, for_gateways, store.gateway_ledgers(), loaded.records.values()
         )
 
     async def perform(self, target: str, action: actions.Action) -> Result:

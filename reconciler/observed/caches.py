@@ -1,11 +1,12 @@
 """All that observing remembers from one look to the next, under one owner.
 
-The loop has one `Caches` for as long as it runs, and a command makes its own. Whoever is about to act on a
-file reads it afresh. Outside this class, a module may memoise only what cannot change while the process
-lives, such as the boot id or the result of a pure function.
+The loop has one `Caches` for as long as it runs, and a command makes its own. A module may memoise only what
+cannot change while the process lives, such as the boot id or the result of a pure function.
 """
 
+import threading
 import weakref
+from collections import defaultdict
 
 from reconciler.linux import files
 from reconciler.linux.members import Census
@@ -13,23 +14,33 @@ from reconciler.linux.threads import StallGuard
 from reconciler.model import authority
 from reconciler.model.facts import LeaseFile, StateDirectory
 from reconciler.model.record import Brake, Started
-from reconciler.observed import leases
+from reconciler.observed import leases, nginx_program
+from reconciler.observed.certificates import Certificates
+from reconciler.observed.gateways import GatewayFiles
 from reconciler.wire.activation import Authority
 
 
 class Caches:
-    def __init__(self) -> None:
-        # Files that every scan looks at. Each is parsed again only when its stamp has changed.
-        self.leases = files.Parsed(leases.parse)
+    """Every cache, and every lock that observations share."""
 
-        # The last answer from each path that a binding names, for when its mount stalls.
+    def __init__(self) -> None:
+        # What was made from a file. It is made again only when the file's stamp has changed.
+        self.leases = files.Parsed(leases.parse)
+        self.gateway_files = GatewayFiles()
+        self.certificates = Certificates()
+        self.nginx_builds = nginx_program.Builds()
+
+        # The last answer from each path that a binding names, for when its mount stalls. `certificates` has its own.
         self.last_leases = StallGuard[LeaseFile | None]()
         self.last_brakes = StallGuard[dict[Brake, str]]()
         self.last_state_directories = StallGuard[StateDirectory]()
+        self.last_host_fragments = StallGuard[str | None]()
         self.last_replaced_secrets = StallGuard[list[str]]()
 
         self.authorities = Authorities()
         self.census = Census()
+        self.nginx_test_locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
+        """By master's pid. A test binds the new ports for a moment, and another would take them for somebody else's."""
 
 
 class Authorities:

@@ -1,7 +1,6 @@
 """The operator's certificate files."""
 
 import datetime
-import functools
 from dataclasses import dataclass
 
 from reconciler.errors import Refusal, describe
@@ -21,24 +20,31 @@ class Unusable:
     why: str
 
 
-_pairs = threads.StallGuard[Pair | Unusable]()
+class Certificates:
+    """Reads certificate files, each pair only when it has changed. A renewal replaces the old key in memory."""
+
+    def __init__(self) -> None:
+        self._last = threads.StallGuard[Pair | Unusable]()
+        self._known: dict[Certificate, tuple[list[files.Stamp | None], Pair | Unusable]] = {}
+
+    def load(self, certificate: Certificate) -> Pair:
+        """Return the pair in the operator's files. Raises Refusal if they cannot be read, or do not match."""
+        loaded = self._last.read(f"{certificate.chain} or {certificate.key}", lambda: self._current(certificate))
+        if isinstance(loaded, Unusable):
+            raise Refusal(loaded.why)
+        return loaded
+
+    def _current(self, certificate: Certificate) -> Pair | Unusable:
+        stamps = [files.stamp(certificate.chain), files.stamp(certificate.key)]
+        read_at, loaded = self._known.get(certificate, (None, None))
+        if loaded is None or read_at != stamps:
+            loaded = _read(certificate)
+            self._known[certificate] = stamps, loaded
+        return loaded
 
 
-def load(certificate: Certificate) -> Pair:
-    """Return the pair in the operator's files. Raises Refusal if they cannot be read, or do not match."""
-
-    def look() -> Pair | Unusable:
-        return _load(certificate, files.stamp(certificate.chain), files.stamp(certificate.key))
-
-    loaded = _pairs.read(f"{certificate.chain} or {certificate.key}", look)
-    if isinstance(loaded, Unusable):
-        raise Refusal(loaded.why)
-    return loaded
-
-
-@functools.lru_cache(maxsize=2048)
-def _load(certificate: Certificate, *stamps: files.Stamp | None) -> Pair | Unusable:
-    """Read and check the files. The `stamps` only make the cache forget a file that has changed."""
+def _read(certificate: Certificate) -> Pair | Unusable:
+    """Read and check the files."""
     # Only hosts with an https route pay for these imports.
     from cryptography import exceptions, x509
     from cryptography.hazmat.primitives import serialization

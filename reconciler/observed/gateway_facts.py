@@ -7,13 +7,14 @@ from collections.abc import Callable, Collection
 from reconciler.desired.settings import Settings
 from reconciler.errors import Refusal
 from reconciler.home import Home
-from reconciler.linux import processes, threads
+from reconciler.linux import processes
 from reconciler.linux.processes import ProcessId
 from reconciler.model.gateway import Configuration, ObservedGateway, ObservedShare, Platform, needs_claims
 from reconciler.model.routes import GatewaySpec, Share
 from reconciler.model.target import Listener
 from reconciler.nginx.configuration import File
-from reconciler.observed import gateways, guards, platforms
+from reconciler.observed import guards, platforms
+from reconciler.observed.caches import Caches
 from reconciler.observed.gateways import Gateway
 
 IsRunning = Callable[[str, ProcessId], bool]
@@ -26,16 +27,15 @@ def look_up(key: str, master: ProcessId) -> bool:
 
 
 class GatewayObserver:
-    def __init__(self, home: Home, settings: Settings, is_running: IsRunning = look_up) -> None:
+    def __init__(self, home: Home, settings: Settings, caches: Caches, is_running: IsRunning = look_up) -> None:
         self._home, self._settings, self._is_running = home, settings, is_running
         self._secret = guards.recover_secret(home)
-        self._host_fragments = threads.StallGuard[str | None]()
-        """These may lie on any mount."""
+        self._caches = caches
         self._guessed: dict[ProcessId, Platform | None] = {}
 
     def observe(self, listener: Listener, wanted: Collection[GatewaySpec]) -> ObservedGateway:
         """Return the facts of the listener's gateway. `wanted` are the specs that its routes declare."""
-        gateway = Gateway.of(self._home, listener)
+        gateway = Gateway.of(self._home, listener, self._caches.gateway_files)
         origin = None if listener.host_nginx else gateway.origin()
         master = None if listener.host_nginx else gateway.master()
         if master and not self._is_running(listener.key, master):
@@ -59,7 +59,7 @@ class GatewayObserver:
 
     def observe_share(self, target: str, share: Share) -> ObservedShare:
         """Return the facts of the names that a target declares or gives up."""
-        gateway = Gateway.of(self._home, share.listener)
+        gateway = Gateway.of(self._home, share.listener, self._caches.gateway_files)
         names = list(share.route.selectors) if share.route else []
         certificates = share.route.certificates if share.route else {}
         given_up = share.names_given_up
@@ -68,7 +68,9 @@ class GatewayObserver:
         return ObservedShare(
             selectors=selectors,
             current_certificates=frozenset(
-                name for name, certificate in certificates.items() if gateway.has_current(name, certificate)
+                name
+                for name, certificate in certificates.items()
+                if gateway.has_current(name, certificate, self._caches.certificates)
             ),
             unwanted_keys=tuple(
                 name for name in held if name not in certificates and os.access(gateway.pair(name), os.F_OK)
@@ -80,7 +82,8 @@ class GatewayObserver:
     def _files(self, gateway: Gateway, listener: Listener) -> Configuration:
         if listener.host_nginx:
             path = listener.host_nginx.config_path
-            return Configuration(fragment=self._host_fragments.read(path, lambda: gateways.fragment_in(path)))
+            fragment = self._caches.last_host_fragments.read(path, lambda: gateway.parsed.text(path))
+            return Configuration(fragment=fragment or None)
         return Configuration(
             fragment=gateway.text_of(File.FRAGMENT), main=gateway.text_of(File.MAIN), guard=gateway.text_of(File.GUARD)
         )
@@ -95,7 +98,9 @@ class GatewayObserver:
         if master not in self._guessed:
             as_root = re.search(rb"^Uid:\s+0\s", processes.proc(master.pid, "status"), re.MULTILINE) is not None
             try:
-                self._guessed[master] = platforms.probe(listener, self._settings, as_root=as_root)
+                self._guessed[master] = platforms.probe(
+                    listener, self._settings, self._caches.nginx_builds, as_root=as_root
+                )
             except Refusal:
                 self._guessed[master] = None
         return self._guessed[master]

@@ -7,7 +7,7 @@ import re
 import stat
 import sys
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from reconciler.errors import Refusal
 from reconciler.home import Home
@@ -18,22 +18,26 @@ from reconciler.model.gateway import Claim, Origin
 from reconciler.model.target import ANY_HOST, Certificate, Listener
 from reconciler.nginx import fragments
 from reconciler.nginx.configuration import File
-from reconciler.observed import certificates
+from reconciler.observed.certificates import Certificates
 
 NAME = re.compile(r"_|[a-z0-9][a-z0-9.-]*")
 UNWANTED = "?"
 """What a selector that is no proper link leads to."""
 
-# Every HTTP gateway has the same long nginx.conf, and one copy in memory will do.
-_text = files.Parsed(lambda data: sys.intern(data.decode()))
-_bytes = files.Parsed(bytes)
-_process_id = files.Parsed(lambda data: ProcessId(*json.loads(data)))
-_origin = files.Parsed(lambda data: codec.loads(Origin, data))
+
+class GatewayFiles:
+    """Parses the small files of gateways, each only when it has changed."""
+
+    def __init__(self) -> None:
+        # Every HTTP gateway has the same long nginx.conf, and one copy in memory will do.
+        self.text = files.Parsed(lambda data: sys.intern(data.decode()))
+        self.process_id = files.Parsed(lambda data: ProcessId(*json.loads(data)))
+        self.origin = files.Parsed(lambda data: codec.loads(Origin, data))
 
 
 def fragment_in(path: str) -> str | None:
     """Return the fragment at that path. An empty file counts as none."""
-    return _text(path) or None
+    return files.parse_if_readable(path, bytes.decode) or None
 
 
 def bytes_in(path: str) -> bytes:
@@ -56,10 +60,12 @@ class Gateway:
     """A gateway's directory. For a route in the host's nginx, it holds only the selector and the marks."""
 
     path: str
+    parsed: GatewayFiles = field(default_factory=GatewayFiles, compare=False)
+    """Whoever looks again and again passes the one in `Caches`."""
 
     @classmethod
-    def of(cls, home: Home, listener: Listener) -> "Gateway":
-        return cls(home.gateway(listener))
+    def of(cls, home: Home, listener: Listener, parsed: GatewayFiles | None = None) -> "Gateway":
+        return cls(home.gateway(listener), parsed or GatewayFiles())
 
     @property
     def master_file(self) -> str:
@@ -109,11 +115,11 @@ class Gateway:
         return f"{self.path}/{name}"
 
     def text_of(self, name: File) -> str | None:
-        return _text(self.file(name)) or None
+        return self.parsed.text(self.file(name)) or None
 
     def origin(self) -> Origin | None:
         """Return what the configuration was rendered from. An earlier version did not say."""
-        return _origin(self.origin_file)
+        return self.parsed.origin(self.origin_file)
 
     def selector(self, name: str) -> str:
         return f"{self.path}/{fragments.SELECTOR}{name}"
@@ -125,7 +131,7 @@ class Gateway:
         return f"{self.pairs}/{name}.pem"
 
     def master(self) -> ProcessId | None:
-        return _process_id(self.master_file)
+        return self.parsed.process_id(self.master_file)
 
     def live_master(self) -> ProcessId | None:
         master = self.master()
@@ -153,7 +159,7 @@ class Gateway:
             yield from (name for name in os.listdir(self.claims) if NAME.fullmatch(name) and self.owner(name))
 
     def owner(self, name: str) -> str | None:
-        return _text(self.claim(name)) or None
+        return self.parsed.text(self.claim(name)) or None
 
     def all_claims(self) -> Iterator[Claim]:
         for name in self.names():
@@ -178,9 +184,9 @@ class Gateway:
             return UNWANTED
         return backend if os.access(f"{self.path}/{backend}", os.F_OK) else UNWANTED
 
-    def has_current(self, name: str, certificate: Certificate) -> bool:
+    def has_current(self, name: str, certificate: Certificate, certificates: Certificates) -> bool:
         """Whether the name's copy of the certificate needs no replacing."""
-        copy = _bytes(self.pair(name))
+        copy = files.parse_if_readable(self.pair(name), bytes)
         try:
             return copy == certificates.load(certificate).pem
         except Refusal:

@@ -12,8 +12,6 @@ from reconciler.model.target import Listener
 from reconciler.nginx import guard
 from reconciler.nginx.configuration import File
 
-_secret_in = files.Parsed(guard.secret_in)
-
 
 def spare(home: Home) -> str:
     """Return the path of a copy outside `keys`. The host's nginx, unlike a gateway, has none of its own."""
@@ -32,4 +30,7 @@ def recover_secret(home: Home) -> str:
 
 
 def _first(paths: Iterable[str]) -> str:
-    return next(filter(None, map(_secret_in, paths)), "")
+    for path in paths:
+        if secret := files.parse_if_readable(path, guard.secret_in):
+            return secret
+    return ""

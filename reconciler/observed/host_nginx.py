@@ -4,22 +4,18 @@ import contextlib
 import os
 import re
 import subprocess
-import threading
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from reconciler.errors import Refusal, describe
 from reconciler.linux import commands, processes, scratch_mounts, sockets
 from reconciler.model.target import Listener
+from reconciler.observed.caches import Caches
 
 SHOW_SECONDS = 10
 TEST_SECONDS = 30
 WANTS_TO_WRITE = re.compile(r'(?:"([^\n]+?)"(?:, \d+)?\)?|to unix:(\S+)) failed \(30: ')
 """How nginx names a path on a read-only file system."""
-
-# A test binds the new ports for a moment, and another test would take them for somebody else's.
-_test_locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
 
 
 @dataclass(frozen=True)
@@ -48,14 +44,21 @@ def require_reloadable(unit: str) -> None:
 
 
 def test(
-    pid: int, listener: Listener, path: str, fragment: str, *, leaving: Iterable[str] = (), bind: bool = True
+    pid: int,
+    listener: Listener,
+    path: str,
+    fragment: str,
+    caches: Caches,
+    *,
+    leaving: Iterable[str] = (),
+    bind: bool = True,
 ) -> Trial:
     """Have nginx read its configuration with `fragment` at `path`, and without the files that are `leaving`.
 
     Refuses a fragment that a reload would reject or ignore. Nothing is written that any other process can see.
     With `bind`, the listener must also be free, or this nginx's already.
     """
-    with _test_locks[pid]:
+    with caches.nginx_test_locks[pid]:
         if bind:
             _require_bindable(listener, pid)
         try:

@@ -1,12 +1,12 @@
 """Finds nginx, tells what it can do, and reads from its processes whether a reload took."""
 
-import functools
 import os
 import re
 import shutil
+from dataclasses import dataclass
 
 from reconciler.errors import Refusal
-from reconciler.linux import commands, processes
+from reconciler.linux import commands, files, processes
 
 PLACES = ("/usr/sbin", "/usr/local/sbin", "/usr/local/nginx/sbin")
 NEEDED_MODULES = ("rewrite", "map", "proxy", "mirror", "upstream_keepalive")
@@ -25,40 +25,61 @@ def find(setting: str | None) -> str:
     return os.path.abspath(program)
 
 
-@functools.cache
-def build(program: str) -> str:
-    """Return what it says of its version and of how it was configured."""
-    return commands.capture(program, "-V", seconds=10).stderr.decode(errors="replace")
+@dataclass(frozen=True)
+class Build:
+    """What one nginx program can do."""
+
+    program: str
+    said: str
+    """What it says of its version and of how it was configured."""
+
+    @classmethod
+    def of(cls, program: str) -> "Build":
+        """Ask the program, which takes a few milliseconds."""
+        return cls(program, commands.capture(program, "-V", seconds=10).stderr.decode(errors="replace"))
+
+    def version(self) -> tuple[int, ...]:
+        numbers = re.search(r"/(\d+)\.(\d+)\.(\d+)", self.said)
+        return tuple(map(int, numbers.groups())) if numbers else ()
+
+    def require_modules(self) -> None:
+        if lacking := [name for name in NEEDED_MODULES if f"--without-http_{name}_module" in self.said]:
+            raise Refusal(f"{self.program} was built without {', '.join(lacking)}; install the distribution's nginx")
+
+    def require_tls(self) -> None:
+        if "--with-http_ssl_module" not in self.said:
+            raise Refusal(
+                f"{self.program} has no ssl module, which https routes need; install the distribution's nginx"
+            )
+
+    def stream_module(self) -> str | None:
+        """Return the file to load for TCP and UDP routes, or None if the module is built in."""
+        if re.search(r"--with-stream(\s|$)", self.said):
+            return None
+        beside = os.path.dirname(os.path.dirname(os.path.realpath(self.program)))
+        for directory in (
+            f"{beside}/lib/nginx/modules",
+            f"{beside}/modules",
+            *re.findall(r"--modules-path=(\S+)", self.said),
+        ):
+            if os.path.exists(module := f"{directory}/ngx_stream_module.so"):
+                return module
+        raise Refusal("TCP and UDP routes need nginx's stream module; install libnginx-mod-stream or nginx-mod-stream")
 
 
-def version(program: str) -> tuple[int, ...]:
-    numbers = re.search(r"/(\d+)\.(\d+)\.(\d+)", build(program))
-    return tuple(map(int, numbers.groups())) if numbers else ()
+class Builds:
+    """Asks each nginx program once, and again when its file has been replaced, as by a package upgrade."""
 
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[files.Stamp | None, Build]] = {}
 
-def require_modules(program: str) -> None:
-    if lacking := [name for name in NEEDED_MODULES if f"--without-http_{name}_module" in build(program)]:
-        raise Refusal(f"{program} was built without {', '.join(lacking)}; install the distribution's nginx")
-
-
-def require_tls(program: str) -> None:
-    if "--with-http_ssl_module" not in build(program):
-        raise Refusal(f"{program} has no ssl module, which https routes need; install the distribution's nginx")
-
-
-def stream_module(program: str) -> str | None:
-    """Return the file to load for TCP and UDP routes, or None if the module is built in."""
-    if re.search(r"--with-stream(\s|$)", build(program)):
-        return None
-    beside = os.path.dirname(os.path.dirname(os.path.realpath(program)))
-    for directory in (
-        f"{beside}/lib/nginx/modules",
-        f"{beside}/modules",
-        *re.findall(r"--modules-path=(\S+)", build(program)),
-    ):
-        if os.path.exists(module := f"{directory}/ngx_stream_module.so"):
-            return module
-    raise Refusal("TCP and UDP routes need nginx's stream module; install libnginx-mod-stream or nginx-mod-stream")
+    def of(self, program: str) -> Build:
+        stamp = files.stamp(program)
+        asked_at, build = self._known.get(program, (None, None))
+        if build is None or asked_at != stamp:
+            build = Build.of(program)
+            self._known[program] = stamp, build
+        return build
 
 
 def accepting(master: int) -> set[int]:

@@ -14,7 +14,7 @@ MAX_POOLS = 1024
 FIRST_WITH_CERTIFICATE_CACHE = (1, 27, 4)
 
 
-def probe(listener: Listener, settings: Settings, *, as_root: bool) -> Platform:
+def probe(listener: Listener, settings: Settings, builds: nginx_program.Builds, *, as_root: bool) -> Platform:
     """Return the platform of an nginx that this process would start now. Raises Refusal if there is no nginx."""
     program = nginx_program.find(settings.nginx)
     pooled = settings.ports[:MAX_POOLS]
@@ -26,6 +26,6 @@ def probe(listener: Listener, settings: Settings, *, as_root: bool) -> Platform:
         connections=min(descriptors, MAX_CONNECTIONS),
         as_root=as_root,
         pooled_ports=(pooled.start, pooled.stop),
-        stream_module=None if listener.driver == "http" else nginx_program.stream_module(program),
-        caches_certificates=speaks_tls and nginx_program.version(program) >= FIRST_WITH_CERTIFICATE_CACHE,
+        stream_module=None if listener.driver == "http" else builds.of(program).stream_module(),
+        caches_certificates=speaks_tls and builds.of(program).version() >= FIRST_WITH_CERTIFICATE_CACHE,
     )

@@ -24,6 +24,7 @@ class Prober:
     def __init__(self, observer: Observer, settings: Settings, time: Callable[[], float]) -> None:
         self._home = observer.home
         self._drivers = observer.drivers
+        self._caches = observer.caches
         self._settings = settings
         self._prover = proofs.Prover(observer, settings, time)
 
@@ -48,7 +49,7 @@ class Prober:
     def _preflight(self, asked: actions.Preflight) -> None:
         if asked.sealed and asked.intact and (alteration := comparing.alteration(self._home, asked.sealed)):
             raise Refusal(f"release {short(asked.sealed.id)} is no longer as it was sealed: {alteration}")
-        preflight.check(asked, self._home, self._settings)
+        preflight.check(asked, self._home, self._settings, self._caches)
 
 
 def compare(home: Home, asked: actions.Compare) -> Comparison:

@@ -19,6 +19,7 @@ from reconciler.model import actions
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import nginx_program, preflight
+from reconciler.observed.caches import Caches
 from reconciler.observed.preflight import users
 from reconciler.observed.releases import sources
 from reconciler.operate.survey import Survey
@@ -93,11 +94,12 @@ def _diagnose_bindings(context: Context, settings: Settings) -> Iterator[Diagnos
         yield _error("bindings", str(problem))
     for name, why in survey.records.damaged.items():
         yield _error(name, report.damage(name, why))
+    caches = Caches()
     for name, desired in sorted(survey.resolution.desired.items()):
         if desired.target:
             target = sources.completed(desired.target, context.home)
             record = survey.records.whole.get(name) or Record(name)
-            yield _diagnose(name, functools.partial(_target, target, record, context, settings))
+            yield _diagnose(name, functools.partial(_target, target, record, context, settings, caches))
 
 
 def _settings(context: Context) -> str:
@@ -117,9 +119,10 @@ def _kernel() -> str:
 
 def _nginx(settings: Settings) -> str:
     program = nginx_program.find(settings.nginx)
-    if nginx_program.version(program) < MIN_NGINX_VERSION:
+    version = nginx_program.Build.of(program).version()
+    if version < MIN_NGINX_VERSION:
         raise Refusal(f"{program} is not nginx 1.22 or newer; install one, and set `nginx` in settings.toml")
-    return f"{'.'.join(map(str, nginx_program.version(program)))} at {program}"
+    return f"{'.'.join(map(str, version))} at {program}"
 
 
 def _modules(settings: Settings) -> str:
@@ -127,10 +130,11 @@ def _modules(settings: Settings) -> str:
         program = nginx_program.find(settings.nginx)
     except Refusal:
         raise Caution("not checked without nginx") from None
-    nginx_program.require_modules(program)
+    build = nginx_program.Build.of(program)
+    build.require_modules()
     try:
-        nginx_program.require_tls(program)
-        nginx_program.stream_module(program)
+        build.require_tls()
+        build.stream_module()
     except Refusal as refusal:
         raise Caution(str(refusal)) from None
     return "http, ssl and stream"
@@ -186,8 +190,9 @@ def _loop(context: Context) -> str:
     return "running"
 
 
-def _target(target: Target, record: Record, context: Context, settings: Settings) -> str:
-    preflight.check(actions.Preflight("", target, record.routing.listeners, reason="doctor"), context.home, settings)
+def _target(target: Target, record: Record, context: Context, settings: Settings, caches: Caches) -> str:
+    asked = actions.Preflight("", target, record.routing.listeners, reason="doctor")
+    preflight.check(asked, context.home, settings, caches)
     if target.environment and _is_readable_by_all(target.file):
         raise Caution(f"any user, and so any app, can read its variables in {target.file}; `chmod o-r` it")
     return "nothing stands in its way"

@@ -18,6 +18,7 @@ from reconciler.model.facts import Desired, Errored, Request, Result, Succeeded
 from reconciler.model.record import Record, Takedown
 from reconciler.model.target import Target
 from reconciler.observed import preflight, probes
+from reconciler.observed.caches import Caches
 from reconciler.observed.gateway_facts import GatewayObserver
 from reconciler.observed.observer import Observer
 from reconciler.observed.releases import comparing, sources
@@ -33,11 +34,12 @@ def preview(context: Context) -> Plan:
     home, survey = context.home, Survey(context)
     records, resolution = survey.records, survey.resolution
     settings = host_settings.read(home.settings)
-    observer, examiner = Observer(home), _Examiner(home, settings)
+    observer = Observer(home)
+    examiner = _Examiner(home, settings, observer.caches)
     futures = _futures(survey, observer)
     with contextlib.closing(context.open(writable=False)) as store:
         ledgers = store.gateway_ledgers()
-    planned = forecast.forecast(futures, examiner.examine, GatewayObserver(home, settings), ledgers)
+    planned = forecast.forecast(futures, examiner.examine, GatewayObserver(home, settings, observer.caches), ledgers)
     described = plan.describe(planned, home, records.whole)
 
     acting = {step.target for step in planned}
@@ -65,16 +67,16 @@ def preview(context: Context) -> Plan:
 class _Examiner:
     """Makes, for real, the checks that change nothing."""
 
-    def __init__(self, home: Home, settings: Settings) -> None:
+    def __init__(self, home: Home, settings: Settings, caches: Caches) -> None:
         self.unfetched: set[str] = set()
         """The targets whose recipe could not be read without fetching it."""
-        self._home, self._settings = home, settings
+        self._home, self._settings, self._caches = home, settings, caches
 
     def examine(self, action: actions.Action) -> Result:
         try:
             # A release that is yet to be sealed was judged by its source.
             if isinstance(action, actions.Preflight) and action.sealed is None:
-                preflight.check(action, self._home, self._settings)
+                preflight.check(action, self._home, self._settings, self._caches)
             elif isinstance(action, actions.Compare):
                 return Succeeded(probes.compare(self._home, action))
             elif isinstance(action, actions.Fetch) and action.target.source:

@@ -10,7 +10,7 @@ from reconciler.model.facts import Desired, Proof
 from reconciler.model.ledger import Budget, Ledger
 from reconciler.model.record import Record, Timer
 from reconciler.model.target import ANY_HOST, READINESS_LABELS, Route
-from reconciler.observed import certificates
+from reconciler.observed.certificates import Certificates
 from reconciler.observed.observer import Observer
 from reconciler.status import notices
 from reconciler.status.shapes import BudgetUse, CertificateStatus, State, Status, TargetStatus
@@ -122,7 +122,7 @@ def _describe(observer: Observer, view: TargetView, now: float, told: list[str])
         brakes={str(brake): reason for brake, reason in record.intent.brakes.items()},
         budgets=_budgets(used, now),
         incidents=dict(record.accounting.incidents),
-        certificate=_certificate(route) if route else None,
+        certificate=_certificate(observer.caches.certificates, route) if route else None,
         notices=told,
     )
 
@@ -162,7 +162,7 @@ def _budgets(used: Ledger, now: float) -> dict[str, BudgetUse]:
     return budgets
 
 
-def _certificate(route: Route) -> CertificateStatus | None:
+def _certificate(certificates: Certificates, route: Route) -> CertificateStatus | None:
     if route.listener.certificate is None:
         return None
     try:

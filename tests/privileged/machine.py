@@ -53,7 +53,7 @@ class Nginx:
             (directory / context).mkdir(parents=True)
         (directory / "reloads").touch()
         (directory / "nginx.conf").write_text(f"""
-            load_module {nginx_program.stream_module("/usr/sbin/nginx")};
+            load_module {nginx_program.Build.of("/usr/sbin/nginx").stream_module()};
             user www-data; pid {directory}/pid; error_log {directory}/error.log; events {{}}
             http {{ access_log off; include {directory}/http/*.conf; }}
             stream {{ include {directory}/stream/*.conf; }}""")

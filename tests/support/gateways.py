@@ -46,16 +46,17 @@ class Targets:
 @contextlib.asynccontextmanager
 async def targets_of(host):
     home, exits = Home(str(host.home)), Exits()
+    observer = Observer(home, exits)
     with contextlib.closing(Context(home, str(host.bindings)).open(writable=True)) as store:
         services = GatewayServices(
             clock=store.clock(),
             store_writer=StoreWriter(home, store),
             exits=exits,
-            performer=Performer(home, Settings(), None, exits, Observer(home, exits).drivers),
+            performer=Performer(home, Settings(), None, exits, observer),
             on_answer=lambda *_: None,
             on_idle=lambda: None,
         )
-        workers = GatewayWorkers(home, Settings(), services, stored={}, records=[])
+        workers = GatewayWorkers(observer, Settings(), services, stored={}, records=[])
         try:
             yield Targets(workers)
         finally:

@@ -20,6 +20,7 @@ from reconciler.home import Home
 from reconciler.model.actions import Preflight
 from reconciler.model.record import Release
 from reconciler.observed import preflight
+from reconciler.observed.caches import Caches
 from tests.support.host import SYSTEM_PYTHON, plain, root_only, snapshot
 
 STATEFUL = plain(python=SYSTEM_PYTHON) | {"stateful": True}
@@ -36,7 +37,7 @@ def verdict(host, target=None, sealed=None):
     """The preflight's refusal, or nothing."""
     try:
         preflight.check(
-            Preflight("", target or target_of(host), (), sealed, reason=""), Home(str(host.home)), Settings()
+            Preflight("", target or target_of(host), (), sealed, reason=""), Home(str(host.home)), Settings(), Caches()
         )
     except Refusal as refusal:
         return str(refusal)

@@ -13,6 +13,7 @@ from reconciler.home import Home
 from reconciler.linux.exits import Exits
 from reconciler.model.routes import GatewaySpec, Upstream
 from reconciler.model.target import Address, Listener
+from reconciler.observed.caches import Caches
 from tests.support.host import PYTHON, eventually, plain
 
 SIGNED_ECHO = """
@@ -82,7 +83,7 @@ def test_a_reload_that_nginx_refuses_puts_the_earlier_bytes_back_and_shows_why(h
     comment_and_more = f"\nserver {{ listen {taken}; proxy_pass idunn_web; }}"
     wanted = GatewaySpec.of(listener, Upstream(backend=taken, expected_digest=comment_and_more, drain_seconds=0))
     home, run_as = Home(str(host.home)), host.environment.get("RECONCILE_RUN_AS")
-    gateways = EmbeddedNginx(home, Settings(), Users(home, run_as), Exits())
+    gateways = EmbeddedNginx(home, Settings(), Users(home, run_as), Exits(), Caches())
     with socket.create_server((taken.host, taken.port)), pytest.raises(Refusal, match=f"bind.. to {taken} failed"):
         asyncio.run(gateways.reload(wanted))
     assert ((gateway / "route.conf").read_text(), host.nginx(), ask(host)) == (earlier, workers, "1")

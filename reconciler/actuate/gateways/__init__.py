@@ -15,13 +15,15 @@ from reconciler.home import Home
 from reconciler.linux import disk
 from reconciler.model import gateway as actions
 from reconciler.nginx import fragments
+from reconciler.observed.caches import Caches
 from reconciler.observed.gateways import Gateway
 
 
 class GatewayPerformer:
-    def __init__(self, home: Home, embedded: EmbeddedNginx) -> None:
+    def __init__(self, home: Home, embedded: EmbeddedNginx, caches: Caches) -> None:
         self._home, self._embedded = home, embedded
-        self._host_nginx = HostNginxUnits(home)
+        self._certificates = caches.certificates
+        self._host_nginx = HostNginxUnits(home, caches)
         self._firewall = Firewall()
 
     def perform_now(self, action: actions.QuickAction) -> None:
@@ -30,7 +32,7 @@ class GatewayPerformer:
         match action:
             case actions.Select():
                 group = self._embedded.group() if action.route.certificates else -1
-                selectors.point(gateway, action.target, action.route, group=group)
+                selectors.point(gateway, action.target, action.route, self._certificates, group=group)
             case actions.ReleaseNames():
                 selectors.release(gateway, action.names)
             case actions.DropKeys():

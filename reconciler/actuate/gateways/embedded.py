@@ -26,6 +26,7 @@ from reconciler.model.target import Listener
 from reconciler.nginx import configuration
 from reconciler.nginx.configuration import File
 from reconciler.observed import guards, nginx_program, output, platforms
+from reconciler.observed.caches import Caches
 from reconciler.observed.gateways import Gateway
 
 START_SECONDS = 10.0
@@ -33,9 +34,10 @@ STOP_SECONDS = 1.0
 
 
 class EmbeddedNginx:
-    def __init__(self, home: Home, settings: Settings, users: Users, exits: Exits) -> None:
+    def __init__(self, home: Home, settings: Settings, users: Users, exits: Exits, caches: Caches) -> None:
         """The home's keys must have been made."""
         self._home, self._settings, self._users, self._exits = home, settings, users, exits
+        self._builds = caches.nginx_builds
         self._secret = guards.recover_secret(home)
         self._paces: dict[str, reloads.Pace] = defaultdict(reloads.Pace)
         self._leaving: set[asyncio.Task[None]] = set()
@@ -135,7 +137,9 @@ class EmbeddedNginx:
     def _files(self, gateway: Gateway, spec: GatewaySpec, *, durable: bool) -> list[ConfigFile]:
         """Return the whole configuration for the host as it is now, and the origin that it is later compared by."""
         user = self._user()
-        platform = platforms.probe(spec.listener, self._settings, as_root=user is not None and user.uid == 0)
+        platform = platforms.probe(
+            spec.listener, self._settings, self._builds, as_root=user is not None and user.uid == 0
+        )
         texts = configuration.render(spec, platform=platform, home=self._home.path, secret=self._secret)
         return [
             ConfigFile(gateway.file(File.MAIN), texts.main),

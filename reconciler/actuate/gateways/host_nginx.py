@@ -12,6 +12,7 @@ from reconciler.home import Home
 from reconciler.linux import async_commands, disk, threads
 from reconciler.model.target import Listener
 from reconciler.observed import gateways, host_nginx, nginx_program
+from reconciler.observed.caches import Caches
 from reconciler.observed.gateways import Gateway
 
 GATHER_SECONDS = 0.05
@@ -36,8 +37,8 @@ class _Unit:
 
 
 class HostNginxUnits:
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, home: Home, caches: Caches) -> None:
+        self._home, self._caches = home, caches
         self._units: dict[str, _Unit] = defaultdict(_Unit)
 
     async def replace(self, listener: Listener, fragment: str | None) -> None:
@@ -87,7 +88,7 @@ class HostNginxUnits:
         try:
             if fragment:
                 pid = host_nginx.require_master(name, master)
-                await threads.run(lambda: host_nginx.test(pid, listener, path, fragment))
+                await threads.run(lambda: host_nginx.test(pid, listener, path, fragment, self._caches))
                 if not self._owns(listener):
                     gateways.require_replaceable(path)
                 disk.write(f"{gateway}/{OWNED}", b"", durable=True)

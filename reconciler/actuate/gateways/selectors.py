@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from reconciler.linux import disk
 from reconciler.model.routes import DeclaredRoute, Destination, Redirect
 from reconciler.nginx import fragments
-from reconciler.observed import certificates
+from reconciler.observed.certificates import Certificates
 from reconciler.observed.gateways import Gateway
 
 
-def point(gateway: Gateway, target: str, route: DeclaredRoute, *, group: int) -> None:
+def point(gateway: Gateway, target: str, route: DeclaredRoute, certificates: Certificates, *, group: int) -> None:
     """Claim the route's names, copy their certificates for `group` to read, and point their selectors."""
     for directory in (gateway.claims, gateway.pairs):
         disk.directory(directory)
@@ -17,7 +17,7 @@ def point(gateway: Gateway, target: str, route: DeclaredRoute, *, group: int) ->
         if gateway.owner(name) != target:
             disk.write(gateway.claim(name), target.encode())
         certificate = route.certificates.get(name)
-        if certificate and not gateway.has_current(name, certificate):
+        if certificate and not gateway.has_current(name, certificate, certificates):
             disk.write(gateway.pair(name), certificates.load(certificate).pem, 0o640, gid=group)
         _point_one(gateway, name, destination)
 

@@ -11,19 +11,20 @@ from reconciler.linux import access
 from reconciler.model.actions import Preflight
 from reconciler.model.build import Repository
 from reconciler.model.target import Target
+from reconciler.observed.caches import Caches
 from reconciler.observed.preflight import command, directories, identity, routes, users
 from reconciler.observed.releases import live_code, places
 
 
-def check(asked: Preflight, home: Home, settings: Settings) -> None:
+def check(asked: Preflight, home: Home, settings: Settings, caches: Caches) -> None:
     """Raise Refusal for the first obstacle. It may block on any mount, and on the host's nginx."""
     try:
-        _check(asked, home, settings)
+        _check(asked, home, settings, caches)
     except OSError as error:
         raise Refusal(describe(error)) from None
 
 
-def _check(asked: Preflight, home: Home, settings: Settings) -> None:
+def _check(asked: Preflight, home: Home, settings: Settings, caches: Caches) -> None:
     target, release_path = asked.target, None
     if asked.sealed:
         target = asked.sealed.target
@@ -45,7 +46,7 @@ def _check(asked: Preflight, home: Home, settings: Settings) -> None:
     command.check(target, user, home, release_path)
     if not asked.sealed:
         live_code.require_own_code(home, target)
-    routes.check(target, asked.held, home, settings)
+    routes.check(target, asked.held, home, settings, caches)
 
 
 def _check_files(target: Target, release_path: str | None) -> None:

@@ -11,13 +11,16 @@ from reconciler.model.routes import GatewaySpec, Upstream
 from reconciler.model.target import ANY_HOST, Address, HostNginx, Listener
 from reconciler.nginx import fragments
 from reconciler.observed import gateways, host_nginx, nginx_dump, nginx_program
+from reconciler.observed.caches import Caches
 from reconciler.observed.gateways import Gateway
 
 ANY_UPSTREAM = Upstream(backend=Address("127.0.0.1", 9), expected_digest="unknown", drain_seconds=0)
 """Stands for the launch that a stream will lead to. Nothing connects to it."""
 
 
-def check(listener: Listener, place: HostNginx, held: tuple[Listener, ...], home: Home, *, makes_way: bool) -> None:
+def check(
+    listener: Listener, place: HostNginx, held: tuple[Listener, ...], home: Home, caches: Caches, *, makes_way: bool
+) -> None:
     """Raise Refusal if the fragment could not be written or loaded, or would get no traffic."""
     path, unit = place.config_path, place.reload_unit
     _check_path(path, held, home)
@@ -35,7 +38,7 @@ def check(listener: Listener, place: HostNginx, held: tuple[Listener, ...], home
     if not os.path.exists(home.challenge_guard):  # The home is yet to be made.
         fragment = fragment.replace(fragments.quote(home.challenge_guard), os.devnull)
     leaving = [home.fragment(old) for old in held if old.host_nginx and _is_replaced(old, listener)]
-    trial = host_nginx.test(master, listener, path, fragment, leaving=leaving, bind=not makes_way)
+    trial = host_nginx.test(master, listener, path, fragment, caches, leaving=leaving, bind=not makes_way)
     _check_traffic_arrives(listener, path, trial)
 
 

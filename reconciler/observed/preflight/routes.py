@@ -12,31 +12,32 @@ from reconciler.model.routes import GatewaySpec, claimed_names
 from reconciler.model.target import Address, Listener, Route, Target
 from reconciler.nginx import configuration, fragments
 from reconciler.nginx.configuration import File
-from reconciler.observed import certificates, nginx_program
+from reconciler.observed import nginx_program
+from reconciler.observed.caches import Caches
 from reconciler.observed.gateways import Gateway
 from reconciler.observed.preflight import host_nginx, users
 
 
-def check(target: Target, held: tuple[Listener, ...], home: Home, settings: Settings) -> None:
+def check(target: Target, held: tuple[Listener, ...], home: Home, settings: Settings, caches: Caches) -> None:
     """Raise Refusal for the first thing that is in the way. `held` are the listeners that the target has now."""
     if target.route is None:
         return
     if odd := re.search(r"[*?[]", home.path):
         raise Refusal(f"the home's path holds a {odd[0]}, which nginx reads as a pattern; choose another --home")
     for listener in target.listeners:
-        gateway = Gateway.of(home, listener)
+        gateway = Gateway.of(home, listener, caches.gateway_files)
         if listener.certificate:
-            certificates.load(listener.certificate)
+            caches.certificates.load(listener.certificate)
         _refuse(gateway.rival(target.name, claimed_names(listener)), listener)
         if listener.shareable and not _suits_neighbours(gateway, listener):
             _refuse(gateway.rival(target.name), listener)
         makes_way = _makes_way(target, listener, held, home)
         if listener.host_nginx:
-            host_nginx.check(listener, listener.host_nginx, held, home, makes_way=makes_way)
+            host_nginx.check(listener, listener.host_nginx, held, home, caches, makes_way=makes_way)
         elif not gateway.live_master():
-            _check_new_gateway(target, listener, home, settings, makes_way=makes_way)
+            _check_new_gateway(target, listener, home, settings, caches, makes_way=makes_way)
         elif listener.certificate and not fragments.speaks_tls(gateway.text_of(File.FRAGMENT) or ""):
-            nginx_program.require_tls(nginx_program.find(settings.nginx))
+            caches.nginx_builds.of(nginx_program.find(settings.nginx)).require_tls()
         if listener.firewall and not os.path.exists(gateway.firewall_mark):
             _check_ufw()
     _check_private_ports(target.route, settings)
@@ -66,14 +67,17 @@ def _refuse(in_the_way: Claim | None, listener: Listener) -> None:
         raise Refusal(in_the_way.refusal(listener.address))
 
 
-def _check_new_gateway(target: Target, listener: Listener, home: Home, settings: Settings, *, makes_way: bool) -> None:
+def _check_new_gateway(
+    target: Target, listener: Listener, home: Home, settings: Settings, caches: Caches, *, makes_way: bool
+) -> None:
     """Refuse a gateway that could not be started."""
     program = nginx_program.find(settings.nginx)
-    nginx_program.require_modules(program)
+    build = caches.nginx_builds.of(program)
+    build.require_modules()
     if listener.driver != "http":
-        nginx_program.stream_module(program)
+        build.stream_module()
     if listener.certificate:
-        nginx_program.require_tls(program)
+        build.require_tls()
     # With --run-as, that user stands in for the gateway's own.
     if os.geteuid() == 0 and not target.workload.user:
         for path in (home.gateways, program):
