@@ -13,6 +13,7 @@ from reconciler.home import Home
 from reconciler.model.routes import GatewaySpec, Upstream
 from reconciler.model.target import Address, HostNginx, Listener
 from reconciler.nginx import fragments
+from reconciler.observed.caches import Caches
 from reconciler.observed.gateways import Gateway
 from reconciler.runtime import launch
 from tests.privileged.machine import sh
@@ -308,7 +309,7 @@ def test_changes_that_arrive_together_share_a_reload_and_a_bad_one_blocks_no_oth
     ports = {name: free_port() for name in "abcde"}
 
     async def both():
-        shared = HostNginxUnits(Home(str(host.home)))
+        shared = HostNginxUnits(Home(str(host.home)), Caches())
         changes = [change(shared, nginx, name, ports[name]) for name in "abc"]
         *good, bad = await asyncio.gather(
             *changes, change(shared, nginx, "typo", ports["e"], "}"), return_exceptions=True
@@ -330,7 +331,7 @@ def test_a_change_is_made_even_if_the_one_that_took_it_along_is_cancelled(host, 
     port = free_port()
 
     async def both():
-        shared = HostNginxUnits(Home(str(host.home)))
+        shared = HostNginxUnits(Home(str(host.home)), Caches())
         first = asyncio.create_task(change(shared, nginx, "first", free_port()))
         second = asyncio.create_task(change(shared, nginx, "second", port))
         while not nginx.path("first").exists():
