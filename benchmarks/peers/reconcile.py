@@ -14,7 +14,7 @@ from reconciler import control
 from reconciler.actuate import leftovers
 from reconciler.home import Home
 from reconciler.linux import processes
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 from tests.support.host import PYTHON
 
 
@@ -33,7 +33,9 @@ class Plain(peers.Router):
         self.spawn(*self.command())
 
     def own_processes(self) -> list[int]:
-        masters = filter(None, (Gateway(str(each)).master() for each in self.directory.glob("home/gateways/*")))
+        masters = filter(
+            None, (GatewayDirectory(str(each)).master() for each in self.directory.glob("home/gateways/*"))
+        )
         return [self.children[-1].pid, *(pid for master in masters for pid in processes.descendants(master.pid))]
 
     def status(self) -> dict[str, Any]:

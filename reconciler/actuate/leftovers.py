@@ -17,7 +17,7 @@ from reconciler.linux.paths import is_within
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed import state, writers
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 
 STOP_SECONDS = 5.0
 
@@ -27,7 +27,7 @@ async def stop_gateways(home: Home, exits: Exits) -> None:
     if not os.path.isdir(home.gateways):
         return
     for key in os.listdir(home.gateways):
-        gateway = Gateway(f"{home.gateways}/{key}")
+        gateway = GatewayDirectory(f"{home.gateways}/{key}")
         if master := gateway.live_master():
             spawn.send(master, signal.SIGTERM)
             await exits.wait(master, STOP_SECONDS)

@@ -20,8 +20,8 @@ ROUTE_WAITS = (WaitCode.ROUTE_BUDGET, WaitCode.ACTION_BACKOFF)
 
 
 @dataclass(frozen=True)
-class Pending:
-    """A route that is not yet as wanted."""
+class NotInstalled:
+    """A route that is not yet served as it was declared."""
 
     failure: Failed | None
     """Why its last change failed, or cannot be made."""
@@ -54,7 +54,7 @@ def _follow(draft: Draft, key: str, share: Share, status: RouteStatus) -> None:
             # After a restart of the loop, only the record still knows why the last try failed.
             failures = draft.keep_failures_on(key)
             _wait_for_budget(draft, budget, failures[0].cause.text if failures else reason, until)
-        case routes.Failed() as failed:
+        case routes.Failing() as failed:
             draft.count_reported(f"{failed.kind} {key}", Cause(FailureCode.ACTION_FAILED, failed.message), failed.at)
             if failed.budget:
                 _wait_for_budget(draft, failed.budget, failed.message, failed.retry_at)
@@ -141,23 +141,23 @@ def _answer(draft: Draft, key: str) -> RouteStatus | None:
 # Questions.
 
 
-def pending(draft: Draft, target: Target) -> Pending | None:
+def lack_of_route(draft: Draft, target: Target) -> NotInstalled | None:
     """Return how the routes of a candidate in Routing are not yet as wanted, if they are not."""
     if draft.declaration.unrecorded:
-        return Pending(None)
+        return NotInstalled(None)
     unfinished = None
     for listener in target.listeners:
         status = _answer(draft, listener.key)
         if status and isinstance(status.state, routes.Installed):
             continue
         if status and (failure := _failure(draft, listener.key, status)):
-            return Pending(failure)
-        unfinished = Pending(None)
+            return NotInstalled(failure)
+        unfinished = NotInstalled(None)
     return unfinished
 
 
 def _failure(draft: Draft, key: str, status: RouteStatus) -> Failed | None:
-    if isinstance(status.state, routes.Failed | routes.Refused):
+    if isinstance(status.state, routes.Failing | routes.Refused):
         return Failed(FailureCode.ROUTE, status.state.message)
     if not isinstance(status.state, routes.NeedsReload):
         return None
@@ -189,10 +189,10 @@ def are_moving(draft: Draft) -> bool:
 
 
 def may_lead_to(draft: Draft, backend: Address) -> bool:
-    """Whether a selector of the target's still points at that address, or a gateway has not yet said."""
+    """Whether a selector of the target's still points at that address, or a gateway cannot say yet."""
     for key in draft.declaration.shares:
         status = _answer(draft, key)
-        if status is None or str(backend) in status.leads_to:
+        if status is None or status.leads_to is None or str(backend) in status.leads_to:
             return True
     return False
 

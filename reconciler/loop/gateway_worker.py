@@ -20,7 +20,8 @@ from reconciler.model import actions, events
 from reconciler.model.facts import Result, Succeeded
 from reconciler.model.gateway import GatewayEvent, SlowAction
 from reconciler.model.ledger import Ledger
-from reconciler.step.gateway.memory import GatewayMemory, GatewayStep, Payment
+from reconciler.step.gateway.memory import GatewayMemory, GatewayStep
+from reconciler.step.gateway.permits import Permit
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class GatewayWorker:
         self._services = services
         self._stored = stored
         self._tasks: set[asyncio.Task[None]] = set()
-        self._receipts: dict[Payment, asyncio.Future[Result]] = {}
+        self._receipts: dict[Permit, asyncio.Future[Result]] = {}
         self._queued: asyncio.Handle | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._has_failed = self._closed = False
@@ -62,11 +63,11 @@ class GatewayWorker:
 
     async def pay(self, target: str, action: actions.Payment) -> Result:
         """Allow the reload that a target has been charged for, and return how it ended."""
-        payment = Payment(target, action)
-        self._receipts[payment] = asyncio.get_running_loop().create_future()
-        self.memory.pay(payment)
+        permit = Permit(target, action)
+        self._receipts[permit] = asyncio.get_running_loop().create_future()
+        self.memory.pay(permit)
         self.wake()
-        return await self._receipts[payment]
+        return await self._receipts[permit]
 
     async def close(self) -> None:
         self._closed = True
@@ -83,8 +84,8 @@ class GatewayWorker:
             self._start_task(self._store_ledger(durable=False))
         for target, news in step.answered.items():
             self._services.on_answer(target, news)
-        for payment, result in step.receipts:
-            if not (receipt := self._receipts.pop(payment)).cancelled():
+        for permit, result in step.receipts:
+            if not (receipt := self._receipts.pop(permit)).cancelled():
                 receipt.set_result(result)
         if self._timer:
             self._timer.cancel()

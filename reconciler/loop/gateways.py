@@ -20,7 +20,7 @@ from reconciler.step.gateway import Gateways
 
 
 class GatewayWorkers:
-    """It is the `GatewayHost` of their steps too."""
+    """Carries shares and payments to the workers. It is also the `GatewayHost` that their steps observe and act on."""
 
     def __init__(
         self,

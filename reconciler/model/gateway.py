@@ -31,7 +31,7 @@ class Platform:
 
 
 @dataclass(frozen=True)
-class Origin:
+class RenderInputs:
     """What the configuration in a gateway's directory was rendered from. It is kept in a file beside that.
 
     Drift is judged against this platform, and not against that of whoever looks. Otherwise a loop and a
@@ -53,7 +53,7 @@ class Configuration:
 
 
 @dataclass(frozen=True)
-class Claim:
+class NameClaim:
     """One name on a gateway, and the target that holds it."""
 
     name: str
@@ -77,7 +77,7 @@ class ObservedShare:
     """The names that have a copy of a certificate, though none is declared for them."""
     leftovers: tuple[str, ...] = ()
     """The names that it gives up, and that something is left of."""
-    rival: Claim | None = None
+    rival: NameClaim | None = None
     """Another target's claim that overlaps with the declared names. It is not looked for once those are claimed."""
 
     @property
@@ -102,11 +102,11 @@ class ObservedGateway:
     confirmed: bool = True
     """No write of the configuration is still waiting for its confirmed reload."""
     built_from: GatewaySpec | None = None
-    """From its `Origin`, if it has one."""
+    """From its `RenderInputs`, if those are on disk."""
     platform: Platform | None = None
     firewall_open: bool = False
     firewall_in_doubt: bool = False
-    claims: tuple[Claim, ...] = field(default=(), compare=False)
+    claims: tuple[NameClaim, ...] = field(default=(), compare=False)
     """Of every target. Reading them all is slow, so they are left out unless `needs_claims` says otherwise."""
 
 
@@ -138,7 +138,7 @@ class QuickAction(GatewayAction):
 
 @dataclass(frozen=True, kw_only=True)
 class Select(QuickAction):
-    """Claim a route's names, and put their selectors and certificates in place."""
+    """NameClaim a route's names, and put their selectors and certificates in place."""
 
     kind = EventKind.SELECT
     target: str

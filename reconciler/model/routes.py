@@ -143,7 +143,7 @@ class AwaitsBudget:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Failed:
+class Failing:
     """An action of the gateway's failed, and will be tried again."""
 
     kind: EventKind
@@ -162,7 +162,7 @@ class Refused:
     message: str
 
 
-RouteState = Installed | Withdrawn | Pending | NeedsReload | AwaitsBudget | Failed | Refused
+RouteState = Installed | Withdrawn | Pending | NeedsReload | AwaitsBudget | Failing | Refused
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,8 +171,8 @@ class RouteStatus:
 
     share: Share = field(compare=False)
     state: RouteState
-    leads_to: frozenset[str] = frozenset()
-    """What the target's selectors lead to on disk."""
+    leads_to: frozenset[str] | None
+    """What the target's selectors lead to on disk. None if they could not be read."""
     released: bool = False
     """Nothing is left of the listeners that it is leaving."""
     listening: bool = False

@@ -15,7 +15,7 @@ from reconciler.model.target import Listener
 from reconciler.nginx.configuration import File
 from reconciler.observed import guards, platforms
 from reconciler.observed.caches import Caches
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 
 IsRunning = Callable[[str, ProcessId], bool]
 """Whether the master of the gateway with this key lives."""
@@ -35,23 +35,23 @@ class GatewayObserver:
 
     def observe(self, listener: Listener, wanted: Collection[GatewaySpec]) -> ObservedGateway:
         """Return the facts of the listener's gateway. `wanted` are the specs that its routes declare."""
-        gateway = Gateway.of(self._home, listener, self._caches.gateway_files)
-        origin = None if listener.host_nginx else gateway.origin()
+        gateway = GatewayDirectory.of(self._home, listener, self._caches.gateway_files)
+        inputs = None if listener.host_nginx else gateway.inputs()
         master = None if listener.host_nginx else gateway.master()
         if master and not self._is_running(listener.key, master):
             master = None
-        built_from = origin.spec if origin else None
+        built_from = inputs.spec if inputs else None
         is_open = os.access(gateway.firewall_mark, os.F_OK)
         return ObservedGateway(
             home=self._home.path,
             secret=self._secret,
-            exists=origin is not None or os.path.isdir(gateway.path),
+            exists=inputs is not None or os.path.isdir(gateway.path),
             running=master is not None or listener.host_nginx is not None,
             intact=master is None or gateway.intact(),
             files=self._files(gateway, listener),
             confirmed=gateway.confirmed(),
             built_from=built_from,
-            platform=origin.platform if origin else self._guess_platform(listener, master),
+            platform=inputs.platform if inputs else self._guess_platform(listener, master),
             firewall_open=is_open,
             firewall_in_doubt=not (wanted or is_open) and os.access(gateway.firewall_doubt, os.F_OK),
             claims=tuple(gateway.all_claims()) if needs_claims(wanted, built_from) else (),
@@ -59,7 +59,7 @@ class GatewayObserver:
 
     def observe_share(self, target: str, share: Share) -> ObservedShare:
         """Return the facts of the names that a target declares or gives up."""
-        gateway = Gateway.of(self._home, share.listener, self._caches.gateway_files)
+        gateway = GatewayDirectory.of(self._home, share.listener, self._caches.gateway_files)
         names = list(share.route.selectors) if share.route else []
         certificates = share.route.certificates if share.route else {}
         given_up = share.names_given_up
@@ -79,7 +79,7 @@ class GatewayObserver:
             rival=None if held == names else gateway.rival(target, names),
         )
 
-    def _files(self, gateway: Gateway, listener: Listener) -> Configuration:
+    def _files(self, gateway: GatewayDirectory, listener: Listener) -> Configuration:
         if listener.host_nginx:
             path = listener.host_nginx.config_path
             fragment = self._caches.last_host_fragments.read(path, lambda: gateway.parsed.text(path))
@@ -89,9 +89,9 @@ class GatewayObserver:
         )
 
     def _guess_platform(self, listener: Listener, master: ProcessId | None) -> Platform | None:
-        """Return the likely platform of a running gateway that has no origin, as an earlier version started it.
+        """Return the likely platform of a running gateway that an earlier version started, and left no inputs for.
 
-        A wrong guess costs one reload, which writes the origin.
+        A wrong guess costs one reload, which writes them.
         """
         if master is None:
             return None
@@ -106,6 +106,6 @@ class GatewayObserver:
         return self._guessed[master]
 
 
-def _is_abandoned(gateway: Gateway, name: str) -> bool:
+def _is_abandoned(gateway: GatewayDirectory, name: str) -> bool:
     """Whether a name that nobody claims still has a selector or a key."""
     return gateway.owner(name) is None and any(map(os.path.lexists, (gateway.selector(name), gateway.pair(name))))

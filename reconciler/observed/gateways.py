@@ -14,7 +14,7 @@ from reconciler.home import Home
 from reconciler.linux import files, members, processes
 from reconciler.linux.processes import ProcessId
 from reconciler.model import codec
-from reconciler.model.gateway import Claim, Origin
+from reconciler.model.gateway import NameClaim, RenderInputs
 from reconciler.model.target import ANY_HOST, Certificate, Listener
 from reconciler.nginx import fragments
 from reconciler.nginx.configuration import File
@@ -32,7 +32,7 @@ class GatewayFiles:
         # Every HTTP gateway has the same long nginx.conf, and one copy in memory will do.
         self.text = files.Parsed(lambda data: sys.intern(data.decode()))
         self.process_id = files.Parsed(lambda data: ProcessId(*json.loads(data)))
-        self.origin = files.Parsed(lambda data: codec.loads(Origin, data))
+        self.inputs = files.Parsed(lambda data: codec.loads(RenderInputs, data))
 
 
 def fragment_in(path: str) -> str | None:
@@ -56,7 +56,7 @@ def require_replaceable(path: str) -> None:
 
 
 @dataclass(frozen=True)
-class Gateway:
+class GatewayDirectory:
     """A gateway's directory. For a route in the host's nginx, it holds only the selector and the marks."""
 
     path: str
@@ -64,7 +64,7 @@ class Gateway:
     """Whoever looks again and again passes the one in `Caches`."""
 
     @classmethod
-    def of(cls, home: Home, listener: Listener, parsed: GatewayFiles | None = None) -> "Gateway":
+    def of(cls, home: Home, listener: Listener, parsed: GatewayFiles | None = None) -> "GatewayDirectory":
         return cls(home.gateway(listener), parsed or GatewayFiles())
 
     @property
@@ -72,8 +72,8 @@ class Gateway:
         return f"{self.path}/master.json"
 
     @property
-    def origin_file(self) -> str:
-        return f"{self.path}/origin.json"
+    def inputs_file(self) -> str:
+        return f"{self.path}/inputs.json"
 
     @property
     def unconfirmed_mark(self) -> str:
@@ -117,9 +117,9 @@ class Gateway:
     def text_of(self, name: File) -> str | None:
         return self.parsed.text(self.file(name)) or None
 
-    def origin(self) -> Origin | None:
+    def inputs(self) -> RenderInputs | None:
         """Return what the configuration was rendered from. An earlier version did not say."""
-        return self.parsed.origin(self.origin_file)
+        return self.parsed.inputs(self.inputs_file)
 
     def selector(self, name: str) -> str:
         return f"{self.path}/{fragments.SELECTOR}{name}"
@@ -161,17 +161,17 @@ class Gateway:
     def owner(self, name: str) -> str | None:
         return self.parsed.text(self.claim(name)) or None
 
-    def all_claims(self) -> Iterator[Claim]:
+    def all_claims(self) -> Iterator[NameClaim]:
         for name in self.names():
             if owner := self.owner(name):
-                yield Claim(name, owner)
+                yield NameClaim(name, owner)
 
-    def rival(self, target: str, names: Collection[str] = (ANY_HOST,)) -> Claim | None:
+    def rival(self, target: str, names: Collection[str] = (ANY_HOST,)) -> NameClaim | None:
         """Return another target's claim that overlaps with these names. By default, any claim of another's."""
         for name in self.names() if ANY_HOST in names else (*names, ANY_HOST):
             owner = self.owner(name)
             if owner and owner != target:
-                return Claim(name, owner)
+                return NameClaim(name, owner)
         return None
 
     def selected(self, name: str) -> str | None:

@@ -24,9 +24,11 @@ from reconciler.model.ledger import Ledger
 from reconciler.model.record import Handle, Launch, Record, Release, Started
 from reconciler.model.record.rollouts import waits_for_lease
 from reconciler.model.target import Address
-from reconciler.operate.forecast_gateways import Change, ForecastGateways, GatewayObserver
+from reconciler.operate.forecast_gateways import ForecastGateways, Replacement
 from reconciler.step.gateway import Gateways
-from reconciler.step.gateway.memory import GatewayMemory, Payment
+from reconciler.step.gateway.host import GatewayReader
+from reconciler.step.gateway.memory import GatewayMemory
+from reconciler.step.gateway.permits import Permit
 from reconciler.step.memory import Memory
 
 NEW_PORT = 0
@@ -40,7 +42,7 @@ Examine = Callable[[actions.Action], Result]
 class PlannedAction:
     target: str
     action: actions.Action | GatewayAction
-    change: Change | None = None
+    change: Replacement | None = None
     """For an action on a route, what it replaces."""
 
 
@@ -59,7 +61,7 @@ class Future:
 
 
 def forecast(
-    futures: Mapping[str, Future], examine: Examine, gateways: GatewayObserver, ledgers: Mapping[str, Ledger]
+    futures: Mapping[str, Future], examine: Examine, gateways: GatewayReader, ledgers: Mapping[str, Ledger]
 ) -> list[PlannedAction]:
     """Run each target as far as it gets, and return all that would be done, in order.
 
@@ -112,7 +114,7 @@ class _Plan:
         name = future.record.name
         if isinstance(action, actions.Payment):
             gateway = self._gateways.memories[action.share.listener.key]
-            gateway.pay(Payment(name, action))
+            gateway.pay(Permit(name, action))
             self._settle(gateway, future)
             return
         if not isinstance(action, actions.Probe):
@@ -129,9 +131,9 @@ class _Plan:
             for event in step.answered.get(name, ()):
                 future.memory.gateway_events.append(event)
                 self.actions.append(PlannedAction(name, event.action, self._host.change_by(event.action)))
-            for payment, result in step.receipts:
-                self.actions.append(PlannedAction(name, payment.action, self._host.last_change))
-                future.memory.finish(payment.action, result, now)
+            for permit, result in step.receipts:
+                self.actions.append(PlannedAction(name, permit.action, self._host.last_change))
+                future.memory.finish(permit.action, result, now)
             if not step.begin:
                 self._host.forget_changes()
                 return

@@ -3,26 +3,20 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from reconciler.home import Home
 from reconciler.model import gateway as actions
 from reconciler.model.facts import Result, Succeeded
-from reconciler.model.gateway import Claim, Configuration, GatewayAction, ObservedGateway, ObservedShare
+from reconciler.model.gateway import Configuration, GatewayAction, NameClaim, ObservedGateway, ObservedShare
 from reconciler.model.routes import DeclaredRoute, GatewaySpec, Share
 from reconciler.model.target import ANY_HOST, HostNginx, Listener
 from reconciler.nginx import configuration, fragments
 from reconciler.nginx.configuration import File
-
-
-class GatewayObserver(Protocol):
-    def observe(self, listener: Listener, wanted: Collection[GatewaySpec]) -> ObservedGateway: ...
-
-    def observe_share(self, target: str, share: Share) -> ObservedShare: ...
+from reconciler.step.gateway.host import GatewayReader
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
+class Replacement:
     """What an action would do to a file, or to a target's selectors."""
 
     name: str
@@ -33,8 +27,8 @@ class Change:
 class ForecastGateways:
     """A `GatewayHost` on which every action succeeds, and nothing is touched."""
 
-    def __init__(self, real: GatewayObserver) -> None:
-        self._changes: list[tuple[GatewayAction, Change]] = []
+    def __init__(self, real: GatewayReader) -> None:
+        self._changes: list[tuple[GatewayAction, Replacement]] = []
         self._real = real
         self._gateways: dict[tuple[str, HostNginx | None], ObservedGateway] = {}
         self._selected: dict[str, dict[str, tuple[str, DeclaredRoute]]] = defaultdict(dict)
@@ -48,7 +42,7 @@ class ForecastGateways:
             return replace(gateway, claims=())
         gone = self._released[listener.key] | selected.keys()
         claims = [claim for claim in gateway.claims if claim.name not in gone]
-        claims += [Claim(name, target) for name, (target, _) in selected.items()]
+        claims += [NameClaim(name, target) for name, (target, _) in selected.items()]
         return replace(gateway, claims=tuple(claims))
 
     def observe_share(self, target: str, share: Share) -> ObservedShare:
@@ -103,11 +97,11 @@ class ForecastGateways:
             self._changes.append((action, change))
         return Succeeded()
 
-    def change_by(self, action: GatewayAction) -> Change | None:
+    def change_by(self, action: GatewayAction) -> Replacement | None:
         return next((change for done, change in self._changes if done is action), None)
 
     @property
-    def last_change(self) -> Change | None:
+    def last_change(self) -> Replacement | None:
         return next((change for _, change in reversed(self._changes)), None)
 
     def forget_changes(self) -> None:
@@ -119,20 +113,22 @@ class ForecastGateways:
             self._gateways[place] = self._real.observe(listener, wanted=())
         return self._gateways[place]
 
-    def _change_of_selectors(self, target: str, route: DeclaredRoute) -> Change:
+    def _change_of_selectors(self, target: str, route: DeclaredRoute) -> Replacement:
         before = self.observe_share(target, Share(route=route)).selectors
         after = {name: fragments.selector(destination) for name, destination in route.selectors.items()}
-        return Change(name="selectors", before=_listed(route.listener, before), after=_listed(route.listener, after))
+        return Replacement(
+            name="selectors", before=_listed(route.listener, before), after=_listed(route.listener, after)
+        )
 
 
-def _change_of_files(listener: Listener, gateway: ObservedGateway, files: Configuration) -> Change | None:
+def _change_of_files(listener: Listener, gateway: ObservedGateway, files: Configuration) -> Replacement | None:
     """Return the change to the fragment, or else that to a running nginx's nginx.conf. The guard's is secret."""
     home, earlier = Home(gateway.home), gateway.files
     # The first fragment of an embedded HTTP gateway is the same for everybody, and says nothing.
     if earlier.fragment != files.fragment and (earlier.fragment or not listener.shareable):
-        return Change(name=home.fragment(listener), before=earlier.fragment or "", after=files.fragment or "")
+        return Replacement(name=home.fragment(listener), before=earlier.fragment or "", after=files.fragment or "")
     if gateway.running and earlier.main and files.main:
-        return Change(name=f"{home.gateway(listener)}/{File.MAIN}", before=earlier.main, after=files.main)
+        return Replacement(name=f"{home.gateway(listener)}/{File.MAIN}", before=earlier.main, after=files.main)
     return None
 
 

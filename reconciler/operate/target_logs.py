@@ -9,7 +9,7 @@ from reconciler.keeper import direct, segments
 from reconciler.keeper.layout import Layout, entries, pipe_of
 from reconciler.model.record import Record
 from reconciler.observed import gateways, output
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 from reconciler.operate.loglines import AccessLog, OutputLog
 from reconciler.store.context import Context
 
@@ -71,7 +71,7 @@ class TargetLogs:
         """Return the target's part of each of its gateways' logs. Raises Refusal, with the reason, if it has none."""
         name = self._record.name
         logs: list[OutputLog] = []
-        for gateway in map(Gateway, direct.gateways(Layout(self._home.path))):
+        for gateway in map(GatewayDirectory, direct.gateways(Layout(self._home.path))):
             owners = {claim: gateway.owner(claim) for claim in gateway.names()}
             claimed = {claim: os.stat(gateway.claim(claim)).st_mtime for claim in owners if owners[claim] == name}
             if claimed and "access_log" in (gateways.fragment_in(f"{gateway.path}/route.conf") or ""):

@@ -11,7 +11,7 @@ from reconciler.keeper.layout import Layout
 from reconciler.linux import disk, files, processes
 from reconciler.linux.processes import ProcessId
 from reconciler.model.record import Record, Takedown
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 from reconciler.store import origin
 
 
@@ -53,7 +53,7 @@ def _named_processes(home: Home, records: Iterable[Record]) -> Iterator[ProcessI
             if process := drivers.of(launch).main_process(launch):
                 yield process
     for key in files.entries(home.gateways):
-        if master := Gateway(f"{home.gateways}/{key}").master():
+        if master := GatewayDirectory(f"{home.gateways}/{key}").master():
             yield master
 
 

@@ -14,7 +14,7 @@ from reconciler.model.routes import GatewaySpec, Upstream
 from reconciler.model.target import Address, HostNginx, Listener
 from reconciler.nginx import fragments
 from reconciler.observed.caches import Caches
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 from reconciler.runtime import launch
 from tests.privileged.machine import sh
 from tests.support import certificates
@@ -263,7 +263,7 @@ def test_a_dead_apps_selector_goes_while_systemctl_is_stalled(host, nginx):
             await asyncio.to_thread(eventually, (host.directory / "called").exists)
             unrouted = targets.route("web", listener, None)
             await asyncio.sleep(0)
-            assert (Gateway.of(home, listener).selected("_"), reload.done()) == (None, False)
+            assert (GatewayDirectory.of(home, listener).selected("_"), reload.done()) == (None, False)
             (host.directory / "stall").unlink()
             await asyncio.gather(reload, unrouted)
 

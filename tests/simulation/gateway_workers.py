@@ -5,7 +5,7 @@ import math
 
 from reconciler.model.facts import Errored, Succeeded
 from reconciler.step.gateway import Gateways
-from reconciler.step.gateway.memory import Payment
+from reconciler.step.gateway.permits import Permit
 from tests.simulation import invariants
 
 Running = collections.namedtuple("Running", "action ends")
@@ -29,7 +29,7 @@ class GatewayWorkers:
 
     def pay(self, name, action):
         key = action.share.listener.key
-        self.gateways.memories[key].pay(Payment(name, action))
+        self.gateways.memories[key].pay(Permit(name, action))
         self._wake(key, self._world.gateway_lag)
 
     def scan(self, after):
@@ -93,8 +93,8 @@ class GatewayWorkers:
             self._running.append(Running(action, world.now + stall))
         for name, events in step.answered.items():
             world.hear(name, events)
-        for payment, result in step.receipts:
-            world.finish(payment.target, payment.action, result)
+        for permit, result in step.receipts:
+            world.finish(permit.target, permit.action, result)
         if step.wake is not None:
             self._wakes[memory.key] = step.wake
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from reconciler.model import gateway as actions
-from reconciler.model.gateway import Claim, Configuration, ObservedGateway, ObservedShare, Platform
+from reconciler.model.gateway import Configuration, NameClaim, ObservedGateway, ObservedShare, Platform
 from reconciler.nginx import configuration, fragments
 
 HOME = "/home"
@@ -49,7 +49,7 @@ class Directories(dict):
         gateway = self.get(listener.key, Gateway())
         claims = []
         if actions.needs_claims(wanted, gateway.built_from):
-            claims = [Claim(name, owner) for name, (owner, _) in gateway.selectors.items()]
+            claims = [NameClaim(name, owner) for name, (owner, _) in gateway.selectors.items()]
         return ObservedGateway(
             home=HOME,
             secret=SECRET,
@@ -74,7 +74,7 @@ class Directories(dict):
             if owner == target and name in (*names, *share.names_given_up):
                 own[name] = link
             elif owner != target and names and (name in names or "_" in (name, *names)):
-                rival = Claim(name, owner)
+                rival = NameClaim(name, owner)
         return ObservedShare(
             selectors=own,
             current_certificates=frozenset(

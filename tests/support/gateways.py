@@ -11,7 +11,7 @@ from reconciler.linux.exits import Exits
 from reconciler.loop.gateway_worker import GatewayServices
 from reconciler.loop.gateways import GatewayWorkers
 from reconciler.loop.store_writer import StoreWriter
-from reconciler.model.routes import DeclaredRoute, Failed, Installed, Share, Withdrawn, claimed_names
+from reconciler.model.routes import DeclaredRoute, Failing, Installed, Share, Withdrawn, claimed_names
 from reconciler.observed.observer import Observer
 from reconciler.store.context import Context
 
@@ -38,7 +38,7 @@ class Targets:
             match status.state if status else None:
                 case Installed() | Withdrawn():
                     return
-                case Failed(message=message):
+                case Failing(message=message):
                     raise Refusal(message)
             await asyncio.sleep(0.005)
 

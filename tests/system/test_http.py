@@ -214,3 +214,20 @@ def test_other_targets_coming_and_going_disturb_no_request_websocket_or_udp_flow
         host.deploy(version=2, run=plain(), route=named(host, "steady.example"))
         assert ping() == b"1 ping\n"
     assert load.failures == []
+
+
+def test_an_edited_nginx_conf_is_drift_and_another_s_limits_and_settings_are_not(host):
+    host.deploy(run=plain())
+    workers, main = host.nginx(), host.gateway() / "nginx.conf"
+    exact = main.read_text()
+    (host.home / "settings.toml").write_text("private_ports = [21000, 21009]")
+    host.prefix = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), "prlimit", "--nofile=512"]
+    assert host.json("--dry-run")["actions"] == []
+    assert (host.json("--once")["targets"]["web"]["reloads"], host.nginx()) == (0, workers)
+    main.write_text(exact.replace("server_tokens off", "server_tokens on"))
+    (reload,) = host.json("--dry-run")["actions"]
+    assert (reload["kind"], "-    server_tokens on;" in reload["diff"]) == ("reload", True)
+    assert host.json("--once")["targets"]["web"]["reloads"] == 1
+    host.prefix = []
+    assert (host.json("--dry-run")["actions"], host.get()) == ([], (200, "1"))
+    assert "server_tokens off" in main.read_text()

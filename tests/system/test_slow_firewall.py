@@ -10,7 +10,7 @@ from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import async_commands
 from reconciler.model.target import Address, Listener
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 from tests.support.gateways import targets_of
 from tests.support.host import eventually
 
@@ -31,7 +31,7 @@ class Scene:
     def __init__(self, host, targets):
         self.host, self._targets = host, targets
         self.stall, self.broken, self.rule = (host.directory / name for name in ("stall", "broken", "rule"))
-        self.gateway = Gateway.of(Home(str(host.home)), self.listener("any", firewall=True))
+        self.gateway = GatewayDirectory.of(Home(str(host.home)), self.listener("any", firewall=True))
 
     def listener(self, name, *, firewall):
         return Listener("http", Address("127.0.0.1", self.host.port()), name, (f"{name}.test",), firewall=firewall)

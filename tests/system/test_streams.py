@@ -15,6 +15,7 @@ from reconciler.model.routes import GatewaySpec, Upstream
 from reconciler.model.target import Address, Listener
 from reconciler.observed.caches import Caches
 from tests.support.host import PYTHON, eventually, plain
+from tests.system.stores import older
 
 SIGNED_ECHO = """
 import socketserver
@@ -104,3 +105,19 @@ def test_a_route_changes_from_tcp_to_http_on_its_port(host):
     assert host.get() == (200, "2")
     host.deploy(version=3, **stream(host))
     assert ask(host) == "3"
+
+
+@pytest.mark.parametrize("commit", [older.FIRST_RELEASE, pytest.param(older.LAST_OF_VERSION_1, marks=pytest.mark.long)])
+def test_taking_over_costs_a_stream_no_reload_and_a_shared_http_gateway_one(host, commit):
+    with older.running(commit, host):
+        for name in ("a", "b"):
+            route = {"stable_endpoint": f"http://127.0.0.1:{host.port('http')}", "hosts": [f"{name}.test"]}
+            host.bind(name, run=plain(), route=route)
+        host.deploy(**stream(host, "udp"))
+    udp, http = host.gateway(protocol="udp"), host.gateway("http")
+    flows_worker, masters = host.nginx(within=udp), host.nginx("master")
+    assert host.json("--dry-run")["reloads"] == 1
+    assert max(target["reloads"] for target in host.json("--once")["targets"].values()) == 1
+    assert host.json("--dry-run")["actions"] == []
+    assert (host.nginx(within=udp), host.nginx("master")) == (flows_worker, masters)
+    assert (host.get("http", host="b.test"), (http / "unconfirmed").exists()) == ((200, "1"), False)

@@ -16,7 +16,7 @@ from reconciler.linux import disk
 from reconciler.model import gateway as actions
 from reconciler.nginx import fragments
 from reconciler.observed.caches import Caches
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 
 
 class GatewayPerformer:
@@ -28,7 +28,7 @@ class GatewayPerformer:
 
     def perform_now(self, action: actions.QuickAction) -> None:
         """Do an action that only touches the gateway's directory. Raises Refusal or OSError."""
-        listener, gateway = action.listener, Gateway.of(self._home, action.listener)
+        listener, gateway = action.listener, GatewayDirectory.of(self._home, action.listener)
         match action:
             case actions.Select():
                 group = self._embedded.group() if action.route.certificates else -1
@@ -46,7 +46,7 @@ class GatewayPerformer:
 
     async def perform(self, action: actions.SlowAction) -> None:
         """Do an action that waits for nginx or ufw. Raises Refusal or OSError."""
-        listener, gateway = action.listener, Gateway.of(self._home, action.listener)
+        listener, gateway = action.listener, GatewayDirectory.of(self._home, action.listener)
         match action:
             case actions.OpenFirewall():
                 await self._firewall.allow(gateway, listener)

@@ -20,14 +20,14 @@ from reconciler.linux.access import User
 from reconciler.linux.exits import Exits
 from reconciler.linux.processes import ProcessId
 from reconciler.model import codec
-from reconciler.model.gateway import Origin
+from reconciler.model.gateway import RenderInputs
 from reconciler.model.routes import GatewaySpec
 from reconciler.model.target import Listener
 from reconciler.nginx import configuration
 from reconciler.nginx.configuration import File
 from reconciler.observed import guards, nginx_program, output, platforms
 from reconciler.observed.caches import Caches
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 
 START_SECONDS = 10.0
 STOP_SECONDS = 1.0
@@ -49,14 +49,14 @@ class EmbeddedNginx:
 
     def mend(self, listener: Listener) -> None:
         """Put back a running gateway's directories and logs."""
-        gateway = Gateway.of(self._home, listener)
+        gateway = GatewayDirectory.of(self._home, listener)
         self._prepare_directory(gateway)
         if master := gateway.live_master():
             spawn.send(master, signal.SIGUSR1)  # It opens its logs again.
 
     async def start(self, spec: GatewaySpec) -> None:
         """Write the whole configuration and start nginx, in place of whatever is left of an earlier one."""
-        listener, gateway = spec.listener, Gateway.of(self._home, spec.listener)
+        listener, gateway = spec.listener, GatewayDirectory.of(self._home, spec.listener)
         await self.stop(listener)
         if obstacle := sockets.obstacle(listener.protocol, listener.address):
             raise Refusal(obstacle)
@@ -68,7 +68,7 @@ class EmbeddedNginx:
 
     async def reload(self, spec: GatewaySpec) -> None:
         """Write the whole configuration, and return once nginx has loaded it."""
-        listener, gateway = spec.listener, Gateway.of(self._home, spec.listener)
+        listener, gateway = spec.listener, GatewayDirectory.of(self._home, spec.listener)
         pace = self._paces[listener.key]
         await pace.turn()
         master = gateway.live_master()
@@ -83,7 +83,7 @@ class EmbeddedNginx:
 
     async def stop(self, listener: Listener) -> None:
         """Free the socket, but let requests finish. Workers that outlived their master, and still hold it, go too."""
-        gateway = Gateway.of(self._home, listener)
+        gateway = GatewayDirectory.of(self._home, listener)
         master = gateway.master()
         if master is None and not sockets.bind_error(listener.protocol, listener.address):
             return
@@ -110,7 +110,7 @@ class EmbeddedNginx:
         await self._exits.wait(master, math.inf)
         self._exits.forget(master)
 
-    def _spawn(self, gateway: Gateway, listener: Listener) -> ProcessId:
+    def _spawn(self, gateway: GatewayDirectory, listener: Listener) -> ProcessId:
         program = nginx_program.find(self._settings.nginx)
         return spawn.spawn(
             # Under a relative prefix, resolving a selector takes three system calls, however deep the home lies.
@@ -124,7 +124,7 @@ class EmbeddedNginx:
             low_ports=listener.address.port < 1024,
         )
 
-    async def _await_listening(self, gateway: Gateway, master: ProcessId) -> None:
+    async def _await_listening(self, gateway: GatewayDirectory, master: ProcessId) -> None:
         """Return once nginx has a worker, which it forks only when it listens. If it gets none, kill it."""
         deadline = time.monotonic() + START_SECONDS
         while not processes.children(master.pid):
@@ -134,8 +134,8 @@ class EmbeddedNginx:
                 raise Refusal(f"nginx did not start: {last_line or 'it said nothing'}")
             await asyncio.sleep(0.002)
 
-    def _files(self, gateway: Gateway, spec: GatewaySpec, *, durable: bool) -> list[ConfigFile]:
-        """Return the whole configuration for the host as it is now, and the origin that it is later compared by."""
+    def _files(self, gateway: GatewayDirectory, spec: GatewaySpec, *, durable: bool) -> list[ConfigFile]:
+        """Return the whole configuration for the host as it is now, and the inputs that it is later compared by."""
         user = self._user()
         platform = platforms.probe(
             spec.listener, self._settings, self._builds, as_root=user is not None and user.uid == 0
@@ -145,11 +145,11 @@ class EmbeddedNginx:
             ConfigFile(gateway.file(File.MAIN), texts.main),
             ConfigFile(gateway.file(File.GUARD), texts.guard, mode=0o640, group=user.gid if user else -1),
             ConfigFile(gateway.file(File.FRAGMENT), texts.fragment, durable=durable),
-            ConfigFile(gateway.origin_file, codec.dumps(Origin(spec, platform)).decode()),
+            ConfigFile(gateway.inputs_file, codec.dumps(RenderInputs(spec, platform)).decode()),
         ]
 
-    def _prepare_directory(self, gateway: Gateway) -> None:
-        """Make all that `Gateway.intact` asks for."""
+    def _prepare_directory(self, gateway: GatewayDirectory) -> None:
+        """Make all that `GatewayDirectory.intact` asks for."""
         for passable in (gateway.path, gateway.claims, gateway.pairs):
             disk.directory(passable)
             os.chmod(passable, 0o755)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from reconciler.errors import Refusal
 from reconciler.linux import async_commands, disk
 from reconciler.model.target import Listener
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 
 
 class Firewall:
@@ -19,7 +19,7 @@ class Firewall:
         self._listeners: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._ufw = asyncio.Lock()
 
-    async def allow(self, gateway: Gateway, listener: Listener) -> None:
+    async def allow(self, gateway: GatewayDirectory, listener: Listener) -> None:
         """Add the rule, unless another gateway has, and leave the mark."""
         async with self._listeners[listener.socket]:
             if not _marks(gateway, listener):
@@ -27,7 +27,7 @@ class Firewall:
             disk.write(gateway.firewall_mark, b"")
             disk.remove(gateway.firewall_doubt)
 
-    async def remove(self, gateway: Gateway, listener: Listener) -> None:
+    async def remove(self, gateway: GatewayDirectory, listener: Listener) -> None:
         """Remove the mark, and the rule unless another gateway needs it. To ufw, one that is gone is no failure."""
         async with self._listeners[listener.socket]:
             if os.path.exists(gateway.firewall_mark):
@@ -37,7 +37,7 @@ class Firewall:
                     await async_commands.run("ufw", "delete", *_rule(listener))
             disk.remove(gateway.firewall_doubt)
 
-    async def _add_rule(self, gateway: Gateway, listener: Listener) -> None:
+    async def _add_rule(self, gateway: GatewayDirectory, listener: Listener) -> None:
         """Run ufw. One that is cut short may have added the rule, and one that says that it failed has not."""
         async with self._ufw:
             in_doubt = os.path.exists(gateway.firewall_doubt)
@@ -50,9 +50,9 @@ class Firewall:
                 raise
 
 
-def _marks(gateway: Gateway, listener: Listener) -> list[str]:
+def _marks(gateway: GatewayDirectory, listener: Listener) -> list[str]:
     """Return the marks of every gateway that has this listener's socket."""
-    return glob.glob(Gateway(f"*{listener.socket}").firewall_mark, root_dir=os.path.dirname(gateway.path))
+    return glob.glob(GatewayDirectory(f"*{listener.socket}").firewall_mark, root_dir=os.path.dirname(gateway.path))
 
 
 def _rule(listener: Listener) -> tuple[str, ...]:

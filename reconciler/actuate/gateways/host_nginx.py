@@ -13,7 +13,7 @@ from reconciler.linux import async_commands, disk, threads
 from reconciler.model.target import Listener
 from reconciler.observed import gateways, host_nginx, nginx_program
 from reconciler.observed.caches import Caches
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 
 GATHER_SECONDS = 0.05
 OWNED = "owned"
@@ -92,7 +92,9 @@ class HostNginxUnits:
                 if not self._owns(listener):
                     gateways.require_replaceable(path)
                 disk.write(f"{gateway}/{OWNED}", b"", durable=True)
-            staged.enter_context(reloads.Staged(Gateway(gateway), [reloads.ConfigFile(path, fragment, durable=True)]))
+            staged.enter_context(
+                reloads.Staged(GatewayDirectory(gateway), [reloads.ConfigFile(path, fragment, durable=True)])
+            )
         except (Refusal, OSError) as error:
             change.error = error
         return change.error is None
@@ -109,7 +111,7 @@ class HostNginxUnits:
     def _has_fragment_to_remove(self, listener: Listener) -> bool:
         """Whether a fragment that this route or Idunn wrote is on disk, or may still be loaded. No other is removed."""
         path = self._home.fragment(listener)
-        if Gateway.of(self._home, listener).confirmed() and not gateways.bytes_in(path):
+        if GatewayDirectory.of(self._home, listener).confirmed() and not gateways.bytes_in(path):
             return False
         return self._owns(listener) or gateways.is_replaceable(path)
 

@@ -11,7 +11,7 @@ from types import TracebackType
 from reconciler.errors import Refusal
 from reconciler.linux import disk
 from reconciler.observed import gateways, nginx_program
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 
 GAP = 1.0
 CONFIRM_SECONDS = 5.0
@@ -63,7 +63,7 @@ class Staged:
     ones nginx has loaded.
     """
 
-    def __init__(self, gateway: Gateway, files: Sequence[ConfigFile]) -> None:
+    def __init__(self, gateway: GatewayDirectory, files: Sequence[ConfigFile]) -> None:
         self._mark, self._files = gateway.unconfirmed_mark, files
 
     def __enter__(self) -> None:

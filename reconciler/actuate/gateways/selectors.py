@@ -6,10 +6,12 @@ from reconciler.linux import disk
 from reconciler.model.routes import DeclaredRoute, Destination, Redirect
 from reconciler.nginx import fragments
 from reconciler.observed.certificates import Certificates
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 
 
-def point(gateway: Gateway, target: str, route: DeclaredRoute, certificates: Certificates, *, group: int) -> None:
+def point(
+    gateway: GatewayDirectory, target: str, route: DeclaredRoute, certificates: Certificates, *, group: int
+) -> None:
     """Claim the route's names, copy their certificates for `group` to read, and point their selectors."""
     for directory in (gateway.claims, gateway.pairs):
         disk.directory(directory)
@@ -22,19 +24,19 @@ def point(gateway: Gateway, target: str, route: DeclaredRoute, certificates: Cer
         _point_one(gateway, name, destination)
 
 
-def drop_keys(gateway: Gateway, names: Iterable[str]) -> None:
+def drop_keys(gateway: GatewayDirectory, names: Iterable[str]) -> None:
     for name in names:
         disk.remove(gateway.pair(name))
 
 
-def release(gateway: Gateway, names: Iterable[str]) -> None:
+def release(gateway: GatewayDirectory, names: Iterable[str]) -> None:
     """Delete each name's selector, certificate and claim. The claim goes last, so that a crash leaves no orphan."""
     for name in names:
         for path in (gateway.selector(name), gateway.pair(name), gateway.claim(name)):
             disk.remove(path)
 
 
-def _point_one(gateway: Gateway, name: str, destination: Destination) -> None:
+def _point_one(gateway: GatewayDirectory, name: str, destination: Destination) -> None:
     link = fragments.selector(destination)
     if link is None:
         disk.remove(gateway.selector(name))

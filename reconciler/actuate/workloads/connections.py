@@ -12,7 +12,7 @@ import socket
 from reconciler.home import Home
 from reconciler.linux import pidfd, processes, sockets, spawn
 from reconciler.model.target import Address, Listener
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 
 FIRST_SECONDS = 0.02
 """Lets the app hear its signal first, so that it turns away the clients that reconnect at once."""
@@ -27,11 +27,11 @@ async def keep_closing(home: Home, listener: Listener, backend: Address) -> None
             if listener.host_nginx:
                 await asyncio.to_thread(_shut_down_sockets, inodes)
             else:
-                await asyncio.to_thread(_end_workers, Gateway.of(home, listener), inodes)
+                await asyncio.to_thread(_end_workers, GatewayDirectory.of(home, listener), inodes)
         await asyncio.sleep(REPEAT_SECONDS)
 
 
-def _end_workers(gateway: Gateway, inodes: set[int]) -> None:
+def _end_workers(gateway: GatewayDirectory, inodes: set[int]) -> None:
     """End the workers that hold these sockets. Each knows one backend, and nginx replaces those that it needs."""
     for process in gateway.processes():
         if inodes & sockets.held_by(process.pid):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from reconciler.model.events import EventKind
 from reconciler.model.gateway import GatewayAction
 from reconciler.model.ledger import Ledger, retry_time
-from reconciler.model.routes import AwaitsBudget, Failed, Pending, RouteState
+from reconciler.model.routes import AwaitsBudget, Failing, Pending, RouteState
 
 NO_EFFECT = "it had no effect"
 """An action that has just succeeded, and is still needed, has failed."""
@@ -41,7 +41,7 @@ IDLE = Lane()
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Standing:
     """How one lane stands, and the action to begin in it now, if any."""
 
     state: RouteState
@@ -50,23 +50,23 @@ class Verdict:
     @property
     def wake(self) -> float | None:
         """When to decide again, if only time is lacking."""
-        if isinstance(self.state, Failed):
+        if isinstance(self.state, Failing):
             return self.state.retry_at
         return self.state.until if isinstance(self.state, AwaitsBudget) else None
 
 
-def attempt(action: GatewayAction, lane: Lane, used: Ledger, now: float) -> Verdict:
+def attempt(action: GatewayAction, lane: Lane, used: Ledger, now: float) -> Standing:
     """Begin the action, unless its budget or the backoff after its last failure says to wait."""
     setback = lane.setback if lane.setback and lane.setback.kind == action.kind else None
     due = used.due(action.budget) if action.budget else now
     if setback is None:
         if action.budget and due > now:
-            return Verdict(AwaitsBudget(budget=action.budget, reason=action.reason, until=due))
-        return Verdict(Pending(), action)
+            return Standing(AwaitsBudget(budget=action.budget, reason=action.reason, until=due))
+        return Standing(Pending(), action)
     budget = action.budget if due > now else None
     retry_at = due if budget else retry_time(setback.at, setback.count)
     if retry_at > now:
-        return Verdict(
-            Failed(kind=action.kind, message=setback.message, at=setback.at, retry_at=retry_at, budget=budget)
+        return Standing(
+            Failing(kind=action.kind, message=setback.message, at=setback.at, retry_at=retry_at, budget=budget)
         )
-    return Verdict(Pending(), action)
+    return Standing(Pending(), action)

@@ -1,7 +1,7 @@
 """Brings one target's names on a gateway to what it has declared. No other target's files are touched."""
 
 from reconciler.diff.gateway import lanes
-from reconciler.diff.gateway.lanes import Lane, Verdict
+from reconciler.diff.gateway.lanes import Lane, Standing
 from reconciler.model import gateway
 from reconciler.model.events import EventKind
 from reconciler.model.gateway import ObservedGateway, ObservedShare, QuickAction
@@ -13,7 +13,7 @@ from reconciler.nginx import fragments
 
 def decide(
     target: str, share: Share, observed: ObservedShare, whole: ObservedGateway | None, lane: Lane, now: float
-) -> Verdict:
+) -> Standing:
     """Return the next action on the target's names, or why there is none.
 
     New names are claimed before old ones are released, so that a gateway which is still wanted is never empty.
@@ -23,7 +23,7 @@ def decide(
     if route and (reason := _why_select(route, observed)):
         if observed.rival:
             # Bindings are checked against each other, but an earlier release may want what has been given away.
-            return Verdict(Refused(kind=EventKind.SELECT, message=observed.rival.refusal(route.listener.address)))
+            return Standing(Refused(kind=EventKind.SELECT, message=observed.rival.refusal(route.listener.address)))
         action = gateway.Select(listener=route.listener, reason=reason, targets=(target,), target=target, route=route)
     elif observed.leftovers:
         action = gateway.ReleaseNames(
@@ -38,7 +38,7 @@ def decide(
             listener=share.listener, reason="it speaks no TLS", targets=(), names=observed.unwanted_keys
         )
     else:
-        return Verdict(Installed() if route else Withdrawn())
+        return Standing(Installed() if route else Withdrawn())
     return lanes.attempt(action, lane, UNSPENT, now)
 
 

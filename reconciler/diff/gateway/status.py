@@ -1,6 +1,6 @@
 """Joins how a target's own names stand, and how the whole gateway does, into the target's answer."""
 
-from reconciler.diff.gateway.whole import Decision
+from reconciler.diff.gateway.whole import GatewayDecision
 from reconciler.model.events import EventKind
 from reconciler.model.gateway import ObservedGateway, ObservedShare
 from reconciler.model.routes import (
@@ -17,7 +17,13 @@ from reconciler.model.routes import (
 
 
 def of(
-    target: str, share: Share, *, names: RouteState, seen: ObservedShare, whole: Decision, observed: ObservedGateway
+    target: str,
+    share: Share,
+    *,
+    names: RouteState,
+    seen: ObservedShare,
+    whole: GatewayDecision,
+    observed: ObservedGateway,
 ) -> RouteStatus:
     """Return the answer to a share. `names` is what `shares.decide` said of it."""
     if share.route:
@@ -30,7 +36,12 @@ def of(
 
 
 def _of_route(
-    target: str, share: Share, route: DeclaredRoute, names: RouteState, whole: Decision, observed: ObservedGateway
+    target: str,
+    share: Share,
+    route: DeclaredRoute,
+    names: RouteState,
+    whole: GatewayDecision,
+    observed: ObservedGateway,
 ) -> RouteState:
     is_served = route.spec == whole.spec and not share.held_back
     # This comes first, so that nothing else that fails keeps a deploy's reload from being undone.
@@ -47,7 +58,7 @@ def _of_route(
     return whole.nginx.state
 
 
-def _of_withdrawal(names: RouteState, whole: Decision) -> RouteState:
+def _of_withdrawal(names: RouteState, whole: GatewayDecision) -> RouteState:
     if not (isinstance(names, Withdrawn) and whole.closing):
         return names
     return whole.nginx.state if isinstance(whole.firewall.state, Installed) else whole.firewall.state

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from reconciler.diff.gateway import lanes
 from reconciler.diff.gateway.declared import Declared
-from reconciler.diff.gateway.lanes import IDLE, Lane, Verdict
+from reconciler.diff.gateway.lanes import IDLE, Lane, Standing
 from reconciler.model import gateway
 from reconciler.model.gateway import ObservedGateway
 from reconciler.model.ledger import Budget, Ledger
@@ -13,12 +13,12 @@ from reconciler.model.routes import GatewaySpec, Installed, NeedsReload, Pending
 from reconciler.nginx import configuration
 from reconciler.nginx.configuration import File
 
-DONE = Verdict(Installed())
-AT_WORK = Verdict(Pending())
+DONE = Standing(Installed())
+AT_WORK = Standing(Pending())
 
 
 @dataclass(frozen=True, kw_only=True)
-class Progress:
+class Efforts:
     """What the gateway remembers of its own actions, for as long as the loop runs."""
 
     nginx: Lane = IDLE
@@ -30,9 +30,9 @@ class Progress:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decision:
-    nginx: Verdict
-    firewall: Verdict
+class GatewayDecision:
+    nginx: Standing
+    firewall: Standing
     spec: GatewaySpec | None = None
     """The one that the gateway serves. A route that wants another is refused."""
     wants_payment: bool = False
@@ -41,25 +41,27 @@ class Decision:
     """The last name has gone, so the gateway goes too."""
 
 
-def decide(declared: Declared, observed: ObservedGateway, used: Ledger, progress: Progress, now: float) -> Decision:
+def decide(
+    declared: Declared, observed: ObservedGateway, used: Ledger, efforts: Efforts, now: float
+) -> GatewayDecision:
     """Return the next action for nginx and the next for the firewall, or why there is none."""
     if declared.is_deserted and not observed.claims:
-        return _close(declared, observed, used, progress, now)
-    firewall = _open_firewall(declared, observed, used, progress.firewall, now)
+        return _close(declared, observed, used, efforts, now)
+    firewall = _open_firewall(declared, observed, used, efforts.firewall, now)
     spec = _choose_spec(declared, observed)
-    if progress.nginx.began is not None:
-        return Decision(nginx=AT_WORK, firewall=firewall, spec=spec)
+    if efforts.nginx.began is not None:
+        return GatewayDecision(nginx=AT_WORK, firewall=firewall, spec=spec)
     if spec is None:
-        return Decision(nginx=DONE, firewall=firewall)
+        return GatewayDecision(nginx=DONE, firewall=firewall)
     if not observed.running:
-        return Decision(nginx=_start(spec, declared, used, progress, now), firewall=firewall, spec=spec)
+        return GatewayDecision(nginx=_start(spec, declared, used, efforts, now), firewall=firewall, spec=spec)
     if not observed.intact:
-        return Decision(nginx=_mend(spec, declared, used, progress, now), firewall=firewall, spec=spec)
+        return GatewayDecision(nginx=_mend(spec, declared, used, efforts, now), firewall=firewall, spec=spec)
     drifted = configuration.drifted_file(spec, observed)
     if drifted is None and observed.confirmed:
-        return Decision(nginx=DONE, firewall=firewall, spec=spec)
-    nginx = _reload(spec, drifted, declared, used, progress, now)
-    return Decision(nginx=nginx, firewall=firewall, spec=spec, wants_payment=nginx.action is None)
+        return GatewayDecision(nginx=DONE, firewall=firewall, spec=spec)
+    nginx = _reload(spec, drifted, declared, used, efforts, now)
+    return GatewayDecision(nginx=nginx, firewall=firewall, spec=spec, wants_payment=nginx.action is None)
 
 
 def _choose_spec(declared: Declared, observed: ObservedGateway) -> GatewaySpec | None:
@@ -78,7 +80,7 @@ def _choose_spec(declared: Declared, observed: ObservedGateway) -> GatewaySpec |
     return None
 
 
-def _start(spec: GatewaySpec, declared: Declared, used: Ledger, progress: Progress, now: float) -> Verdict:
+def _start(spec: GatewaySpec, declared: Declared, used: Ledger, efforts: Efforts, now: float) -> Standing:
     targets = tuple(declared.specs[spec])
     for_a_deploy = any(declared.shares[target].deploying for target in targets)
     start = gateway.StartNginx(
@@ -88,25 +90,25 @@ def _start(spec: GatewaySpec, declared: Declared, used: Ledger, progress: Progre
         targets=targets,
         budget=None if for_a_deploy else Budget.GATEWAY,
     )
-    return lanes.attempt(start, progress.nginx, used, now)
+    return lanes.attempt(start, efforts.nginx, used, now)
 
 
-def _mend(spec: GatewaySpec, declared: Declared, used: Ledger, progress: Progress, now: float) -> Verdict:
+def _mend(spec: GatewaySpec, declared: Declared, used: Ledger, efforts: Efforts, now: float) -> Standing:
     reason = f"the directory of the gateway on {spec.listener.address} needs mending"
     mend = gateway.MendDirectory(listener=spec.listener, reason=reason, targets=tuple(declared.specs[spec]))
-    return lanes.attempt(mend, progress.nginx, used, now)
+    return lanes.attempt(mend, efforts.nginx, used, now)
 
 
 def _reload(
-    spec: GatewaySpec, drifted: File | None, declared: Declared, used: Ledger, progress: Progress, now: float
-) -> Verdict:
+    spec: GatewaySpec, drifted: File | None, declared: Declared, used: Ledger, efforts: Efforts, now: float
+) -> Standing:
     """Reload for a target that has paid, or else as a repair, if any of the targets is only being served."""
-    if payers := tuple(target for target in progress.paid if target in declared.specs[spec]):
+    if payers := tuple(target for target in efforts.paid if target in declared.specs[spec]):
         paid = gateway.ReloadNginx(listener=spec.listener, spec=spec, reason="it is paid", targets=(), payers=payers)
-        return Verdict(Pending(), paid)
+        return Standing(Pending(), paid)
     served = tuple(target for target in declared.specs[spec] if not declared.shares[target].pays)
     if not served:
-        return Verdict(NeedsReload())
+        return Standing(NeedsReload())
     what = "the fragment" if drifted in (File.FRAGMENT, None) else drifted
     repair = gateway.ReloadNginx(
         listener=spec.listener,
@@ -115,10 +117,10 @@ def _reload(
         targets=served,
         budget=Budget.REPAIR,
     )
-    return lanes.attempt(repair, progress.nginx, used, now)
+    return lanes.attempt(repair, efforts.nginx, used, now)
 
 
-def _open_firewall(declared: Declared, observed: ObservedGateway, used: Ledger, lane: Lane, now: float) -> Verdict:
+def _open_firewall(declared: Declared, observed: ObservedGateway, used: Ledger, lane: Lane, now: float) -> Standing:
     """Open the port if any route asks for that. It stays open until the gateway goes."""
     if lane.began is not None:
         return AT_WORK
@@ -130,7 +132,9 @@ def _open_firewall(declared: Declared, observed: ObservedGateway, used: Ledger, 
     return lanes.attempt(gateway.OpenFirewall(listener=listener, reason=reason, targets=targets), lane, used, now)
 
 
-def _close(declared: Declared, observed: ObservedGateway, used: Ledger, progress: Progress, now: float) -> Decision:
+def _close(
+    declared: Declared, observed: ObservedGateway, used: Ledger, efforts: Efforts, now: float
+) -> GatewayDecision:
     """Remove the firewall rule, then nginx, then the directory, which holds the marks of the other two.
 
     Each is decided afresh, so a route that arrives meanwhile keeps whatever is left.
@@ -139,21 +143,21 @@ def _close(declared: Declared, observed: ObservedGateway, used: Ledger, progress
     reason = f"{listener.address} is no longer routed"
     targets = () if listener.host_nginx else tuple(declared.shares)
     firewall, nginx = DONE, AT_WORK
-    if progress.firewall.began is not None:
+    if efforts.firewall.began is not None:
         firewall = AT_WORK
     elif observed.firewall_open or observed.firewall_in_doubt:
         close = gateway.CloseFirewall(listener=listener, reason=reason, targets=targets)
-        firewall = lanes.attempt(close, progress.firewall, used, now)
-    elif progress.nginx.began is not None:
+        firewall = lanes.attempt(close, efforts.firewall, used, now)
+    elif efforts.nginx.began is not None:
         nginx = AT_WORK
-    elif progress.stopped and observed.exists:
+    elif efforts.stopped and observed.exists:
         remove = gateway.RemoveDirectory(listener=listener, reason=reason, targets=targets)
-        nginx = lanes.attempt(remove, progress.nginx, used, now)
-    elif progress.stopped:
-        nginx = Verdict(Withdrawn())
-    elif listener.host_nginx and not progress.paid:
-        nginx = Verdict(NeedsReload())
+        nginx = lanes.attempt(remove, efforts.nginx, used, now)
+    elif efforts.stopped:
+        nginx = Standing(Withdrawn())
+    elif listener.host_nginx and not efforts.paid:
+        nginx = Standing(NeedsReload())
     else:
-        stop = gateway.StopNginx(listener=listener, reason=reason, targets=targets, payers=tuple(progress.paid))
-        nginx = lanes.attempt(stop, progress.nginx, used, now)
-    return Decision(nginx=nginx, firewall=firewall, closing=True)
+        stop = gateway.StopNginx(listener=listener, reason=reason, targets=targets, payers=tuple(efforts.paid))
+        nginx = lanes.attempt(stop, efforts.nginx, used, now)
+    return GatewayDecision(nginx=nginx, firewall=firewall, closing=True)

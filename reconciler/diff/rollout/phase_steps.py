@@ -170,12 +170,12 @@ def _route(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
     leases.keep_on_disk(draft, candidate.launch, rollout.release)
     if rollout.target.route is None:
         return Done()
-    if pending := routes.pending(draft, rollout.target):
-        if pending.failure is None:
+    if lack := routes.lack_of_route(draft, rollout.target):
+        if lack.failure is None:
             return Waiting(WaitCode.ROUTE, "the route to be installed")
         if evidence.may_fail_at_once(draft, rollout):
-            return pending.failure
-        return Waiting(WaitCode.ROUTE, f"the route to be installed ({pending.failure})")
+            return lack.failure
+        return Waiting(WaitCode.ROUTE, f"the route to be installed ({lack.failure})")
     strategy = readiness.strategy(rollout.readiness)
     return evidence.await_ready(draft, rollout, strategy.challenge_candidate(draft, rollout, candidate, routed=True))
 

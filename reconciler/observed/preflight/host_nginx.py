@@ -12,7 +12,7 @@ from reconciler.model.target import ANY_HOST, Address, HostNginx, Listener
 from reconciler.nginx import fragments
 from reconciler.observed import gateways, host_nginx, nginx_dump, nginx_program
 from reconciler.observed.caches import Caches
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 
 ANY_UPSTREAM = Upstream(backend=Address("127.0.0.1", 9), expected_digest="unknown", drain_seconds=0)
 """Stands for the launch that a stream will lead to. Nothing connects to it."""
@@ -32,7 +32,7 @@ def check(
     fragment = fragments.render(
         GatewaySpec.of(listener, None if listener.driver == "http" else ANY_UPSTREAM), home.path
     )
-    if gateways.fragment_in(path) == fragment and Gateway.of(home, listener).confirmed():
+    if gateways.fragment_in(path) == fragment and GatewayDirectory.of(home, listener).confirmed():
         return  # nginx will not be reloaded.
     host_nginx.require_reloadable(unit)
     if not os.path.exists(home.challenge_guard):  # The home is yet to be made.

@@ -7,14 +7,14 @@ from reconciler.desired.settings import Settings
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux import access, commands, sockets
-from reconciler.model.gateway import Claim
+from reconciler.model.gateway import NameClaim
 from reconciler.model.routes import GatewaySpec, claimed_names
 from reconciler.model.target import Address, Listener, Route, Target
 from reconciler.nginx import configuration, fragments
 from reconciler.nginx.configuration import File
 from reconciler.observed import nginx_program
 from reconciler.observed.caches import Caches
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 from reconciler.observed.preflight import host_nginx, users
 
 
@@ -25,7 +25,7 @@ def check(target: Target, held: tuple[Listener, ...], home: Home, settings: Sett
     if odd := re.search(r"[*?[]", home.path):
         raise Refusal(f"the home's path holds a {odd[0]}, which nginx reads as a pattern; choose another --home")
     for listener in target.listeners:
-        gateway = Gateway.of(home, listener, caches.gateway_files)
+        gateway = GatewayDirectory.of(home, listener, caches.gateway_files)
         if listener.certificate:
             caches.certificates.load(listener.certificate)
         _refuse(gateway.rival(target.name, claimed_names(listener)), listener)
@@ -47,18 +47,18 @@ def _makes_way(target: Target, listener: Listener, held: tuple[Listener, ...], h
     """Whether the target has another listener in this one's place, which will be closed first."""
     displaced = [old for old in held if listener.collides(old) and listener.key != old.key]
     for old in displaced:
-        _refuse(Gateway.of(home, old).rival(target.name), old)
+        _refuse(GatewayDirectory.of(home, old).rival(target.name), old)
     return bool(displaced)
 
 
-def _suits_neighbours(gateway: Gateway, listener: Listener) -> bool:
-    origin = gateway.origin()
+def _suits_neighbours(gateway: GatewayDirectory, listener: Listener) -> bool:
+    inputs = gateway.inputs()
     return configuration.suits_neighbours(
-        GatewaySpec.of(listener), built_from=origin.spec if origin else None, fragment=gateway.text_of(File.FRAGMENT)
+        GatewaySpec.of(listener), built_from=inputs.spec if inputs else None, fragment=gateway.text_of(File.FRAGMENT)
     )
 
 
-def _refuse(in_the_way: Claim | None, listener: Listener) -> None:
+def _refuse(in_the_way: NameClaim | None, listener: Listener) -> None:
     """Refuse the route if another target's claim is in its way.
 
     Bindings are checked against each other, but an earlier release may want what has since been given away.
@@ -85,7 +85,7 @@ def _check_new_gateway(
     if makes_way or not sockets.bind_error(listener.protocol, listener.address):
         return
     # Its own nginx may have just started, or have left workers behind, which the next one replaces.
-    gateway = Gateway.of(home, listener)
+    gateway = GatewayDirectory.of(home, listener)
     if gateway.live_master() or gateway.processes():
         return
     if obstacle := sockets.obstacle(listener.protocol, listener.address):

@@ -15,7 +15,7 @@ from reconciler.model.record import Started
 from reconciler.model.target import ANY_HOST, Address, Route
 from reconciler.nginx import guard
 from reconciler.observed import guards
-from reconciler.observed.gateways import Gateway
+from reconciler.observed.gateways import GatewayDirectory
 from reconciler.observed.observer import Observer
 from reconciler.observed.proofs import exchange
 from reconciler.wire import codec
@@ -68,7 +68,7 @@ class Question:
         """
         listener = self.route.listener
         if status == 502 and self.is_through_gateway and listener.shareable:
-            return f"was answered with HTTP {status} (see {Gateway.of(self.home, listener).error_log})"
+            return f"was answered with HTTP {status} (see {GatewayDirectory.of(self.home, listener).error_log})"
         return f"was answered with HTTP {status}"
 
     @property

@@ -9,6 +9,9 @@ A target's own step reads `gateways.statuses(target)`. Its `Reload` and `Withdra
 `memory.pay`, and their results are the receipts.
 
 No module here does I/O itself. What observes, and what does the quick actions, is the caller's `GatewayHost`.
+
+    memory    one gateway's step          names    the part of it that is done for each target
+    answers   statuses and events         permits  the reloads that targets have paid for
 """
 
 from collections.abc import Iterable, Mapping

@@ -9,13 +9,15 @@ from reconciler.model.routes import GatewaySpec, Share
 from reconciler.model.target import Listener
 
 
-class GatewayHost(Protocol):
-    """The real host, one on which everything succeeds, or a model with faults. No method waits for a program."""
-
+class GatewayReader(Protocol):
     def observe(self, listener: Listener, wanted: Collection[GatewaySpec]) -> ObservedGateway:
         """Return the facts of the listener's gateway. `wanted` tells whether its `claims` are needed."""
 
     def observe_share(self, target: str, share: Share) -> ObservedShare:
         """Return the facts of one target's names."""
+
+
+class GatewayHost(GatewayReader, Protocol):
+    """The real host, one on which everything succeeds, or a model with faults. No method waits for a program."""
 
     def perform_now(self, action: QuickAction) -> Result: ...

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from reconciler.diff.gateway import status, whole
 from reconciler.diff.gateway.declared import Declared
-from reconciler.diff.gateway.lanes import IDLE, NO_EFFECT, Lane, Verdict
-from reconciler.model.actions import Action
+from reconciler.diff.gateway.lanes import IDLE, NO_EFFECT, Lane, Standing
 from reconciler.model.events import EventKind
 from reconciler.model.facts import Errored, Result, Succeeded
 from reconciler.model.gateway import (
@@ -20,23 +19,16 @@ from reconciler.model.gateway import (
     StopNginx,
 )
 from reconciler.model.ledger import Ledger
-from reconciler.model.routes import Failed, Installed, Pending, RouteStatus, Share, Withdrawn
+from reconciler.model.routes import Failing, Installed, Pending, RouteStatus, Share, Withdrawn
 from reconciler.step import ceilings
 from reconciler.step.gateway.answers import Answers
 from reconciler.step.gateway.host import GatewayHost
 from reconciler.step.gateway.names import Names
+from reconciler.step.gateway.permits import Permit, Permits, Receipt
 
 PATIENCE = 2.0
 """How long a target is left without an answer while nginx or ufw is at work. Then it is told `Pending`."""
 FAULT_RETRY_SECONDS = 5.0
-
-
-@dataclass(frozen=True, eq=False)
-class Payment:
-    """An action of a target's that has been charged to its ledger and stored. It buys one reload."""
-
-    target: str
-    action: Action
 
 
 @dataclass(kw_only=True)
@@ -47,7 +39,7 @@ class GatewayStep:
     """The ledger has these charged, and has to be stored before they begin."""
     answered: dict[str, list[GatewayEvent]] = field(default_factory=dict)
     """The targets to wake, each with the events to add to its `Memory.gateway_events`."""
-    receipts: list[tuple[Payment, Result]] = field(default_factory=list)
+    receipts: list[Receipt] = field(default_factory=list)
     wake: float | None = None
 
 
@@ -63,9 +55,8 @@ class GatewayMemory:
         self._stopped = False
         self._begun: list[SlowAction] = []
         self._just_succeeded: set[type[GatewayAction]] = set()
-        self._unspent: list[Payment] = []
-        self._being_spent: list[Payment] = []
-        self._receipts: list[tuple[Payment, Result]] = []
+        """If the next decision asks for one of these again, it had no effect."""
+        self._permits = Permits()
         self._observed: ObservedGateway | None = None
         self._common: object = None
         """All that every target's last answer was made from, besides its own names."""
@@ -94,9 +85,9 @@ class GatewayMemory:
         self._forget_setbacks()
         self._names.reset(target)
 
-    def pay(self, payment: Payment) -> None:
+    def pay(self, permit: Permit) -> None:
         """Allow one reload. A later step gives the receipt, also if none turns out to be needed."""
-        self._unspent.append(payment)
+        self._permits.add(permit)
 
     def scan(self) -> None:
         """Have the next step read every target's files, to find what has changed without an event."""
@@ -110,20 +101,19 @@ class GatewayMemory:
             self._answer(step, decision, observed, now)
         self._just_succeeded.clear()
         if self._nginx.began is None:
-            self._receipts += [(payment, Succeeded()) for payment in self._unspent]
-            self._unspent = []
+            self._permits.settle_unspent(Succeeded())
         return self._hand_out(step)
 
     def after_fault(self, message: str, now: float) -> GatewayStep:
         """Tell every target that a step could not be taken, so that none waits for an answer in silence."""
         retry_at = now + FAULT_RETRY_SECONDS
-        failed = Failed(kind=EventKind.SELECT, message=message, at=now, retry_at=retry_at)
+        failed = Failing(kind=EventKind.SELECT, message=message, at=now, retry_at=retry_at)
         for target, share in self.declared.shares.items():
             judged = self._names.judged.get(target)
-            leads_to = judged.seen.leads_to if judged else frozenset()
+            leads_to = judged.seen.leads_to if judged else None
+            self._names.suspect(target)
             self._answers.give(target, RouteStatus(share=share, state=failed, leads_to=leads_to))
-        self._receipts += [(payment, Errored(message)) for payment in self._unspent]
-        self._unspent, self._observed = [], None
+        self._permits.settle_unspent(Errored(message))
         return self._hand_out(GatewayStep(wake=retry_at))
 
     def finish(self, action: GatewayAction, result: Result, now: float) -> None:
@@ -131,7 +121,7 @@ class GatewayMemory:
         lane = replace(self._lane_of(action), began=None)
         if isinstance(action, NginxAction) and action.payers:
             # They count the failure, and back off, themselves.
-            self._receipts += [(payment, result) for payment in self._being_spent]
+            self._permits.settle_spent(result)
         elif isinstance(result, Errored):
             lane = lane.after_failure(action, result.message, now)
         else:
@@ -140,7 +130,7 @@ class GatewayMemory:
         if isinstance(action, StopNginx):
             self._stopped = isinstance(result, Succeeded)
 
-    def _converge(self, now: float) -> tuple[whole.Decision, ObservedGateway]:
+    def _converge(self, now: float) -> tuple[whole.GatewayDecision, ObservedGateway]:
         """Settle the names, and then the whole. Selectors come first, so that nothing can hold them up."""
         if self._scan_is_due:
             self._scan_is_due = False
@@ -154,7 +144,7 @@ class GatewayMemory:
                     self._names.suspect(target)
                 if self._names.settle(observed, now):
                     continue
-            decision = whole.decide(self.declared, observed, self.ledger, self._progress(), now)
+            decision = whole.decide(self.declared, observed, self.ledger, self._efforts(), now)
             action = decision.firewall.action or decision.nginx.action
             if action is None:
                 self._nginx = _rested(self._nginx, decision.nginx)
@@ -162,9 +152,9 @@ class GatewayMemory:
                 return decision, observed
             self._begin(action, now)
 
-    def _progress(self) -> whole.Progress:
-        paid = [payment.target for payment in self._unspent]
-        return whole.Progress(nginx=self._nginx, firewall=self._firewall, paid=paid, stopped=self._stopped)
+    def _efforts(self) -> whole.Efforts:
+        paid = self._permits.holders
+        return whole.Efforts(nginx=self._nginx, firewall=self._firewall, paid=paid, stopped=self._stopped)
 
     def _begin(self, action: GatewayAction, now: float) -> None:
         """Pass an action through the ceilings. Do a quick one, and leave a slow one to the caller."""
@@ -185,17 +175,18 @@ class GatewayMemory:
             self._begun.append(action)
         if isinstance(action, NginxAction):
             self._stopped = False
-            self._being_spent = [payment for payment in self._unspent if payment.target in action.payers]
-            self._unspent = [payment for payment in self._unspent if payment.target not in action.payers]
+            self._permits.spend(action.payers)
 
     def _lack_of_payment(self, action: GatewayAction) -> Errored | None:
         """Refuse a reload that comes out of no budget at all, should `diff` ever ask for one."""
         if not (isinstance(action, NginxAction) and action.reloads) or action.budget:
             return None
-        is_paid = any(payment.target in action.payers for payment in self._unspent)
+        is_paid = any(target in action.payers for target in self._permits.holders)
         return None if is_paid else Errored("nobody has paid for the reload")
 
-    def _answer(self, step: GatewayStep, decision: whole.Decision, observed: ObservedGateway, now: float) -> None:
+    def _answer(
+        self, step: GatewayStep, decision: whole.GatewayDecision, observed: ObservedGateway, now: float
+    ) -> None:
         """Give a new status to the targets whose names were looked at, or to all if the whole has changed."""
         begun = [lane.began for lane in (self._nginx, self._firewall) if lane.began is not None]
         patience_ends = max(begun) + PATIENCE if begun else now
@@ -204,7 +195,7 @@ class GatewayMemory:
         for target in settled if common == self._common else self.declared.shares:
             share, judged = self.declared.shares[target], self._names.judged[target]
             answer = status.of(
-                target, share, names=judged.verdict.state, seen=judged.seen, whole=decision, observed=observed
+                target, share, names=judged.standing.state, seen=judged.seen, whole=decision, observed=observed
             )
             if is_patient and isinstance(answer.state, Pending) and not share.held_back:
                 self._answers.withhold(target)
@@ -217,7 +208,7 @@ class GatewayMemory:
     def _hand_out(self, step: GatewayStep) -> GatewayStep:
         step.answered = self._answers.take_news()
         step.begin, self._begun = self._begun, []
-        step.receipts, self._receipts = self._receipts, []
+        step.receipts = self._permits.take_receipts()
         return step
 
     def _forget_setbacks(self) -> None:
@@ -233,6 +224,6 @@ class GatewayMemory:
             self._nginx = lane
 
 
-def _rested(lane: Lane, verdict: Verdict) -> Lane:
+def _rested(lane: Lane, standing: Standing) -> Lane:
     """Return the lane without its run of failures, if nothing more is needed of it."""
-    return IDLE if isinstance(verdict.state, Installed | Withdrawn) and lane.began is None else lane
+    return IDLE if isinstance(standing.state, Installed | Withdrawn) and lane.began is None else lane

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from reconciler.diff.gateway import shares
 from reconciler.diff.gateway.declared import Declared, Targets
-from reconciler.diff.gateway.lanes import IDLE, NO_EFFECT, Lane, Verdict
+from reconciler.diff.gateway.lanes import IDLE, NO_EFFECT, Lane, Standing
 from reconciler.model.facts import Errored, Result
 from reconciler.model.gateway import GatewayAction, ObservedGateway, ObservedShare, QuickAction, ReleaseNames
-from reconciler.model.routes import Failed, Refused
+from reconciler.model.routes import Failing, Refused
 from reconciler.step.gateway.host import GatewayHost
 
 
@@ -17,7 +17,7 @@ class Judged:
     """How a target's names stood when they were last looked at."""
 
     seen: ObservedShare
-    verdict: Verdict
+    standing: Standing
     lane: Lane
 
 
@@ -77,10 +77,10 @@ class Names:
         succeeded: set[type[QuickAction]] = set()
         while True:
             seen = self._host.observe_share(target, share)
-            verdict = shares.decide(target, share, seen, whole, lane, now)
-            action = verdict.action
+            standing = shares.decide(target, share, seen, whole, lane, now)
+            action = standing.action
             if not isinstance(action, QuickAction):
-                return Judged(seen, verdict, lane if isinstance(verdict.state, Failed) else IDLE)
+                return Judged(seen, standing, lane if isinstance(standing.state, Failing) else IDLE)
             result = Errored(NO_EFFECT) if type(action) in succeeded else self._perform(action, now)
             if isinstance(result, Errored):
                 lane = lane.after_failure(action, result.message, now)
@@ -98,9 +98,9 @@ class Names:
         self._forget(target)
         self.judged[target] = judged
         self._settled[target] = None
-        if isinstance(judged.verdict.state, Failed):
-            self._retries[target] = judged.verdict.state.retry_at
-        elif isinstance(judged.verdict.state, Refused):
+        if isinstance(judged.standing.state, Failing):
+            self._retries[target] = judged.standing.state.retry_at
+        elif isinstance(judged.standing.state, Refused):
             self._refused[target] = None
 
     def _forget(self, target: str) -> None:
