@@ -1,5 +1,6 @@
 """What the systemd-transient driver adds: isolation as the app meets it, and text that stays text."""
 
+import fcntl
 import grp
 import os
 import random
@@ -176,9 +177,12 @@ def test_generated_strings_stay_text(host, seed):
     command = [f"./{program.name}", *free] if seed % 2 else ["python", "probe.py", *free]
     keys = {"run": {"stateful": True, "command": command}, "workload": workload, "target": name}
     host.bind("web", **keys)
-    pid = host.json("--once")["targets"][name]["pid"]
-    # systemd now reads the unit back from the file that it wrote.
-    sh("systemctl", "daemon-reload")
+    # A reload drops the backslashes from the mounts of a unit that is just starting, so the seeds take turns.
+    with open(__file__) as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        pid = host.json("--once")["targets"][name]["pid"]
+        # systemd now reads the unit back from the file that it wrote.
+        sh("systemctl", "daemon-reload")
     assert host.inside("sys.argv[1:]") == free
     assert variables.items() <= host.inside("dict(os.environ)").items()
     assert host.inside("Path(os.environ['TOKEN']).read_text(), os.getuid() > 0") == ["sealed", True]
