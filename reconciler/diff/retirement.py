@@ -85,6 +85,7 @@ def _drain(draft: Draft, draining: Draining, *, hurried: bool) -> None:
 
 
 def _stop(draft: Draft, stopping: Stopping, *, hurried: bool) -> None:
+    """Stop the launch. A dead one has had no drain, but what it left behind may still answer, so it waits too."""
     launch = stopping.launch
     stop = actions.Stop(
         launch,
@@ -93,7 +94,9 @@ def _stop(draft: Draft, stopping: Stopping, *, hurried: bool) -> None:
         hurried=hurried,
         reason=f"launch {launch.serial} has left service",
     )
-    if stopped := draft.run_with_retry(stop):
+    has_begun = stop.key in draft.observed.under_way or draft.has_result(stop) or draft.failure_of(stop)
+    may_signal = has_begun or hurried or not routes.are_moving(draft)
+    if may_signal and (stopped := draft.run_with_retry(stop)):
         if isinstance(stopped.value, StopReport):
             _note_losses(draft, stop, stopped.value)
         draft.change(draft.record.launches.moving(Gone(launch=launch)))

@@ -133,11 +133,12 @@ class StoreWriter:
 def _may_skip_the_disk(record: Record, notes: Sequence[Note], *, is_unchanged: bool) -> bool:
     """Whether a save has to survive only a crash, and not a power cut.
 
-    That holds for a step inside a stateless rollout, as a power cut ends its launch. It also holds when all that
-    is new is the event of a selector that a gateway has changed.
+    That holds for a step inside a stateless rollout, as a power cut ends its launch. It also holds when only
+    events are new, as after a gateway's answer.
     """
-    if is_unchanged and notes and all(note.kind is events.EventKind.SELECT for note in notes):
+    if any(note.kind in events.DURABLE for note in notes):
+        return False
+    if is_unchanged and notes:
         return True
     is_stateless = not any(target.stateful for target in record.targets())
-    outlasts_power_cut = any(note.kind in events.DURABLE for note in notes)
-    return record.rollouts.current is not None and is_stateless and not outlasts_power_cut
+    return record.rollouts.current is not None and is_stateless

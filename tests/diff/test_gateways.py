@@ -158,11 +158,11 @@ def test_a_stream_s_failed_candidate_is_stopped_only_once_its_reload_is_undone()
     assert stopped > times_of(world, actions.ReloadNginx)[1]
 
 
-def test_a_dead_launch_s_port_is_not_taken_again_until_its_selector_has_gone():
+def test_a_dead_launch_s_port_is_not_taken_nor_its_strays_signalled_until_its_selector_has_gone():
     world = serving()
     old, world.gateway_lag = backend(world.app()), 1
     world.kill()
-    assert (world.run(0.9).times("start"), routed_to(world)) == ([], {old})
+    assert (world.run(0.9).times("start"), world.times("stop"), routed_to(world)) == ([], [], {old})
     assert world.record().accounting.waiting.code is WaitCode.PORT
     assert backend(world.run(2).app()) == old
 

@@ -65,7 +65,7 @@ def check_begin(world, name, action):
     """4. No selector leads to a launch when it is judged idle or gets its signal, unless changing one has failed."""
     if isinstance(action, actions.AwaitIdle | actions.Stop) and not world.amnesic:
         app = world.machine.apps.get(action.launch.id)
-        if app and app.alive and action.launch.id not in world.misrouted:
+        if app and (app.alive or app.strays) and action.launch.id not in world.misrouted:
             assert str(app.started.backend) not in _selected(world.machine), "it was stopped while it was routed to"
 
 
