@@ -61,6 +61,14 @@ class GatewayWorker:
         if self._queued is None and not self._closed:
             self._queued = asyncio.get_running_loop().call_soon(self._run_pass)
 
+    def scan(self) -> None:
+        """Wake if any file has changed, if the ledger is still to be stored, or if a timer may be late."""
+        try:
+            if self.memory.scan() or self._timer or self.memory.ledger is not self._stored:
+                self.wake()
+        except Exception:
+            self.wake()  # The pass meets the same fault, and reports it.
+
     async def pay(self, target: str, action: actions.Payment) -> Result:
         """Allow the reload that a target has been charged for, and return how it ended."""
         permit = Permit(target, action)
@@ -89,6 +97,7 @@ class GatewayWorker:
                 receipt.set_result(result)
         if self._timer:
             self._timer.cancel()
+        self._timer = None
         if step.wake is not None:
             self._timer = asyncio.get_running_loop().call_later(step.wake - self._services.clock.time(), self.wake)
         self._services.on_idle()

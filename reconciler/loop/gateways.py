@@ -56,8 +56,7 @@ class GatewayWorkers:
     def scan(self) -> None:
         """Have each gateway look at all of its files, as they change without an event."""
         for worker in self._workers.values():
-            worker.memory.scan()
-            worker.wake()
+            worker.scan()
 
     async def close(self) -> None:
         await asyncio.gather(*(worker.close() for worker in self._workers.values()))

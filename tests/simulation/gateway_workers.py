@@ -18,10 +18,11 @@ class GatewayWorkers:
         self._wakes = {}
         self._running = []
         self._watched = {}
+        self._next_scan = math.inf
 
     @property
     def next_moment(self):
-        return min([*self._wakes.values(), *(running.ends for running in self._running)], default=math.inf)
+        return min([self._next_scan, *self._wakes.values(), *(running.ends for running in self._running)])
 
     def declare(self, name, decision):
         for memory in self.gateways.declare(name, decision.shares, end_backoffs=decision.ends_gateway_backoffs):
@@ -33,9 +34,7 @@ class GatewayWorkers:
         self._wake(key, self._world.gateway_lag)
 
     def scan(self, after):
-        for key, memory in self.gateways.memories.items():
-            memory.scan()
-            self._wake(key, after)
+        self._next_scan = min(self._next_scan, self._world.now + after)
 
     def hear_of_deaths(self):
         """Wake the worker of each nginx that has died, as its pidfd would."""
@@ -46,6 +45,11 @@ class GatewayWorkers:
 
     def step(self):
         now = self._world.now
+        if self._next_scan <= now:
+            self._next_scan = math.inf
+            for key, memory in self.gateways.memories.items():
+                if memory.scan() or (memory.ledger.meters and memory.ledger is not self._world.stored_ledgers.get(key)):
+                    self._wake(key, 0)
         for running in [running for running in self._running if running.ends <= now]:
             self._running.remove(running)
             key = running.action.listener.key

@@ -12,6 +12,7 @@ from reconciler.model.gateway import (
     FirewallAction,
     GatewayAction,
     GatewayEvent,
+    NameClaim,
     NginxAction,
     ObservedGateway,
     QuickAction,
@@ -58,9 +59,9 @@ class GatewayMemory:
         """If the next decision asks for one of these again, it had no effect."""
         self._permits = Permits()
         self._observed: ObservedGateway | None = None
+        self._claims: tuple[NameClaim, ...] = ()
         self._common: object = None
         """All that every target's last answer was made from, besides its own names."""
-        self._scan_is_due = False
 
     def status_of(self, target: str) -> RouteStatus | None:
         return self._answers.statuses.get(target)
@@ -89,9 +90,13 @@ class GatewayMemory:
         """Allow one reload. A later step gives the receipt, also if none turns out to be needed."""
         self._permits.add(permit)
 
-    def scan(self) -> None:
-        """Have the next step read every target's files, to find what has changed without an event."""
-        self._scan_is_due = True
+    def scan(self) -> bool:
+        """Read all of its files, to find what has changed without an event. Return whether it needs a step."""
+        if not self.declared.shares:
+            return False
+        has_suspects = self._names.scan()
+        observed = self._host.observe(self.declared.listener, self.declared.specs)
+        return has_suspects or observed != self._observed or observed.claims != self._claims
 
     def step(self, now: float) -> GatewayStep:
         """Observe, decide and do the quick actions until none is left, and answer the targets."""
@@ -132,12 +137,10 @@ class GatewayMemory:
 
     def _converge(self, now: float) -> tuple[whole.GatewayDecision, ObservedGateway]:
         """Settle the names, and then the whole. Selectors come first, so that nothing can hold them up."""
-        if self._scan_is_due:
-            self._scan_is_due = False
-            self._names.scan()
         self._names.settle(self._observed, now)
         while True:
             observed = self._host.observe(self.declared.listener, self.declared.specs)
+            self._claims = observed.claims
             if observed != self._observed:
                 self._observed = observed
                 for target in self.declared.shares:

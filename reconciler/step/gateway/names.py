@@ -47,11 +47,12 @@ class Names:
         """Look at the target in the next `settle`."""
         self._suspects[target] = None
 
-    def scan(self) -> None:
-        """Read every target's files again, and suspect those that have changed."""
+    def scan(self) -> bool:
+        """Read every target's files again, and suspect those that have changed. Return whether any is suspected."""
         for target, judged in self.judged.items():
             if self._host.observe_share(target, self._declared.shares[target]) != judged.seen:
                 self.suspect(target)
+        return bool(self._suspects)
 
     def settle(self, whole: ObservedGateway | None, now: float) -> bool:
         """Do all that can be done for the suspects, and for those whose retry is due. Return whether anything was."""
