@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from reconciler.diff.gateway import whole
+from reconciler.diff.gateway import lanes, whole
 from reconciler.model import gateway as actions
 from reconciler.model.codes import WaitCode
-from reconciler.model.ledger import Budget
+from reconciler.model.ledger import UNSPENT, Budget
 from reconciler.model.target import Certificate
 from tests.diff.stories import (
     RARELY,
@@ -120,18 +120,18 @@ def test_commands_do_not_lift_the_ceiling():
 
 
 @pytest.mark.parametrize(("budget", "reloads"), [(Budget.REPAIR, 12), (None, 0)])
-def test_the_ceilings_hold_even_if_the_diff_asks_for_reloads_without_end(monkeypatch, budget, reloads):
+def test_the_ceilings_hold_even_if_the_diff_goes_by_no_ledger(budget, reloads):
     world = serving(supervision=RARELY)
     spec = gateway(world).built_from
     reload = actions.ReloadNginx(listener=spec.listener, spec=spec, reason="", targets=(), budget=budget)
-    monkeypatch.setattr(whole, "_reload", lambda *given: whole.lanes.attempt(reload, *_with_no_ledger(given)))
+
+    def reckless(spec, drifted, declared, used, efforts, now):
+        return lanes.attempt(reload, efforts.nginx, UNSPENT, now)
+
     world.failing, gateway(world).unconfirmed = {"reload"}, True
-    assert len(times_of(world.scan_gateways().run(3000), actions.ReloadNginx)) == reloads
-
-
-def _with_no_ledger(given):
-    *_, used, efforts, now = given
-    return efforts.nginx, type(used)(), now
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(whole, "_reload", reckless)
+        assert len(times_of(world.scan_gateways().run(3000), actions.ReloadNginx)) == reloads
 
 
 @pytest.mark.parametrize("change", ["down", "fence", "abort", "rename"])
