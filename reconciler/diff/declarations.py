@@ -91,7 +91,7 @@ def _shares(record: Record, layers: list[_Layer]) -> dict[str, Share]:
         leaving_here = tuple(listener for listener in leaving if listener.key == key)
         stack = [layer for layer in layers if layer.route.listener.key == key]
         if not stack:
-            shares[key] = Share(leaving=leaving_here, pays=leaving_here[-1].host_nginx is not None)
+            shares[key] = Share(leaving=leaving_here)
             continue
         top = stack[-1]
         shares[key] = Share(

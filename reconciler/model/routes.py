@@ -98,7 +98,7 @@ class Share:
     deploying: bool = False
     """A deploy is asking, so starting the gateway is not a restart of it."""
     pays: bool = False
-    """A reload would be for a deploy, its undoing or a withdrawal, and so comes out of the target's budget."""
+    """A reload would be for a deploy or its undoing, and so comes out of the target's budget."""
 
     @property
     def listener(self) -> Listener:

@@ -6,8 +6,8 @@ import pytest
 
 from reconciler.diff.gateway import lanes, whole
 from reconciler.model import gateway as actions
-from reconciler.model.codes import WaitCode
-from reconciler.model.ledger import UNSPENT, Budget
+from reconciler.model.codes import FailureCode, WaitCode
+from reconciler.model.ledger import Budget
 from reconciler.model.target import Certificate
 from tests.diff.stories import (
     RARELY,
@@ -126,7 +126,7 @@ def test_the_ceilings_hold_even_if_the_diff_goes_by_no_ledger(budget, reloads):
     reload = actions.ReloadNginx(listener=spec.listener, spec=spec, reason="", targets=(), budget=budget)
 
     def reckless(spec, drifted, declared, used, efforts, now):
-        return lanes.attempt(reload, efforts.nginx, UNSPENT, now)
+        return lanes.attempt(reload, efforts.nginx, now)
 
     world.failing, gateway(world).unconfirmed = {"reload"}, True
     with pytest.MonkeyPatch.context() as patch:
@@ -211,6 +211,7 @@ def test_tls_is_not_taken_up_while_another_target_holds_a_name(known):
     world.bind("web", 2, route="named", changed=secure("web")).run(1)
     assert "api.example on 127.0.0.1:80 is in use by the target api" in world.record().rollouts.failure.cause.text
     assert (world.version(), times_of(world, actions.ReloadNginx)) == (1, [])
+    assert world.told("failed")[0].startswith("`reload` failed")
 
 
 def test_a_name_that_another_holds_is_refused_until_it_is_free():
@@ -219,7 +220,9 @@ def test_a_name_that_another_holds_is_refused_until_it_is_free():
     world.bind("api", route="named", changed={"route": target(route="named").route}).run(1)
     world.ask("resume")
     accounting = world.run(70).record().accounting
-    assert "in use by the target api" in accounting.incidents["step-failing"]
+    assert "web.example on 127.0.0.1:80 is in use by the target api" in accounting.incidents["step-failing"]
+    assert accounting.waiting.what == f"the next try of `select` ({accounting.incidents['step-failing']})"
+    assert [failure.count for failure in accounting.retries.values()] == [8]
     assert gateway(world).selectors == {"web.example": ("api", backend(world.app("api")))}
     answer(world, "down", name="api")
     assert gateway(world).selectors == {"web.example": ("web", backend(world.app()))}
@@ -232,3 +235,98 @@ def test_a_gateway_that_cannot_be_observed_says_so_through_its_targets():
         world.hear(name, events)
     assert world.run(0).told("failed") == ["`select` failed: its mount does not answer"]
     assert world.scan_gateways().run(0).record().accounting.retries == {}
+
+
+def test_a_repair_says_which_file_had_drifted():
+    world = serving()
+    gateway(world).main = "edited"
+    assert world.scan_gateways().run(1).told("reload") == ["nginx.conf differs from the admitted one"]
+
+
+def test_a_deploy_pays_for_a_repair_that_the_gateway_s_budget_would_put_off():
+    world = sharing()
+    for _ in range(2):
+        gateway(world).main = "edited"
+        world.scan_gateways().run(1)
+    assert world.bind("web", 2, route="named").run(1).version() == 2
+    assert (spent(world, Budget.DEPLOY), spent(world, Budget.REPAIR, "api")) == (1, 1)
+
+
+def test_a_stream_s_deploy_and_its_undoing_pay_without_waiting_to_be_asked():
+    world = serving(route="tcp")
+    world.gateway_lag = 1
+    world.bind("web", 2, "unroutable", route="tcp").reach("Routing")
+    assert spent(world, Budget.DEPLOY) == 1
+    assert spent(world.run_until(lambda: world.record().rollouts.failure), Budget.UNDO) == 1
+
+
+def test_keys_are_dropped_once_tls_is_surely_given_up_and_not_before():
+    world = World().bind(route="named", changed=secure("web")).run(1)
+    world.stalling = {"ReloadNginx": 1}
+    assert gateway(world.bind("web", 2, route="named").run(0.5)).certificates
+    assert (world.run(1).version(), gateway(world).certificates) == (2, {})
+
+
+def test_a_target_that_is_needed_gets_an_inner_listener_before_its_dependent_starts():
+    world = World().bind("db", route="named").bind(run={"needs": ["db"]}).run(2)
+    inner = world.record("db").routing.inner
+    (provider,) = world.app().release.providers
+    assert provider.endpoint == f"http://{inner}"
+    assert world.machine.gateways[f"tcp-{inner.host}-{inner.port}"].selectors == {"_": ("db", backend(world.app("db")))}
+
+
+@pytest.mark.parametrize("step", ["CloseFirewall", "StopNginx", "RemoveDirectory"])
+def test_each_step_of_a_gateway_s_removal_is_tried_again_and_holds_up_the_next(step):
+    route = target().route
+    world = serving(changed={"route": replace(route, listener=replace(route.listener, firewall=True))})
+    world.failing, request = {step}, world.ask("down")
+    assert gaps(world.run(4).times("withdraw")) == about([0.5, 1, 2])
+    assert set(world.told("withdraw")) == {"127.0.0.1:1318 is no longer routed"}
+    assert (gateway(world).running, request in world.replies) == (step != "RemoveDirectory", False)
+    world.failing = set()
+    assert world.run(4).replies[request].ok and not world.machine.gateways
+
+
+@pytest.mark.parametrize(
+    ("route", "step", "damage"),
+    [("hosted", "OpenFirewall", {"firewall": False}), ("http", "MendDirectory", {"intact": False})],
+)
+def test_a_failure_shows_on_the_target_with_its_next_try_and_outlasts_a_restart_of_the_loop(route, step, damage):
+    world = serving(route=route)
+    world.failing = {step}
+    vars(gateway(world)).update(damage)
+    began = world.now
+    wait = world.scan_gateways().run(2).record().accounting.waiting
+    assert (wait.what, wait.until, wait.blocked) == ("the next try of `select` (it broke)", about(began + 3.5), True)
+    world.crash()
+    world.gateway_lag = 0.2
+    assert (world.run(0.1).record().accounting.waiting, world.workers["web"].busy) == (wait, True)
+    (failure,) = world.run(0.2).record().accounting.retries.values()
+    assert (failure.count, failure.cause.code, len(world.told("failed"))) == (4, FailureCode.ACTION_FAILED, 1)
+
+
+def test_a_failure_is_remembered_while_its_next_try_stalls_and_across_a_wait_for_the_budget():
+    world = serving(supervision=RARELY)
+    world.failing, gateway(world).main = {"reload"}, "edited"
+    world.scan_gateways().run(1).crash()
+    assert "reloads by repair (it broke)" in world.run(1).record().accounting.waiting.what
+    world.stalling = {"ReloadNginx": 20}
+    assert world.run(35).workers["web"].busy and world.record().accounting.retries
+    assert len(world.run(20).told("failed")) == 1
+
+
+def test_a_neighbour_s_firewall_is_no_concern_of_a_target_without_one():
+    route = target("api", route="named").route
+    world = sharing(("web",))
+    world.failing = {"OpenFirewall"}
+    world.bind("api", changed={"route": replace(route, listener=replace(route.listener, firewall=True))}).run(1)
+    assert "it broke" in world.record("api").rollouts.failure.cause.text
+    assert world.told("failed") == []
+
+
+def test_a_withdrawal_from_the_host_s_nginx_says_what_it_waits_for_at_its_ceiling():
+    world = serving(route="shared")
+    world.failing = {"StopNginx"}
+    world.ask("down")
+    assert world.run(600).record().accounting.waiting.what == "the next of its reloads by withdrawals (it broke)"
+    assert set(world.told("withdraw")) == {"127.0.0.1:1318 is no longer routed"}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from reconciler.model.events import EventKind
 from reconciler.model.gateway import GatewayAction
-from reconciler.model.ledger import Ledger, retry_time
+from reconciler.model.ledger import UNSPENT, Ledger, retry_time
 from reconciler.model.routes import AwaitsBudget, Failing, Pending, RouteState
 
 NO_EFFECT = "it had no effect"
@@ -55,8 +55,11 @@ class Standing:
         return self.state.until if isinstance(self.state, AwaitsBudget) else None
 
 
-def attempt(action: GatewayAction, lane: Lane, used: Ledger, now: float) -> Standing:
-    """Begin the action, unless its budget or the backoff after its last failure says to wait."""
+def attempt(action: GatewayAction, lane: Lane, now: float, used: Ledger = UNSPENT) -> Standing:
+    """Begin the action, unless its budget or the backoff after its last failure says to wait.
+
+    `used` is needed only for an action that has a budget.
+    """
     setback = lane.setback if lane.setback and lane.setback.kind == action.kind else None
     due = used.due(action.budget) if action.budget else now
     if setback is None:

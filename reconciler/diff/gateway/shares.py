@@ -5,7 +5,6 @@ from reconciler.diff.gateway.lanes import Lane, Standing
 from reconciler.model import gateway
 from reconciler.model.events import EventKind
 from reconciler.model.gateway import ObservedGateway, ObservedShare, QuickAction
-from reconciler.model.ledger import UNSPENT
 from reconciler.model.routes import DeclaredRoute, Installed, Refused, Share, Withdrawn
 from reconciler.model.target import ANY_HOST
 from reconciler.nginx import fragments
@@ -39,7 +38,7 @@ def decide(
         )
     else:
         return Standing(Installed() if route else Withdrawn())
-    return lanes.attempt(action, lane, UNSPENT, now)
+    return lanes.attempt(action, lane, now)
 
 
 def _why_select(route: DeclaredRoute, observed: ObservedShare) -> str | None:

@@ -46,8 +46,8 @@ def decide(
 ) -> GatewayDecision:
     """Return the next action for nginx and the next for the firewall, or why there is none."""
     if declared.is_deserted and not observed.claims:
-        return _close(declared, observed, used, efforts, now)
-    firewall = _open_firewall(declared, observed, used, efforts.firewall, now)
+        return _close(declared, observed, efforts, now)
+    firewall = _open_firewall(declared, observed, efforts.firewall, now)
     spec = _choose_spec(declared, observed)
     if efforts.nginx.began is not None:
         return GatewayDecision(nginx=AT_WORK, firewall=firewall, spec=spec)
@@ -56,7 +56,7 @@ def decide(
     if not observed.running:
         return GatewayDecision(nginx=_start(spec, declared, used, efforts, now), firewall=firewall, spec=spec)
     if not observed.intact:
-        return GatewayDecision(nginx=_mend(spec, declared, used, efforts, now), firewall=firewall, spec=spec)
+        return GatewayDecision(nginx=_mend(spec, declared, efforts, now), firewall=firewall, spec=spec)
     drifted = configuration.drifted_file(spec, observed)
     if drifted is None and observed.confirmed:
         return GatewayDecision(nginx=DONE, firewall=firewall, spec=spec)
@@ -90,13 +90,13 @@ def _start(spec: GatewaySpec, declared: Declared, used: Ledger, efforts: Efforts
         targets=targets,
         budget=None if for_a_deploy else Budget.GATEWAY,
     )
-    return lanes.attempt(start, efforts.nginx, used, now)
+    return lanes.attempt(start, efforts.nginx, now, used)
 
 
-def _mend(spec: GatewaySpec, declared: Declared, used: Ledger, efforts: Efforts, now: float) -> Standing:
+def _mend(spec: GatewaySpec, declared: Declared, efforts: Efforts, now: float) -> Standing:
     reason = f"the directory of the gateway on {spec.listener.address} needs mending"
     mend = gateway.MendDirectory(listener=spec.listener, reason=reason, targets=tuple(declared.specs[spec]))
-    return lanes.attempt(mend, efforts.nginx, used, now)
+    return lanes.attempt(mend, efforts.nginx, now)
 
 
 def _reload(
@@ -117,10 +117,10 @@ def _reload(
         targets=served,
         budget=Budget.REPAIR,
     )
-    return lanes.attempt(repair, efforts.nginx, used, now)
+    return lanes.attempt(repair, efforts.nginx, now, used)
 
 
-def _open_firewall(declared: Declared, observed: ObservedGateway, used: Ledger, lane: Lane, now: float) -> Standing:
+def _open_firewall(declared: Declared, observed: ObservedGateway, lane: Lane, now: float) -> Standing:
     """Open the port if any route asks for that. It stays open until the gateway goes."""
     if lane.began is not None:
         return AT_WORK
@@ -129,12 +129,10 @@ def _open_firewall(declared: Declared, observed: ObservedGateway, used: Ledger, 
     targets = tuple(declared.firewalled)
     listener = declared.shares[targets[0]].listener
     reason = f"{listener.address} is not open in the firewall"
-    return lanes.attempt(gateway.OpenFirewall(listener=listener, reason=reason, targets=targets), lane, used, now)
+    return lanes.attempt(gateway.OpenFirewall(listener=listener, reason=reason, targets=targets), lane, now)
 
 
-def _close(
-    declared: Declared, observed: ObservedGateway, used: Ledger, efforts: Efforts, now: float
-) -> GatewayDecision:
+def _close(declared: Declared, observed: ObservedGateway, efforts: Efforts, now: float) -> GatewayDecision:
     """Remove the firewall rule, then nginx, then the directory, which holds the marks of the other two.
 
     Each is decided afresh, so a route that arrives meanwhile keeps whatever is left.
@@ -147,17 +145,17 @@ def _close(
         firewall = AT_WORK
     elif observed.firewall_open or observed.firewall_in_doubt:
         close = gateway.CloseFirewall(listener=listener, reason=reason, targets=targets)
-        firewall = lanes.attempt(close, efforts.firewall, used, now)
+        firewall = lanes.attempt(close, efforts.firewall, now)
     elif efforts.nginx.began is not None:
         nginx = AT_WORK
     elif efforts.stopped and observed.exists:
         remove = gateway.RemoveDirectory(listener=listener, reason=reason, targets=targets)
-        nginx = lanes.attempt(remove, efforts.nginx, used, now)
+        nginx = lanes.attempt(remove, efforts.nginx, now)
     elif efforts.stopped:
         nginx = Standing(Withdrawn())
     elif listener.host_nginx and not efforts.paid:
         nginx = Standing(NeedsReload())
     else:
         stop = gateway.StopNginx(listener=listener, reason=reason, targets=targets, payers=tuple(efforts.paid))
-        nginx = lanes.attempt(stop, efforts.nginx, used, now)
+        nginx = lanes.attempt(stop, efforts.nginx, now)
     return GatewayDecision(nginx=nginx, firewall=firewall, closing=True)
