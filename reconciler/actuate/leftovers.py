@@ -62,11 +62,11 @@ def purge(home: Home, record: Record, others: Iterable[Target]) -> str:
 
 def forget_homes(directory: Path) -> None:
     """Free the uids and the reserved ports of every home that is, or was, under a directory that is thrown away."""
-    directory = directory.resolve()
+    top = os.path.realpath(directory)
     for reserved, home in reservations.directories().items():
-        if Path(home).is_relative_to(directory):
+        if is_within(home, top):
             shutil.rmtree(reserved, ignore_errors=True)
-    uids = [uid for uid, claim in Register().claims().items() if Path(claim.home).is_relative_to(directory)]
+    uids = [uid for uid, claim in Register().claims().items() if is_within(claim.home, top)]
     if uids and os.geteuid() == 0:
         with Register.locked() as register:
             register.remove(uids)
@@ -74,7 +74,7 @@ def forget_homes(directory: Path) -> None:
 
 def _state_directories(own: str, record: Record) -> list[str]:
     """The real path of each state directory that the target has been given, and that still exists."""
-    paths = dict.fromkeys(os.path.realpath(path) for path in (f"{own}/state", *record.state.roots))
+    paths = dict.fromkeys(os.path.realpath(path) for path in (f"{own}/state", *record.safety.roots))
     return [path for path in paths if os.path.isdir(path)]
 
 

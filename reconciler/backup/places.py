@@ -65,7 +65,7 @@ class Places:
         name, data = record.name, Data()
         self._in_use[name] = self._roots_in_use(record)
         default = f"{self._home.target(name)}/state"
-        states, others = set(record.state.roots), set[str]()
+        states, others = set(record.safety.roots), set[str]()
         for target in versions(record):
             others.update(target.workload.sandbox.read_write_paths)
             if target.workload.state_root:

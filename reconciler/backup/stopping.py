@@ -99,7 +99,7 @@ def _ask(context: Context, name: str, verb: Verb, on_status: session.OnStatus | 
 
 def _obstacle(record: Record) -> str | None:
     """Say what keeps the app from being started, if anything does."""
-    if record.state.hold:
+    if record.safety.hold:
         return "an operator is required"
     engaged = [record.intent.brakes]
     for target in (record.intent.wanted, *record.targets()):

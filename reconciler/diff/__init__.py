@@ -45,20 +45,22 @@ What follows from that
 * A failed proof marks a serving launch as degraded, and does no more. Only a death starts a recovery, and
   no rule writes a route. A target declares its routes, as a function of its record, and each gateway has a
   diff of its own, which cannot see a proof.
-* An abort moves its own candidate to Draining, and touches no other launch.
+* An abort retires its own candidate, or holds it for an operator, and touches no other launch.
 * Every wait has a code, and words for `status`. Every phase has a deadline, at which the target is woken.
 
 An example: a stateful candidate dies in AwaitingReady
 ------------------------------------------------------
-The incumbent was stopped in Fencing, so there is an outage, and the candidate has been granted the lease.
-`rollout.advancing` sees that it is dead, and calls `rollout.ending.abort`.
+Only an app that signs its proofs ever waits in this phase. The incumbent was stopped in Fencing, so there is an
+outage, and the candidate has been issued the lease. `rollout.advancing` sees that it is dead, and calls
+`rollout.ending.abort`.
 
-* If it had named its lease in a proof, it may have written. The record gets a *hold*, the deploy fails, and
+* If it had named its lease in a proof, it may have written. It becomes Held, the record gets a *hold*, and the
+  deploy fails. `supervision.notice_deaths` then retires it, and its lease is revoked. The hold stays, so
   nothing starts until an operator runs `resolve`.
-* If not, the deploy becomes a `StateCheck`. Once the candidate has gone and its lease is revoked,
+* If not, it is retired, and the deploy becomes a `StateCheck`. Once it has gone and its lease is revoked,
   `rollout.state_check` compares the state's files with the fingerprint from Fencing. If they differ, or cannot
   be read, there is a hold as above. If they are the same, the deploy fails without one, and
-  `supervision.begin_recovery` starts the admitted release again.
+  `supervision.begin_recovery` starts the admitted release again, uncounted.
 
 With no admitted release, or when the candidate runs the admitted one, nothing older could be started on
 what it wrote, so the rollout simply fails.

@@ -47,7 +47,7 @@ def withdraw(draft: Draft) -> None:
         retirement.take_out_of_service(draft, cause, drain=_drain_seconds(admitted, record.intent.takedown))
     elif record.launches.held:
         retirement.retire_held(draft)
-    elif admitted and record.intent.wanted is None and not (record.state.hold or rollouts.deploy):
+    elif admitted and record.intent.wanted is None and not (record.safety.hold or rollouts.deploy):
         _forget_releases(draft)
 
 
@@ -88,5 +88,5 @@ def _forget_releases(draft: Draft) -> None:
         record.releases.forgotten(),
         record.launches.with_outage(None),
         record.rollouts.without_failure(),
-        record.state.with_known_writer(None),
+        record.safety.with_known_writer(None),
     )

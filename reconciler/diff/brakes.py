@@ -6,7 +6,7 @@ from reconciler.model.codes import WaitCode
 from reconciler.model.record import Brake
 
 
-def holding(draft: Draft, brake: Brake) -> Waiting | None:
+def engaged(draft: Draft, brake: Brake) -> Waiting | None:
     """Return what the work under that brake has to wait for, if anything. A command or Idunn's file may engage it."""
     if waiting := unwritable_store(draft):
         return waiting

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from reconciler.model import urls
-from reconciler.model.kinds import Kind
 from reconciler.model.phases import Phase
 from reconciler.model.record import Record, Rollout, Started
 from reconciler.model.routes import DeclaredRoute, Destination, Redirect, Share, Upstream, claimed_names
@@ -42,7 +41,7 @@ def of(record: Record) -> Declaration:
         if missing := [route.listener for route in routes if route.listener not in recorded]:
             unrecorded += missing
             continue
-        deploying = rollout.kind is not Kind.RECOVERY
+        deploying = not rollout.policy.ends_outage
         deploy = rollout if deploying else deploy
         layers = [under for under in layers if not any(_hides(over, under.route) for over in routes)]
         layers += [_Layer(route, deploying) for route in routes]

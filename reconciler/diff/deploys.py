@@ -33,14 +33,14 @@ def begin(draft: Draft) -> None:
 
 def _may_deploy_unasked(draft: Draft) -> bool:
     record, current = draft.record, draft.record.rollouts.deploy
-    if record.state.hold or isinstance(record.intent.absence, Deleted):
+    if record.safety.hold or isinstance(record.intent.absence, Deleted):
         return False
     if draft.desired.on_request and record.releases.admitted:
         return False
     if not isinstance(current, Rollout) or current.policy.origin is Origin.BINDING:
         return True
     # An edit waits for the outcome of a rollback or a restart, unless only the lifecycle brake holds that up.
-    return current.policy.brake == "lifecycle" and brakes.holding(draft, "lifecycle") is not None
+    return current.policy.brake == "lifecycle" and brakes.engaged(draft, "lifecycle") is not None
 
 
 def _deploy_edit(draft: Draft, wanted: Target) -> None:
@@ -76,7 +76,7 @@ def _begin_queued(draft: Draft, queued: QueuedDeploy, wanted: Target) -> None:
         return
     if isinstance(record.rollouts.deploy, Build | Rollout):
         _supersede(draft, record.rollouts.deploy, queued, wanted)
-    elif record.state.hold and not policy.passes_hold:
+    elif record.safety.hold and not policy.passes_hold:
         draft.refuse(queued.askers, messages.operator_required(record.name))
         draft.change(record.requests.with_queued(None))
     elif policy.origin is Origin.BINDING:

@@ -55,9 +55,9 @@ class Draft:
 
     def refuse(self, requests: tuple[int, ...], cause: Cause) -> None:
         """Tell those who asked that it will not happen, with the target's name and the cause."""
-        self.deny(requests, cause.code, f"{self.record.name}: {cause}")
+        self.refuse_verbatim(requests, cause.code, f"{self.record.name}: {cause}")
 
-    def deny(self, requests: tuple[int, ...], code: FailureCode, message: str) -> None:
+    def refuse_verbatim(self, requests: tuple[int, ...], code: FailureCode, message: str) -> None:
         """Like `refuse`, for a message that is a whole sentence."""
         self._replies += [Reply(request, False, message, code) for request in requests]
 
@@ -86,8 +86,11 @@ class Draft:
         self._actions.append(action)
         self._has_work = self._has_work or not routine
 
-    def run_once(self, action: Action) -> Result | None:
-        """Ask for an action until it has a result, and return that. The caller deals with a failure."""
+    def run_for_result(self, action: Action) -> Result | None:
+        """Ask for an action until it has a result, and return that. The caller deals with a failure.
+
+        A crash loses the result, so the action may be performed more than once.
+        """
         result = self._results.pop(action.key, None)
         if result is None:
             self.ask(action)
@@ -102,7 +105,7 @@ class Draft:
             if self.now < again:
                 self.wait_to_retry(action.kind, failure.cause.text, again)
                 return None
-        result = self.run_once(action)
+        result = self.run_for_result(action)
         return result if isinstance(result, Succeeded) else None
 
     def run_until_observed(self, action: Action) -> None:

@@ -5,12 +5,12 @@ This runs after the last round, and no rule reads them.
 
 from reconciler.diff.draft import Draft
 from reconciler.model import ledger
-from reconciler.model.events import EventKind
+from reconciler.model.events import EventKind, Incident
 from reconciler.model.ledger import Budget
 
 STUCK = 8
 """A step that has failed this often in a row has been failing for about two minutes."""
-LOOPS = {"crash-loop": Budget.RESTART, "gateway-loop": Budget.GATEWAY}
+LOOPS = {Incident.CRASH_LOOP: Budget.RESTART, Incident.GATEWAY_LOOP: Budget.GATEWAY}
 
 
 def review(draft: Draft) -> None:
@@ -27,19 +27,19 @@ def review(draft: Draft) -> None:
     draft.change(accounting.with_incidents(now))
 
 
-def _conditions(draft: Draft) -> dict[str, str]:
+def _conditions(draft: Draft) -> dict[Incident, str]:
     """Return the incidents that should be open, each with its advice."""
     record, name = draft.record, draft.record.name
     conditions = {}
-    if record.state.hold:
-        conditions["operator-required"] = f"run `reconcile resolve {name} --restore` or `--redeploy`"
+    if record.safety.hold:
+        conditions[Incident.OPERATOR_REQUIRED] = f"run `reconcile resolve {name} --restore` or `--redeploy`"
     if record.rollouts.recovery and record.rollouts.recovery.overdue:
-        conditions["restart-overdue"] = f"see `reconcile logs {name}`; `restart` or `up` replaces the launch"
+        conditions[Incident.RESTART_OVERDUE] = f"see `reconcile logs {name}`; `restart` or `up` replaces the launch"
     for kind, budget in LOOPS.items():
         if draft.now < _loop_ends(draft, budget) and not record.intent.withdrawn:
             conditions[kind] = f"{ledger.CRASH_LOOP} or more {budget} within an hour; see `reconcile events {name}`"
     if stuck := [failure for failure in draft.retries().values() if failure.count >= STUCK]:
-        conditions["step-failing"] = stuck[0].cause.text
+        conditions[Incident.STEP_FAILING] = stuck[0].cause.text
     return conditions
 
 

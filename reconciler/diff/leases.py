@@ -18,7 +18,7 @@ def on_disk(draft: Draft, launch: Launch) -> LeaseFile | None:
     return draft.observed.leases.get(launch.workload.lease_path)
 
 
-def is_held_by(draft: Draft, launch: Launch) -> bool:
+def is_granted_to(draft: Draft, launch: Launch) -> bool:
     lease = on_disk(draft, launch)
     return launch.writer and lease is not None and lease.holder == launch.id
 
@@ -37,10 +37,10 @@ def was_adopted(draft: Draft, candidate: Candidate) -> bool:
 
 def issue(draft: Draft, holder: Candidate | Serving, warming: Proof) -> None:
     """Give a launch the target's next lease, in the record."""
-    epoch = draft.record.state.lease_epoch + 1
+    epoch = draft.record.safety.lease_epoch + 1
     launch = replace(holder.launch, lease=Lease(warming.digest or "", epoch, draft.clock.wall_ms))
     leased = replace(holder, launch=launch)
-    draft.change(draft.record.state.with_lease_epoch(epoch), draft.record.launches.moving(leased))
+    draft.change(draft.record.safety.with_lease_epoch(epoch), draft.record.launches.moving(leased))
 
 
 def keep_on_disk(draft: Draft, launch: Launch, release: Release) -> None:

@@ -29,7 +29,7 @@ UNVERIFIED = "unverified"
 def salvage(name: str, why: str, launches: Sequence[Launch], leases: Iterable[LeaseFile], now: float) -> Record:
     """Return a stand-in for an unreadable record. It stops these launches, and waits for an operator."""
     record = with_strays(Record(name), launches, (), leases, now)
-    return record.replacing(record.state.with_hold(Cause(FailureCode.RECORD_LOST, why)))
+    return record.replacing(record.safety.with_hold(Cause(FailureCode.RECORD_LOST, why)))
 
 
 def with_strays(
@@ -47,7 +47,7 @@ def with_strays(
     live_writers = [launch for launch in writers if launch.id in alive]
     to_hold = live_writers[-1] if live_writers and not is_served else None
 
-    launches, releases, state = record.launches, record.releases, record.state
+    launches, releases, safety = record.launches, record.releases, record.safety
     for stray in strays:
         launches = launches.with_serial(max(launches.serial, stray.serial))
         if stray is not to_hold:
@@ -55,10 +55,10 @@ def with_strays(
         if stray.directory_id not in releases.directories:
             releases = releases.with_directory(stray.directory_id, stray.workload)
     for lease in leases:
-        state = state.with_lease_epoch(max(state.lease_epoch, lease.epoch))
-    if writers and not (is_served or state.known_writer):
-        state = state.with_known_writer(UNVERIFIED)
-    record = record.replacing(launches, releases, state)
+        safety = safety.with_lease_epoch(max(safety.lease_epoch, lease.epoch))
+    if writers and not (is_served or safety.known_writer):
+        safety = safety.with_known_writer(UNVERIFIED)
+    record = record.replacing(launches, releases, safety)
     return _holding(record, to_hold, now) if to_hold else record
 
 
@@ -104,7 +104,7 @@ def _holding(record: Record, stray: Launch, now: float) -> Record:
         f"The store is older than launch {stray.serial}, which is running and may have written the state. "
         f"Run `reconcile resolve {record.name}`: {restore}`--redeploy` deploys the binding.",
     )
-    return record.replacing(launches.adding(Held(launch=stray)), record.state.with_hold(cause))
+    return record.replacing(launches.adding(Held(launch=stray)), record.safety.with_hold(cause))
 
 
 def _shares_files(target: Target) -> bool:

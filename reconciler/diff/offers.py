@@ -18,7 +18,7 @@ def offer(draft: Draft) -> Offer:
             problem="is not running",
             capabilities=promised,
             awaits=providers.sole_awaited(draft),
-            starting=is_on_its_way and not record.state.hold,
+            starting=is_on_its_way and not record.safety.hold,
             stopping=record.intent.withdrawn and bool(record.launches.retiring),
         )
     if serving.degraded:

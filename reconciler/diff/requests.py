@@ -62,7 +62,9 @@ def answer_stops(draft: Draft) -> None:
     if not askers:
         return
     if not record.intent.withdrawn:
-        draft.deny(askers, FailureCode.SUPERSEDED, f"{record.name} was brought up again before it had stopped")
+        draft.refuse_verbatim(
+            askers, FailureCode.SUPERSEDED, f"{record.name} was brought up again before it had stopped"
+        )
     elif record.launches.retiring or record.routing.listeners or record.rollouts.deploy:
         return
     else:
@@ -72,7 +74,7 @@ def answer_stops(draft: Draft) -> None:
 
 def refuse_held_starts(draft: Draft) -> None:
     """Tell those who wait for a start that it now needs an operator."""
-    if draft.record.state.hold and draft.record.requests.awaiting_start:
+    if draft.record.safety.hold and draft.record.requests.awaiting_start:
         replies.refuse_awaiting_start(draft, messages.operator_required(draft.record.name))
 
 
@@ -89,7 +91,7 @@ def _rollback(draft: Draft, request: Request) -> Answer:
     if (queued and queued.kind is Kind.ROLLBACK) or (isinstance(deploy, Rollout) and deploy.kind is Kind.ROLLBACK):
         return Cause(FailureCode.IN_PROGRESS, "a rollback is already under way; wait for it, or `expire` it")
     # During a hold it is refused in any case, with a more useful message.
-    if not (record.state.hold or request.accept_state or writers.may_read(draft, record.releases.history[0])):
+    if not (record.safety.hold or request.accept_state or writers.may_read(draft, record.releases.history[0])):
         return Cause(
             FailureCode.NEWER_STATE,
             "the earlier release would start on state that a later one has written; "
@@ -105,7 +107,7 @@ def _restart(draft: Draft, request: Request) -> Answer:
         return Cause(FailureCode.NOT_UP, "it is not up; `reconcile up` deploys it")
     if record.rollouts.deploy:
         return _in_progress("deploy", record.rollouts.deploy)
-    if record.launches.serving or record.state.hold:
+    if record.launches.serving or record.safety.hold:
         return _queue(draft, Kind.RESTART, request)
     if record.rollouts.recovery:
         ending.abort(draft, record.rollouts.recovery, Cause(FailureCode.SUPERSEDED, "a restart was asked for"))
@@ -119,7 +121,7 @@ def _down(draft: Draft, request: Request) -> Answer:
         record.requests.with_awaiting_stop((*record.requests.awaiting_stop, request.id)),
     )
     _end_route_backoffs(draft)
-    draft.deny(replies.take_awaiting_start(draft), FailureCode.WITHDRAWN, f"{record.name} was taken down")
+    draft.refuse_verbatim(replies.take_awaiting_start(draft), FailureCode.WITHDRAWN, f"{record.name} was taken down")
     return Accepted()
 
 
@@ -132,7 +134,7 @@ def _resume(draft: Draft, request: Request) -> Answer:
             draft.change(record.launches.with_outage(replace(outage, since=draft.now, cold=True)))
     if not request.wait:
         return Accepted()
-    if outage is None or record.state.hold or draft.record.intent.withdrawn:
+    if outage is None or record.safety.hold or draft.record.intent.withdrawn:
         return Finished("it is left as it is")
     return _recover_now(draft, request)
 
@@ -170,7 +172,7 @@ def _restore(draft: Draft, request: Request) -> Answer:
     if admitted is None and not record.intent.withdrawn:
         text = f"no release is known that could be started; run `reconcile resolve {record.name} --redeploy`"
         return Cause(FailureCode.NO_RELEASE, text)
-    draft.change(record.state.with_hold(None), record.rollouts.without_failure())
+    draft.change(record.safety.with_hold(None), record.rollouts.without_failure())
     if record.intent.attempt:
         draft.change(record.intent.with_attempt(replace(record.intent.attempt, overridden=True)))
     retirement.retire_held(draft)
@@ -208,7 +210,7 @@ def _queue(draft: Draft, kind: Kind, request: Request) -> Answer:
         return Cause(FailureCode.NO_BINDING, rejection or "it has no binding")
     if rejection and policy.origin is Origin.BINDING:
         return Cause(FailureCode.BINDING_REJECTED, f"its binding is rejected: {rejection}")
-    if record.state.hold and not policy.passes_hold:
+    if record.safety.hold and not policy.passes_hold:
         return messages.operator_required(record.name)
     if earlier.kind is not kind:
         return Cause(FailureCode.IN_PROGRESS, f"a {POLICIES[earlier.kind].noun} is already waiting to begin")
@@ -239,7 +241,7 @@ def _end_route_backoffs(draft: Draft) -> None:
 
 
 def _why_not_resolve(draft: Draft) -> Cause | None:
-    if draft.record.state.hold is None:
+    if draft.record.safety.hold is None:
         return Cause(FailureCode.NO_OPERATOR_REQUIRED, "no operator is required")
     if deploy := draft.record.rollouts.deploy:
         return _in_progress("redeploy", deploy)

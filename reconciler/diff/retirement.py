@@ -76,7 +76,7 @@ def _drain(draft: Draft, draining: Draining, *, hurried: bool) -> None:
         draft.wait(WaitCode.DRAIN, DRAINING, draining.until)
         return
     if may_be_alive and not hurried and draft.now < draining.until:
-        idle = draft.run_once(actions.AwaitIdle(launch, reason="it has left the route"))
+        idle = draft.run_for_result(actions.AwaitIdle(launch, reason="it has left the route"))
         if idle is None:
             draft.wait(WaitCode.DRAIN, DRAINING, draining.until)
             return
@@ -107,7 +107,7 @@ def _stop(draft: Draft, stopping: Stopping, *, hurried: bool) -> None:
 
 def _forget(draft: Draft, gone: Gone) -> None:
     """Drop the launch from the record, once it has no lease. That frees its port, so no route may still lead there."""
-    if leases.is_held_by(draft, gone.launch):
+    if leases.is_granted_to(draft, gone.launch):
         draft.run_until_observed(actions.Revoke(gone.launch, reason="its holder has stopped"))
     elif not routes.are_moving(draft):
         draft.change(draft.record.launches.forgetting(gone))

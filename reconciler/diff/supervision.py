@@ -29,13 +29,13 @@ def notice_deaths(draft: Draft) -> None:
 def begin_recovery(draft: Draft) -> None:
     """Start the admitted release during an outage, as soon as nothing stands against that."""
     record, admitted, outage = draft.record, draft.record.releases.admitted, draft.record.launches.outage
-    if record.state.hold and not record.rollouts.deploy:
+    if record.safety.hold and not record.rollouts.deploy:
         draft.wait(WaitCode.OPERATOR, "an operator", blocked=True)
     if not (admitted and outage and _needs_recovery(record, outage)):
         return
     allowed_at = draft.now if outage.uncounted else record.accounting.ledger.due(Budget.RESTART, since=outage.since)
     patience_ends = outage.since + PROVIDER_SECONDS
-    if brake := brakes.holding(draft, "lifecycle"):
+    if brake := brakes.engaged(draft, "lifecycle"):
         draft.wait(brake.code, brake.what, blocked=True)
     elif user := writers.other_user(draft, admitted.target):
         draft.wait(WaitCode.STATE_IN_USE, f"its state directory: {user}", blocked=True)
@@ -63,7 +63,7 @@ def watch(draft: Draft) -> None:
 def _needs_recovery(record: Record, outage: Outage) -> bool:
     """Whether the outage is unwanted, and nothing else is about to end it."""
     rollouts = record.rollouts
-    if record.intent.withdrawn or record.state.hold or rollouts.recovery or rollouts.deploy_has_target:
+    if record.intent.withdrawn or record.safety.hold or rollouts.recovery or rollouts.deploy_has_target:
         return False
     is_being_brought_up = outage.taken_down and rollouts.deploy is not None and not rollouts.deploy.timer.paused
     return not is_being_brought_up

@@ -19,13 +19,13 @@ from reconciler.wording import short
 def check(draft: Draft) -> None:
     """Keep the admitted release from starting on what another may have written."""
     record, admitted = draft.record, draft.record.releases.admitted
-    if admitted is None or not admitted.target.stateful or record.state.hold or record.intent.withdrawn:
+    if admitted is None or not admitted.target.stateful or record.safety.hold or record.intent.withdrawn:
         return
     if record.rollouts.deploy_has_target:
         return  # The deploy answers for what its own candidate writes.
     writer = directory_of(draft, admitted.target).writer
-    if writer and writer.release == admitted.id and writer.launch != record.state.known_writer:
-        draft.change(record.state.with_known_writer(writer.launch))
+    if writer and writer.release == admitted.id and writer.launch != record.safety.known_writer:
+        draft.change(record.safety.with_known_writer(writer.launch))
     elif record.launches.serving:
         _keep_writer_file(draft, admitted, record.launches.serving.launch)
     elif doubt := _doubt(draft, admitted):
@@ -36,14 +36,14 @@ def remember_roots(draft: Draft) -> None:
     """Keep the path of each state directory outside the home, so that `purge` finds it once the binding has gone."""
     for target in draft.record.targets():
         root = target.workload.state_root
-        if root and root not in draft.record.state.roots:
-            draft.change(draft.record.state.with_root(root))
+        if root and root not in draft.record.safety.roots:
+            draft.change(draft.record.safety.with_root(root))
 
 
 def accept(draft: Draft, target: Target) -> None:
     """Take the state, as it is now, for one that the admitted release may start on."""
     writer = directory_of(draft, target).writer
-    draft.change(draft.record.state.with_known_writer(writer.launch if writer else None))
+    draft.change(draft.record.safety.with_known_writer(writer.launch if writer else None))
 
 
 def directory_of(draft: Draft, target: Target) -> StateDirectory:
@@ -99,7 +99,7 @@ def _same_schema(one: State, other: State | None) -> bool:
 
 def _doubt(draft: Draft, admitted: Release) -> str | None:
     """Return why the admitted release may not be safe on its state, if there is a reason."""
-    directory, known = directory_of(draft, admitted.target), draft.record.state.known_writer
+    directory, known = directory_of(draft, admitted.target), draft.record.safety.known_writer
     if directory.writer is None:
         return f"Nothing says which release last wrote {directory.path}." if known and not directory.empty else None
     if directory.writer.launch == known:
@@ -112,7 +112,7 @@ def _require_operator(draft: Draft, doubt: str) -> None:
     if recovery := draft.record.rollouts.recovery:
         ending.abort(draft, recovery, Cause(FailureCode.STATE_IN_DOUBT, "its state is in doubt"))
     cause = Cause(FailureCode.STATE_IN_DOUBT, f"{doubt}\n{messages.way_out_of_hold(draft.record.name)}")
-    draft.change(draft.record.state.with_hold(cause))
+    draft.change(draft.record.safety.with_hold(cause))
     draft.note(EventKind.FAILED, cause.text)
     replies.refuse_awaiting_start(draft, cause)
 

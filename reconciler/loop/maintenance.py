@@ -44,7 +44,7 @@ class Maintenance:
         record = worker.record if worker else Record(name)
         if worker and worker.memory.desired.presence in ("present", "rejected"):
             raise Refusal(f"{name} still has a binding; delete that first")
-        if record.launches.all or record.routing.listeners:
+        if record.has_remains:
             raise Refusal(f"{name} has not stopped yet; run `reconcile down {name}` first")
         others = self._targets_besides(name)
         try:

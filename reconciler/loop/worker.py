@@ -102,9 +102,9 @@ class Worker:
                 start_lock = self._services.start_lock if self._may_begin_something() else contextlib.nullcontext()
                 async with start_lock, self._services.pass_slots:
                     self._needs_pass = False
+                    before = self.record
                     step = await self._decide_and_store()
-                self._runner.cancel(step.cancel)
-                await self._runner.begin(step.begin)
+                await self._act(before, step)
                 self.trouble = self._writes.error and f"its record cannot be stored: {self._writes.error}"
         except Exception as error:
             # One target's fault must not reach the others. The next scan tries again.
@@ -134,13 +134,21 @@ class Worker:
         if not writes.error and (decision.record is not before or decision.notes or decision.replies):
             await writes.save(decision.record, decision.notes, decision.replies)
             if writes.error:
-                step = self._decide(facts)
+                step = self._decide(self._observe())  # Results that came meanwhile need facts that are as new.
         if writes.error:
             writes.postpone(step.decision)
-        self._adopt(step)
-        self._gateways.declare(before.name, step.decision.shares, end_backoffs=step.decision.ends_gateway_backoffs)
-        self._on_decided(self, before, step.decision)
+        self._apply(step)
         return step
+
+    async def _act(self, before: Record, step: Step) -> None:
+        """Tell the others of a step, and begin its actions. They count as under way, so they begin whatever fails."""
+        decision = step.decision
+        try:
+            self._gateways.declare(before.name, decision.shares, end_backoffs=decision.ends_gateway_backoffs)
+            self._on_decided(self, before, decision)
+        finally:
+            self._runner.cancel(step.cancel)
+            await self._runner.begin(step.begin)
 
     def _observe(self) -> Observed:
         return self._services.observer.observe(self.record, self.memory.desired.target, self.wake)
@@ -150,10 +158,10 @@ class Worker:
         facts = replace(facts, routes=routes, offers=self._services.offers, unwritable=self._writes.error)
         return self.memory.decide(facts, self._services.clock.now())
 
-    def _adopt(self, step: Step) -> None:
+    def _apply(self, step: Step) -> None:
         if step.decision.record is not self.record:
             self._host_facts = None  # What is observed depends on the record.
-        self.memory.adopt(step)
+        self.memory.apply(step)
         self._last_decision = step.decision
         self._set_timer(step.decision.wake)
         if step.refused:

@@ -26,7 +26,7 @@ def _record(record: Document) -> Document:
         "releases": _releases(record),
         "launches": launches,
         "rollouts": _rollouts(record, intent["wanted"]),
-        "state": _state(record),
+        "safety": _safety(record),
         "routing": {"listeners": record.pop("fronts"), "inner": record.pop("inner", None)},
         "accounting": _accounting(record),
         "odin": _odin(record),
@@ -178,7 +178,7 @@ def _rollout(rollout: Document, wanted: Document | None) -> Document:
     return rollout | {"kind": kind, "release": release, "readiness": readiness, "phases": phases}
 
 
-def _state(record: Document) -> Document:
+def _safety(record: Document) -> Document:
     hold = record.pop("hold")
     return {
         "hold": _cause(_only(hold, "cause")) if hold else None,

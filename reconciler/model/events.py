@@ -47,6 +47,16 @@ class EventKind(StrEnum):
     WITHDRAW = "withdraw"
 
 
+class Incident(StrEnum):
+    """What an operator is told of when it begins and when it ends."""
+
+    OPERATOR_REQUIRED = "operator-required"
+    RESTART_OVERDUE = "restart-overdue"
+    CRASH_LOOP = "crash-loop"
+    GATEWAY_LOOP = "gateway-loop"
+    STEP_FAILING = "step-failing"
+
+
 INCIDENTS = frozenset({EventKind.INCIDENT_OPENED, EventKind.INCIDENT_CLOSED})
 """These are posted to the webhook."""
 

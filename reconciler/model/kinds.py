@@ -30,7 +30,7 @@ class Origin(StrEnum):
 class Policy:
     begun_by: str
     noun: str
-    """What messages call it."""
+    """What messages call it. To an operator a recovery is a "restart", so that command's is a "relaunch"."""
     origin: Origin
     brake: Brake | None
     """The brake that pauses it before it seals, starts or fences."""
@@ -39,6 +39,8 @@ class Policy:
     """The phases for a stateful app that cannot wait for a lease."""
     budget: Budget | None = None
     """What its start is charged to."""
+    ends_outage: bool = False
+    """Whether it only replaces a dead launch. It then runs beside any deploy, and its abort prolongs the outage."""
     gives_up: bool = True
     """Whether it is aborted at a deadline past the fence. Otherwise it is given more time, as nothing else serves."""
     passes_hold: bool = False
@@ -87,6 +89,7 @@ POLICIES = {
         phases=_without_sealing(ORDER),
         fence_first_phases=_without_sealing(FENCE_FIRST),
         budget=Budget.RESTART,
+        ends_outage=True,
         gives_up=False,
     ),
 }

@@ -95,7 +95,7 @@ class _Plan:
         for _ in range(MAX_STEPS):
             observed = replace(future.observed, offers=self._offers, routes=self._gateways.statuses(name))
             step = future.memory.decide(observed, future.now)
-            future.memory.adopt(step)
+            future.memory.apply(step)
             decision = step.decision
             future.notes += decision.notes
             self._offers[name] = replace(decision.offer, until=float("inf"))

@@ -133,7 +133,7 @@ def _differs_from_binding(record: Record, records: Mapping[str, Record]) -> bool
     if record.intent.wanted is None or record.intent.withdrawn:
         return False
     behind = record.releases.admitted is None or record.releases.admitted.target.digest != record.intent.wanted.digest
-    return bool(behind or record.state.hold or notices.is_rolled_back(record) or notices.stale_urls(record, records))
+    return bool(behind or record.safety.hold or notices.is_rolled_back(record) or notices.stale_urls(record, records))
 
 
 def _standing(observer: Observer, record: Record, desired: Desired, records: Mapping[str, Record]) -> list[str]:

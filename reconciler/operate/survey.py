@@ -10,6 +10,7 @@ from reconciler.desired.directory import Directory
 from reconciler.desired.document import Toml
 from reconciler.desired.problems import RejectedFile
 from reconciler.errors import Refusal, unknown_target
+from reconciler.linux import files
 from reconciler.model.record import Record
 from reconciler.model.target import Target
 from reconciler.observed.observer import Observer
@@ -92,7 +93,7 @@ def remains(context: Context, name: str) -> Remains:
     record, desired = survey.records.whole.get(name), survey.resolution.desired.get(name)
     if desired and desired.presence in ("present", "rejected"):
         raise Refusal(f"{name} still has a binding; delete that first")
-    on_disk = os.listdir(home.targets) if os.path.isdir(home.targets) else []
+    on_disk = files.entries(home.targets)
     if record is None and name not in on_disk:
         raise Refusal(unknown_target(name, [*survey.records.whole, *on_disk]))
     paths = [home.target(name)]
@@ -100,7 +101,7 @@ def remains(context: Context, name: str) -> Remains:
     if os.path.islink(state):
         paths.append(os.path.realpath(state))
     if record:
-        paths += record.state.roots
+        paths += record.safety.roots
     return Remains(paths=paths, is_up=record is not None and report.is_shown(record))
 
 

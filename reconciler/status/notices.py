@@ -51,7 +51,7 @@ def stale_urls(record: Record, records: Mapping[str, Record]) -> dict[str, str]:
 def _about_binding(record: Record, admitted: Release, binding: Target) -> Iterator[str]:
     name = record.name
     is_pending = binding.digest != admitted.target.digest and not record.intent.has_attempted(binding)
-    if is_pending and not record.state.hold:
+    if is_pending and not record.safety.hold:
         yield f"its binding has changed, and is not deployed yet; `reconcile up {name}` deploys it"
     if is_rolled_back(record) and record.intent.wanted:
         variables = ", ".join(differences.variables(admitted.target, record.intent.wanted))

@@ -60,7 +60,7 @@ def status(
 
 def is_shown(record: Record) -> bool:
     """Whether `status` lists the target. One that is deleted and stopped keeps its record only for its ledger."""
-    return bool(record.intent.wanted or record.state.hold or record.routing.listeners or record.launches.all)
+    return bool(record.intent.wanted or record.safety.hold or record.has_remains)
 
 
 def damage(name: str, why: str, *, has_copy: bool = True) -> str:
@@ -75,7 +75,7 @@ def damage(name: str, why: str, *, has_copy: bool = True) -> str:
 def state(record: Record) -> State:
     """Sum up a record in one word."""
     deploy, serving = record.rollouts.deploy, record.launches.serving
-    if record.state.hold and not deploy:
+    if record.safety.hold and not deploy:
         return State.OPERATOR_REQUIRED
     if record.intent.withdrawn:
         return State.DOWN
@@ -121,7 +121,7 @@ def _describe(observer: Observer, view: TargetView, now: float, told: list[str])
         retiring=len(record.launches.retiring),
         brakes={str(brake): reason for brake, reason in record.intent.brakes.items()},
         budgets=_budgets(used, now),
-        incidents=dict(record.accounting.incidents),
+        incidents={incident.value: advice for incident, advice in record.accounting.incidents.items()},
         certificate=_certificate(observer.caches.certificates, route) if route else None,
         notices=told,
     )
@@ -138,7 +138,7 @@ def _correct_if_dead(observer: Observer, record: Record, described: TargetStatus
 def _errors(view: TargetView) -> list[str]:
     """Return all that is wrong with the target, the gravest first."""
     record, serving, outage = view.record, view.record.launches.serving, view.record.launches.outage
-    failure, hold = record.rollouts.failure, record.state.hold
+    failure, hold = record.rollouts.failure, record.safety.hold
     errors = [view.trouble] if view.trouble else []
     if failure and (hold or not record.intent.withdrawn):
         errors.append(failure.cause.text)

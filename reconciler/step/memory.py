@@ -44,7 +44,7 @@ class Memory:
         self._results: dict[str, Result] = {}
 
     def decide(self, host: Observed, now: Now) -> Step:
-        """Return the next step, given the facts of the host. Nothing changes until it is adopted."""
+        """Return the next step, given the facts of the host. Nothing changes until it is applied."""
         desired = replace(self.desired, requests=tuple(self.requests)) if self.requests else self.desired
         observed = replace(host, proofs=dict(self.proofs), results=dict(self._results), under_way=set(self.under_way))
         heard = tuple(self.gateway_events)
@@ -70,7 +70,7 @@ class Memory:
             gateway_events=heard,
         )
 
-    def adopt(self, step: Step) -> None:
+    def apply(self, step: Step) -> None:
         """Make a step count. Requests and results that have come in since it was decided are kept for the next."""
         del self.requests[: len(step.desired.requests)]
         del self.gateway_events[: len(step.gateway_events)]

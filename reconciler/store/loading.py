@@ -131,14 +131,14 @@ def _check_against_disk(home: Home, loaded: Loaded, stored: Record) -> None:
     if record is not stored:
         loaded.correct(record, "the store did not know of every launch on disk")
     if _may_be_outdated(home, record):
-        in_doubt = record.state.with_known_writer(lost_records.UNVERIFIED)
+        in_doubt = record.safety.with_known_writer(lost_records.UNVERIFIED)
         loaded.correct(record.replacing(in_doubt), "the store does not know of every release")
 
 
 def _may_be_outdated(home: Home, record: Record) -> bool:
     """Whether state that has no writer file yet lies beside a release that the record has never heard of."""
     admitted = record.releases.admitted
-    if admitted is None or not admitted.target.stateful or record.state.known_writer:
+    if admitted is None or not admitted.target.stateful or record.safety.known_writer:
         return False
     directory = os.path.dirname(home.release(record.name, admitted.target.workload, admitted.directory_id))
     on_disk = {short(entry) for entry in files.entries(directory) if RELEASE_DIRECTORY.fullmatch(entry)}

@@ -37,7 +37,7 @@ def test_a_restart_that_waits_is_refused_when_the_state_comes_into_doubt():
     world.machine.writers["web"] = Writer(target="web", launch="another", release="another")
     world.wake("web")
     assert world.run(1).replies[request].code is FailureCode.STATE_IN_DOUBT
-    assert world.record().state.hold.code is FailureCode.STATE_IN_DOUBT
+    assert world.record().safety.hold.code is FailureCode.STATE_IN_DOUBT
 
 
 def test_a_restart_that_waits_is_refused_when_the_deploy_that_overtook_it_needs_an_operator():

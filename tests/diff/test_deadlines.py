@@ -125,7 +125,7 @@ def test_a_restart_whose_candidate_dies_cleans_up_its_own_lease_and_counts_once(
     world = restarting("limps", run=STATEFUL).reach("AwaitingReady").run(0.1)
     world.kill(app=world.candidate())
     world.run(4)
-    assert (world.machine.apps, world.machine.leases, world.record().state.hold) == ({}, {}, None)
+    assert (world.machine.apps, world.machine.leases, world.record().safety.hold) == ({}, {}, None)
     assert sum(meter.total for meter in world.record().accounting.ledger.meters.values()) == 1
     assert world.run(2).version() == 1
 

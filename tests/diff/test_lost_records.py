@@ -26,7 +26,7 @@ def test_a_live_writer_that_the_record_does_not_know_is_left_for_an_operator(key
     writer = world.app()
     world.put_back(Record("web") if lost else old).run(1000)
     assert (world.state(), world.machine.of("web"), world.times("start")) == ("operator-required", [writer], [])
-    assert says(world.record().state.hold.text, "store is older", "`--redeploy`")
+    assert says(world.record().safety.hold.text, "store is older", "`--redeploy`")
     assert answer(world, "redeploy").ok and (world.version(), len(world.machine.apps)) == (2, 1)
 
 
@@ -46,7 +46,7 @@ def test_with_every_process_gone_the_state_itself_says_who_wrote_it(keys):
     answer(world, "halt")
     afresh(world).put_back(old).run(1000)
     assert (world.state(), world.times("start")) == ("operator-required", [])
-    assert says(world.record().state.hold.text, "last written by release", "resolve web --restore")
+    assert says(world.record().safety.hold.text, "last written by release", "resolve web --restore")
     assert answer(world.bind(**keys), "restore").ok and world.version() == 1
 
 
@@ -70,7 +70,7 @@ def test_a_missing_writer_file_is_put_back_while_the_writer_runs_and_is_a_doubt_
     assert (world.run(1).effects(), world.machine.writers["web"]) == (["record-writer"], written)
     del world.machine.writers["web"]
     world.reboot()
-    assert world.run(1).state() == "operator-required" and says(world.record().state.hold.text, "Nothing says")
+    assert world.run(1).state() == "operator-required" and says(world.record().safety.hold.text, "Nothing says")
     assert answer(world, "restore").ok
 
 

@@ -26,9 +26,9 @@ def draining(*launches):
 def test_a_stand_in_for_an_unreadable_record_stops_every_launch_and_waits_for_an_operator():
     record = lost_records.salvage("web", "it is garbled", [STRAY], [LeaseFile("stray", "", 9)], NOW)
     assert record.name == "web"
-    assert (record.state.hold.code, record.state.hold.text) == (FailureCode.RECORD_LOST, "it is garbled")
+    assert (record.safety.hold.code, record.safety.hold.text) == (FailureCode.RECORD_LOST, "it is garbled")
     assert record.launches.retiring == draining(STRAY)
-    assert (record.launches.serial, record.state.lease_epoch) == (40, 9)
+    assert (record.launches.serial, record.safety.lease_epoch) == (40, 9)
     assert record.releases.directories == {"stray-directory": STRAY.workload}
 
 
@@ -41,13 +41,13 @@ def test_a_stray_leaves_what_is_known_of_its_release_as_it_is():
 @pytest.mark.parametrize("writer", [True, False])
 def test_the_state_is_unverified_after_a_stray_only_if_that_could_write(writer):
     record = lost_records.with_strays(Record("web"), [replace(STRAY, writer=writer)], (), (), NOW)
-    assert record.state.known_writer == (lost_records.UNVERIFIED if writer else None)
+    assert record.safety.known_writer == (lost_records.UNVERIFIED if writer else None)
 
 
 def test_a_stray_writer_is_stopped_if_the_recorded_launch_still_serves():
     world = serving()
     record = lost_records.with_strays(world.record(), [STRAY], {"stray", world.app().launch.id}, (), NOW)
-    assert (record.launches.retiring, record.state.hold, record.state.known_writer) == (draining(STRAY), None, None)
+    assert (record.launches.retiring, record.safety.hold, record.safety.known_writer) == (draining(STRAY), None, None)
 
 
 def test_a_newer_stray_writer_is_held_in_place_of_the_one_that_was():
@@ -55,13 +55,13 @@ def test_a_newer_stray_writer_is_held_in_place_of_the_one_that_was():
     record = lost_records.with_strays(before, [STRAY], {"stray"}, (), NOW)
     assert record.launches.held == Held(launch=STRAY)
     assert record.launches.retiring == draining(before.launches.held.launch)
-    assert record.state.known_writer == before.state.known_writer
-    assert record.state.hold.code is FailureCode.RECORD_LOST
-    assert says(record.state.hold.text, "launch 40", "`--restore` starts the admitted release")
+    assert record.safety.known_writer == before.safety.known_writer
+    assert record.safety.hold.code is FailureCode.RECORD_LOST
+    assert says(record.safety.hold.text, "launch 40", "`--restore` starts the admitted release")
 
 
 def test_restore_is_not_offered_where_no_release_is_known():
-    assert "--restore" not in lost_records.with_strays(Record("web"), [STRAY], {"stray"}, (), NOW).state.hold.text
+    assert "--restore" not in lost_records.with_strays(Record("web"), [STRAY], {"stray"}, (), NOW).safety.hold.text
 
 
 def test_work_under_way_is_dropped_with_its_askers_and_its_candidate_is_stopped():

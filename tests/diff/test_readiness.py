@@ -40,7 +40,7 @@ def test_a_writer_that_was_started_without_odin_is_leased_on_odin_s_first_report
     world = serving(route="none", run=STATEFUL, changed=ODIN)
     world.kill()
     launch = world.run_until(lambda: world.told("admitted")).app().launch.id
-    assert decide(world, proofs={launch: report(world, 1, verdict="unready")}).record.state.lease_epoch == 1
+    assert decide(world, proofs={launch: report(world, 1, verdict="unready")}).record.safety.lease_epoch == 1
     (grant, *_) = decide(world, proofs={launch: report(world, 1, verdict="warming")}).actions
     assert (grant.kind, grant.launch.lease.epoch, grant.launch.lease.warming) == ("grant", 2, "presence")
 

@@ -174,7 +174,7 @@ def test_after_a_possible_write_the_old_release_never_returns_by_itself(behaviou
     assert failed(
         world, FailureCode.DEADLINE, words, "the deploy failed", "nothing starts by itself", "resolve web --restore"
     )
-    assert says(world.record().state.hold.text, words)
+    assert says(world.record().safety.hold.text, words)
     assert waits(world, WaitCode.OPERATOR, blocked=True)
     assert len(world.machine.apps) == left_running and routed_to(world) == {None}
     (incident,) = world.told("incident-opened")
@@ -190,7 +190,7 @@ def test_adoption_counts_even_if_the_candidate_dies_as_it_is_seen():
     candidate = world.candidate()
     adopting = replace(world.workers["web"].memory.proofs[candidate.launch.id], verdict="unready", adopted=True)
     candidate.alive = False
-    assert decide(world, proofs={candidate.launch.id: adopting}).record.state.hold
+    assert decide(world, proofs={candidate.launch.id: adopting}).record.safety.hold
 
 
 def test_a_plain_writer_that_left_the_state_alone_needs_no_operator():
@@ -205,7 +205,7 @@ def test_state_that_cannot_be_examined_needs_an_operator_at_the_deadline():
     world.run(3)
     assert says(world.record().accounting.waiting.what, "whether it wrote")
     assert world.record().accounting.waiting.until == about(aborted + 120)
-    world.bind("web", 3, run=STATEFUL).run_until(lambda: world.record().state.hold)
+    world.bind("web", 3, run=STATEFUL).run_until(lambda: world.record().safety.hold)
     assert world.now == about(aborted + 120)
     assert failed(world, FailureCode.DEADLINE, "could not be examined: the deadline passed")
 
@@ -258,14 +258,14 @@ def test_restore_leaves_a_target_that_was_taken_down_down():
     world = held()
     assert answer(world, "down").ok
     assert says(answer(world, "restore").message, "stays down")
-    assert (world.machine.apps, world.record().state.hold) == ({}, None)
+    assert (world.machine.apps, world.record().safety.hold) == ({}, None)
 
 
 def test_a_held_candidate_that_dies_loses_its_lease():
     world = held()
     world.kill(app=world.machine.of("web")[0])
     assert (world.run(1).machine.leases, world.state()) == ({}, "operator-required")
-    assert says(world.record().state.hold.text, "AwaitingReady")
+    assert says(world.record().safety.hold.text, "AwaitingReady")
 
 
 def test_a_failed_restart_and_then_a_deploy_that_fences_and_aborts_end_on_the_admitted_activation():

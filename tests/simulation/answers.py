@@ -66,7 +66,7 @@ class Answers:
             if asked.request.verb == "rollback" and asked.previous is None:
                 asked.previous, asked.edits = after.releases.history[0].id, self.edits[after.name]
         answered = [self.asked[reply.request] for reply in decision.replies if reply.ok]
-        if before.state.hold and not after.state.hold and after.requests.last_id != before.requests.last_id:
+        if before.safety.hold and not after.safety.hold and after.requests.last_id != before.requests.last_id:
             # `resolve --restore` returns to the admitted release, as a rollback does to the one before.
             self.rollbacks[after.name].append(replace(self.asked[after.requests.last_id], edits=self.edits[after.name]))
         for asked in answered:
@@ -79,7 +79,7 @@ class Answers:
         if binding is None or (app and app.alive and app.target.digest == binding.digest):
             return
         if (
-            record.state.hold
+            record.safety.hold
             or record.rollouts.failure
             or (record.accounting.waiting and record.accounting.waiting.what)
         ):

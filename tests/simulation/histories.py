@@ -198,8 +198,8 @@ def recover(world):
         world.run(1300)
         for name in NAMES:
             record = world.record(name)
-            if record.state.hold or record.rollouts.failure or record.intent.takedown or world.version(name) != 1000:
-                world.ask("redeploy" if record.state.hold else "up", name)
+            if record.safety.hold or record.rollouts.failure or record.intent.takedown or world.version(name) != 1000:
+                world.ask("redeploy" if record.safety.hold else "up", name)
     world.run(3700)
     records = {name: world.record(name) for name in NAMES}
     for name, record in records.items():

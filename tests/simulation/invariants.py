@@ -206,9 +206,9 @@ def _the_record_describes_what_runs(world, inputs, decision):
     assert {state.rollout_id for state in record.launches.candidates} == {
         rollout.id for rollout in record.rollouts.sealed
     }
-    assert record.state.hold or not record.launches.held
+    assert record.safety.hold or not record.launches.held
     restored = any(request.verb == "restore" for request in inputs[0].requests)
-    if restored and record.releases.admitted and not record.state.hold:
+    if restored and record.releases.admitted and not record.safety.hold:
         world.vouched[name].add((record.releases.admitted.id, len(world.machine.writes.get(name, ()))))
 
 

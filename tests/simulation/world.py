@@ -305,7 +305,7 @@ class World:
         invariants.check_decision(self, (step.desired, before, step.observed, now), decision)
         self.answers.check_decision(self, before, decision)
 
-        memory.adopt(step)
+        memory.apply(step)
         worker.busy, worker.wake = decision.busy, math.inf if decision.wake is None else decision.wake
         worker.unsaved_replies += decision.replies
         self.notes += [(self.now, name, note) for note in decision.notes]

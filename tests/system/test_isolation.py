@@ -101,3 +101,27 @@ def test_without_inotify_the_directory_is_polled_and_status_says_so(host, monkey
     with contextlib.closing(context.open(writable=True)) as store:
         (warning,) = asyncio.run(deploy(store))
     assert "polled" in warning and host.get() == (200, "1")
+
+
+def test_a_fault_in_telling_of_a_step_does_not_keep_its_actions_from_beginning(host):
+    context = Context(Home(str(host.home)), str(host.bindings), host.environment.get("RECONCILE_RUN_AS"))
+    host.bind()
+
+    async def deploy(store):
+        admitted = asyncio.Event()
+
+        def tell(_, note):
+            if note.kind == "start":
+                raise BrokenPipeError
+            if note.kind == "admitted":
+                admitted.set()
+
+        engine = Engine(context, store, tell)
+        running = asyncio.create_task(engine.run(once=False))
+        await asyncio.wait_for(admitted.wait(), 30)
+        engine.stop()
+        await running
+
+    with contextlib.closing(context.open(writable=True)) as store:
+        asyncio.run(deploy(store))
+    assert host.get() == (200, "1")

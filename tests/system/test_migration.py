@@ -177,7 +177,7 @@ def test_an_older_receipt_names_the_same_launch_as_its_record(tmp_path, commit):
     record = records(lay_down(tmp_path, commit), writable=False).whole["held-with-candidate"]
     launch = receipts.read(older.HERE / commit)
     held = record.launches.held.launch
-    assert launch == replace(held, lease=None) and held.lease.epoch == record.state.lease_epoch == 2
+    assert launch == replace(held, lease=None) and held.lease.epoch == record.safety.lease_epoch == 2
 
 
 def test_an_older_record_file_stands_in_for_a_lost_store(tmp_path):

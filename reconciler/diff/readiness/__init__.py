@@ -3,7 +3,7 @@
 base       what a strategy has to say, with the answers for an app that is challenged
 plain      an unmodified app: a health path, or a port that accepts
 signed     an app that answers the signed challenge
-worker     an app with no route, which only has to stay up
+unrouted   a worker: an app with no route, which only has to stay up
 odin       an app that Odin reports on
 evidence   which proof of a candidate's counts, and when to ask for another
 health     what a serving launch's proofs mean, and when it is challenged next
@@ -14,14 +14,14 @@ from reconciler.diff.readiness.base import Strategy
 from reconciler.diff.readiness.odin import Odin
 from reconciler.diff.readiness.plain import Plain
 from reconciler.diff.readiness.signed import Signed
-from reconciler.diff.readiness.worker import Worker
+from reconciler.diff.readiness.unrouted import Unrouted
 from reconciler.model.target import Readiness
 
 STRATEGIES: dict[Readiness, Strategy] = {
     "plain": Plain(),
     "connect": Plain(),
     "signed": Signed(),
-    "worker": Worker(),
+    "worker": Unrouted(),
     "odin": Odin(),
 }
 

@@ -1,7 +1,7 @@
 """An app that reports to Odin, Idunn's discovery service, whose signed word then stands for the app's own.
 
 Odin is asked only where the app cannot be: a route is always proved through that route, and a release that is
-already admitted never waits for Odin. All that `diff` knows of Odin is in this file.
+already admitted never waits for Odin. No rule outside this file decides anything by Odin.
 """
 
 from dataclasses import replace

@@ -107,7 +107,7 @@ def _reason_to_pause(draft: Draft, work: Build | Rollout) -> Waiting | None:
     """Return what has to be waited for before the work builds, starts its candidate, or takes the target."""
     if work.policy.brake is None:
         return None
-    brake = brakes.holding(draft, work.policy.brake)
+    brake = brakes.engaged(draft, work.policy.brake)
     if isinstance(work, Build):
         return brake
     if brake and work.timer.phase is Phase.SEALING:
@@ -142,7 +142,9 @@ def _extend(draft: Draft, rollout: Rollout, cause: Cause) -> None:
     if not rollout.overdue:
         draft.note(EventKind.OVERDUE, f"the restart is overdue in {phase}: {cause}")
     message = f"{draft.record.name} is not ready in {phase}: {cause}; as the only copy, it is left running"
-    draft.deny(replies.take_awaiting_start(draft), cause.code, message + messages.output_of(draft, candidate.launch))
+    draft.refuse_verbatim(
+        replies.take_awaiting_start(draft), cause.code, message + messages.output_of(draft, candidate.launch)
+    )
     if phase is Phase.AWAITING_READY and rollout.leased and not candidate.adopted:
         # The app may have forgotten the proof that its lease names, so it gets a new lease.
         phase = Phase.LEASING

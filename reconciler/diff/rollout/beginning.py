@@ -1,6 +1,5 @@
 """Puts a new build or rollout in the record, and starts the timer of each phase."""
 
-import hashlib
 from dataclasses import replace
 
 from reconciler.diff import brakes, readiness
@@ -12,12 +11,13 @@ from reconciler.model.phases import Phase
 from reconciler.model.record import Build, Candidate, Launch, QueuedDeploy, Release, Rollout, Timer
 from reconciler.model.record.rollouts import waits_for_lease
 from reconciler.model.target import Target
+from reconciler.wire import codec
 
 
 def begin_build(draft: Draft, queued: QueuedDeploy, target: Target) -> None:
     """Begin a deploy of the binding. Under a brake it begins paused, so that `status` shows what is held up."""
     timer = timer_for(draft, target, Phase.SEALING)
-    if brakes.holding(draft, "deployment"):
+    if brakes.engaged(draft, "deployment"):
         timer = replace(timer, paused_at=draft.now)
     build = Build(
         id=_issue_id(draft),
@@ -85,4 +85,4 @@ def _issue_id(draft: Draft) -> str:
     serial = draft.record.launches.serial + 1
     draft.change(draft.record.launches.with_serial(serial))
     seed = f"{draft.record.name} {serial} {draft.clock}"
-    return "sha256-" + hashlib.sha256(seed.encode()).hexdigest()
+    return codec.digest(seed.encode())

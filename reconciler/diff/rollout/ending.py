@@ -6,7 +6,7 @@ from reconciler.diff.draft import Draft
 from reconciler.diff.rollout import beginning
 from reconciler.model.codes import Cause, FailureCode
 from reconciler.model.events import EventKind
-from reconciler.model.kinds import Kind, Origin
+from reconciler.model.kinds import Origin
 from reconciler.model.ledger import Budget
 from reconciler.model.phases import Phase
 from reconciler.model.record import Attempt, Build, Held, Outage, Record, Releases, Rollout, Serving, StateCheck
@@ -33,7 +33,7 @@ def commit(draft: Draft, rollout: Rollout) -> None:
     if rollout.overrides:
         draft.change(record.intent.with_attempt(Attempt(digest=rollout.overrides, overridden=True)))
     if rollout.policy.origin is not Origin.ADMITTED:
-        draft.change(draft.record.rollouts.without_failure(), record.state.with_hold(None))
+        draft.change(draft.record.rollouts.without_failure(), record.safety.with_hold(None))
 
     serving = _what_serves(draft.record)
     draft.note(EventKind.ADMITTED, serving)
@@ -58,7 +58,7 @@ def abort(draft: Draft, work: Build | Rollout, cause: Cause) -> None:
             _abort_writer(draft, work, work.fingerprint, failure)
             return
         _retire_candidate(draft, work, drain=work.target.drain_seconds)
-    if work.kind is Kind.RECOVERY:
+    if work.policy.ends_outage:
         _prolong_outage(draft, failure)
     elif not cause.is_interruption:
         fail_deploy(draft, work.askers, failure)
@@ -72,7 +72,7 @@ def abort(draft: Draft, work: Build | Rollout, cause: Cause) -> None:
 def fail_deploy(draft: Draft, requests: tuple[int, ...], failure: Cause) -> None:
     """Keep a deploy's failure for `status`, and tell those who asked, with what they can do about it."""
     record = draft.record
-    if record.state.hold:
+    if record.safety.hold:
         outlook = messages.way_out_of_hold(record.name)
     elif record.releases.admitted:
         outlook = f"The admitted release stays. Change the binding, or run `reconcile up {record.name}`."
@@ -153,7 +153,7 @@ def _abort_writer(draft: Draft, rollout: Rollout, fingerprint: str, failure: Cau
     """
     record, candidate = draft.record, draft.record.candidate(rollout)
     if leases.was_adopted(draft, candidate):
-        draft.change(record.state.with_hold(failure), record.launches.moving(Held(launch=candidate.launch)))
+        draft.change(record.safety.with_hold(failure), record.launches.moving(Held(launch=candidate.launch)))
         fail_deploy(draft, rollout.requests, failure)
         return
     _retire_candidate(draft, rollout, drain=rollout.target.handover_drain_seconds)

@@ -14,7 +14,7 @@ from reconciler.diff.rollout import ending, fence
 from reconciler.model import actions
 from reconciler.model.codes import Cause, FailureCode, WaitCode
 from reconciler.model.facts import Errored, Proof, Succeeded
-from reconciler.model.kinds import Kind, Origin
+from reconciler.model.kinds import Origin
 from reconciler.model.ledger import Budget
 from reconciler.model.phases import Phase
 from reconciler.model.record import Candidate, Rollout, Started
@@ -38,7 +38,7 @@ def _check_sealed(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outco
         preflight = actions.Preflight(
             rollout.id, target, record.routing.listeners, sealed=rollout.release, intact=is_rollback, reason="launch"
         )
-        match draft.run_once(preflight):
+        match draft.run_for_result(preflight):
             case None:
                 return Waiting(WaitCode.PREFLIGHT, "the preflight checks")
             case Errored(message):
@@ -58,7 +58,7 @@ def _start(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
         return waiting
     if prefer and (waiting := _obstacle_to_reuse(draft, rollout, prefer)):
         return waiting
-    if rollout.kind is Kind.RECOVERY:
+    if rollout.policy.ends_outage:
         reason = "the admitted release is not running"
     else:
         reason = f"{rollout.policy.noun} of a sealed release"
@@ -70,7 +70,7 @@ def _start(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
         reason=reason,
         budget=None if rollout.uncounted else rollout.policy.budget,
     )
-    match draft.run_once(start):
+    match draft.run_for_result(start):
         case Succeeded(Started() as started):
             launch = replace(candidate.launch, started=started)
             draft.change(draft.record.launches.moving(replace(candidate, launch=launch)))
@@ -86,7 +86,7 @@ def _earlier_backend(draft: Draft, rollout: Rollout) -> Address | None:
     The same release on the same port needs the same configuration of nginx, and so costs no reload.
     """
     last = draft.record.launches.last_served
-    takes_its_place = rollout.kind is Kind.RECOVERY or rollout.past_fence
+    takes_its_place = rollout.policy.ends_outage or rollout.past_fence
     if last and takes_its_place and draft.record.releases.is_admitted(rollout.release):
         return last.backend
     return None
@@ -128,8 +128,8 @@ def _fence(draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
         return Done()
     if lease := leases.on_disk(draft, candidate.launch):
         return leases.await_removal(draft, candidate.launch, lease)
-    # Only an abort reads the fingerprint, and a recovery's abort has no older release to protect.
-    if rollout.fingerprint is not None or rollout.kind is Kind.RECOVERY:
+    # Only an abort reads the fingerprint, to protect the admitted release from another's writes.
+    if rollout.fingerprint is not None or rollout.policy.origin is Origin.ADMITTED:
         return Done()
     if taken := draft.run_with_retry(actions.Fingerprint(rollout.id, target, reason="fencing")):
         draft.change(draft.record.rollouts.putting(replace(rollout, fingerprint=str(taken.value))))

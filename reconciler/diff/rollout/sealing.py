@@ -39,7 +39,7 @@ def _preflight(draft: Draft, build: Build) -> BuildOutcome:
     is_edited = admitted is None or admitted.target.digest != target.digest
     if is_edited and (failed := routes.lack_of_reloads(draft, target)):
         return failed
-    match draft.run_once(actions.Preflight(build.id, target, draft.record.routing.listeners, reason="deploy")):
+    match draft.run_for_result(actions.Preflight(build.id, target, draft.record.routing.listeners, reason="deploy")):
         case Succeeded():
             needs_fetch = target.source is not None and target.build is None
             return _go_on(draft, replace(build, step=BuildStep.FETCH if needs_fetch else BuildStep.PROVIDERS))
@@ -52,7 +52,7 @@ def _fetch(draft: Draft, build: Build) -> BuildOutcome:
     admitted, left = draft.record.releases.admitted, _files_to_avoid(draft.record, build)
     instead = admitted.target if admitted and left else None
     fetch = actions.Fetch(build.id, build.target, left, instead, reason="to select and freeze its source")
-    match draft.run_once(fetch):
+    match draft.run_for_result(fetch):
         case Succeeded(Target() as completed):
             return _go_on(draft, replace(build, step=BuildStep.PREFLIGHT, target=completed))
         case Errored(message):
@@ -78,7 +78,7 @@ def _compare(draft: Draft, build: Build) -> BuildOutcome:
     left = _files_to_avoid(draft.record, build)
     if not (alike or left):
         return _go_on(draft, replace(build, step=BuildStep.SEAL))
-    match draft.run_once(actions.Compare(build.id, build.target, alike, left, reason="deploy")):
+    match draft.run_for_result(actions.Compare(build.id, build.target, alike, left, reason="deploy")):
         case Succeeded(Comparison() as comparison):
             return _act_on(draft, build, comparison)
         case Errored(message):
@@ -101,7 +101,7 @@ def _act_on(draft: Draft, build: Build, comparison: Comparison) -> Progressed:
 
 
 def _seal(draft: Draft, build: Build) -> BuildOutcome:
-    match draft.run_once(_seal_action(draft.record, build)):
+    match draft.run_for_result(_seal_action(draft.record, build)):
         case Succeeded(str() as artifact):
             release = Release(build.id, build.target, build.id, artifact, build.providers)
             return _roll_out(draft, build, release)

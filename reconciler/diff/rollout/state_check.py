@@ -35,12 +35,12 @@ def _close_unwritten(draft: Draft, check: StateCheck) -> None:
     """Fail the deploy, and trust the state again, unless this was a redeploy during an earlier hold."""
     record = draft.record
     draft.change(record.rollouts.ending(check))
-    if record.releases.admitted and not record.state.hold:
+    if record.releases.admitted and not record.safety.hold:
         writers.accept(draft, record.releases.admitted.target)
     ending.fail_deploy(draft, check.requests, check.failure)
 
 
 def _close_with_hold(draft: Draft, check: StateCheck, doubt: str) -> None:
     failure = Cause(check.failure.code, f"{check.failure}\n{doubt}")
-    draft.change(draft.record.rollouts.ending(check), draft.record.state.with_hold(failure))
+    draft.change(draft.record.rollouts.ending(check), draft.record.safety.with_hold(failure))
     ending.fail_deploy(draft, check.requests, failure)

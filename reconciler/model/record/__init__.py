@@ -7,7 +7,7 @@ It is made of parts, one for each concern, and each part has a module:
     releases    the admitted release, and those before it
     launches    every run of a release that may exist, each in a state of its own
     rollouts    what is under way to get a release serving
-    state       who may have written the state, and whether an operator has to decide
+    safety      who may have written the state, and whether an operator has to decide
     routing     the listeners that may have something on disk
     accounting  budgets, retries, the present wait and incidents
     odin        the sequence numbers of Odin's reports
@@ -41,7 +41,7 @@ from reconciler.model.record.releases import Release, Releases
 from reconciler.model.record.requests import QueuedDeploy, Requests, Superseded
 from reconciler.model.record.rollouts import Build, BuildStep, Rollout, Rollouts, StateCheck, Timer, Work
 from reconciler.model.record.routing import Routing
-from reconciler.model.record.state import StateSafety
+from reconciler.model.record.safety import StateSafety
 from reconciler.model.target import Target
 
 __all__ = [
@@ -99,7 +99,7 @@ class Record:
     releases: Releases = field(default_factory=Releases)
     launches: Launches = field(default_factory=Launches)
     rollouts: Rollouts = field(default_factory=Rollouts)
-    state: StateSafety = field(default_factory=StateSafety)
+    safety: StateSafety = field(default_factory=StateSafety)
     routing: Routing = field(default_factory=Routing)
     accounting: Accounting = field(default_factory=Accounting)
     odin: OdinSequences = field(default_factory=OdinSequences)
@@ -109,6 +109,11 @@ class Record:
         """Whether it is yet to start after everything stopped together, and so may be waiting for a provider."""
         outage = self.launches.outage
         return outage is not None and outage.cold and not (self.rollouts.recovery or self.intent.withdrawn)
+
+    @property
+    def has_remains(self) -> bool:
+        """Whether anything of the target may still run or be routed."""
+        return bool(self.launches.states or self.routing.listeners)
 
     def targets(self) -> list[Target]:
         """Return the admitted version of the target, and then the one that is being deployed."""

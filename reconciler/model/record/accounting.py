@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from reconciler.model.codes import Cause, WaitCode
+from reconciler.model.events import Incident
 from reconciler.model.ledger import Ledger
 
 
@@ -35,7 +36,7 @@ class Accounting:
     retries: dict[str, Failure] = field(default_factory=dict)
     """By `Action.key`, the failures of actions that are still needed."""
     waiting: Wait | None = None
-    incidents: dict[str, str] = field(default_factory=dict)
+    incidents: dict[Incident, str] = field(default_factory=dict)
     """The advice for each incident that is open."""
 
     def with_ledger(self, ledger: Ledger) -> "Accounting":
@@ -47,5 +48,5 @@ class Accounting:
     def with_waiting(self, waiting: Wait | None) -> "Accounting":
         return replace(self, waiting=waiting)
 
-    def with_incidents(self, incidents: dict[str, str]) -> "Accounting":
+    def with_incidents(self, incidents: dict[Incident, str]) -> "Accounting":
         return replace(self, incidents=incidents)

@@ -170,13 +170,13 @@ class Rollouts:
 
     def putting(self, work: Work) -> "Rollouts":
         """Put new or updated work in its slot."""
-        if isinstance(work, Rollout) and work.kind is Kind.RECOVERY:
+        if isinstance(work, Rollout) and work.policy.ends_outage:
             return replace(self, recovery=work)
         return replace(self, deploy=work)
 
     def ending(self, work: Work) -> "Rollouts":
         """Empty the slot that the work is in."""
-        if isinstance(work, Rollout) and work.kind is Kind.RECOVERY:
+        if isinstance(work, Rollout) and work.policy.ends_outage:
             return replace(self, recovery=None)
         return replace(self, deploy=None)
 

@@ -3,16 +3,19 @@
 import contextlib
 import os
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from reconciler.desired import apply_recipe
 from reconciler.desired.document import MAX_BYTES, Document
 from reconciler.errors import Refusal
 from reconciler.home import Home
 from reconciler.linux.git import Git, GitFailed
-from reconciler.model.actions import Fetch
 from reconciler.model.build import Repository, Tree
 from reconciler.model.target import Target
 from reconciler.observed.releases import places
+
+if TYPE_CHECKING:  # `check` needs no action, and starts sooner without them.
+    from reconciler.model.actions import Fetch
 
 UNKNOWN = "unknown"
 """Stands for the revision, which only a fetch settles."""
@@ -26,7 +29,7 @@ class Fetched:
     recipe: Document
 
 
-def fetched_target(fetch: Fetch, fetched: Fetched | None) -> Target:
+def fetched_target(fetch: "Fetch", fetched: Fetched | None) -> Target:
     """Return the target of a `Fetch`, completed from what was fetched. One with no source is complete as it is."""
     if fetched is None:
         return fetch.target

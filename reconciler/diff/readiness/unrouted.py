@@ -13,7 +13,7 @@ from reconciler.model.target import Target
 UPTIME = 1.0
 
 
-class Worker(Strategy):
+class Unrouted(Strategy):
     works_from_its_start = True
 
     def warm(self, draft: Draft, rollout: Rollout, candidate: Candidate) -> Outcome:
