@@ -330,3 +330,11 @@ def test_a_withdrawal_from_the_host_s_nginx_says_what_it_waits_for_at_its_ceilin
     world.ask("down")
     assert world.run(600).record().accounting.waiting.what == "the next of its reloads by withdrawals (it broke)"
     assert set(world.told("withdraw")) == {"127.0.0.1:1318 is no longer routed"}
+
+
+def test_a_stream_s_candidate_that_is_aborted_during_its_reload_outlives_the_undoing():
+    world = serving(route="tcp")
+    before, world.stalling = gateway(world).serving, {"ReloadNginx": 1}
+    world.bind("web", 2, route="tcp").reach("Routing").run(0.5).ask("expire")
+    assert (world.run(1.4).times("stop"), gateway(world).serving != before) == ([], True)
+    assert (len(world.run(1).times("stop")), gateway(world).serving) == (1, before)
