@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from reconciler.desired import values
 from reconciler.desired.problems import Finding, Key
+from reconciler.model.routes import GatewaySpec
 from reconciler.model.target import ANY_HOST, Address, Listener, Route, Sandbox, Target
 from reconciler.nginx import fragments
 
@@ -134,6 +135,8 @@ class _SharingKey(NamedTuple):
     by_host_name: bool
     has_tls: bool
     host_nginx_unit: str | None
+    spec: GatewaySpec | None
+    """All that they ask of an embedded gateway's configuration."""
 
     @classmethod
     def of(cls, listener: Listener) -> "_SharingKey":
@@ -143,6 +146,7 @@ class _SharingKey(NamedTuple):
             by_host_name=_goes_by_host_name(listener),
             has_tls=listener.certificate is not None,
             host_nginx_unit=listener.host_nginx.reload_unit if listener.host_nginx else None,
+            spec=GatewaySpec.of(listener) if listener.shareable else None,
         )
 
 

@@ -13,7 +13,7 @@ from reconciler.desired.table import Table, json_schema
 
 CAUSE_AND_FIX = {
     "string_type": ("must be a string", "put it in double quotes"),
-    "int_type": ("must be a whole number", "write it without quotes"),
+    "int_type": ("must be a whole number", "write it without quotes or a point"),
     "float_type": ("must be a number", "write it without quotes or a unit"),
     "bool_type": ("must be true or false", "write it without quotes"),
     "list_type": ("must be a list", 'write it as ["one", "two"]'),

@@ -154,7 +154,8 @@ def _workload(binding: Binding, run_as: str | None) -> model.Workload:
     table = binding.workload
     stop_defaults = binding.run or model.Workload()
     return model.Workload(
-        driver="systemd-transient" if table.driver == "systemd-transient" else "process",
+        # Idunn's other drivers are not built, and a deploy that needs one is refused by name.
+        driver="process" if table.driver in ("host-actuator", "static-release") else table.driver,
         user=table.user or run_as,
         candidate_bind=table.candidate_bind,
         release_root=table.release_root,

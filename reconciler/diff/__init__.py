@@ -62,8 +62,9 @@ outage, and the candidate has been issued the lease. `rollout.advancing` sees th
   be read, there is a hold as above. If they are the same, the deploy fails without one, and
   `supervision.begin_recovery` starts the admitted release again, uncounted.
 
-With no admitted release, or when the candidate runs the admitted one, nothing older could be started on
-what it wrote, so the rollout simply fails.
+Both branches protect an admitted release that has state. Where there is none to protect, the deploy just fails:
+a stateless admitted release is started again, and with no admitted release the deploy is retried on a backoff.
+Nor is there any if the candidate runs the admitted release itself. A recovery then follows.
 
 Where things are
 ----------------

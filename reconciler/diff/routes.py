@@ -95,6 +95,7 @@ def _count_refusal(draft: Draft, key: str, refused: routes.Refused) -> None:
     name = f"{refused.kind} {key}"
     failure = draft.record.accounting.retries.get(name)
     again = retry_time(failure.at, failure.count) if failure else draft.now
+    # Every pass reads the same refusal. Until the backoff ends it keeps its old time, and so is not counted again.
     at = failure.at if failure and draft.now < again else draft.now
     draft.count_reported(name, Cause(FailureCode.ACTION_FAILED, refused.message), at)
     draft.wait_to_retry(refused.kind, refused.message, again)

@@ -3,8 +3,7 @@
 A driver names a launch that it has started by a `Handle`, which the record stores and only that driver
 reads. Whoever wants to know anything about a launch, or to do anything to it, asks `Drivers.of(launch)`.
 
-To add a driver: implement `Driver`, name it in `Workload.driver` and in `Drivers`, and run the contract
-in `tests/drivers/contract.py` against it.
+docs/architecture.md lists what to touch to add one.
 """
 
 from reconciler.drivers.driver import Driver

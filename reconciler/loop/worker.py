@@ -124,21 +124,24 @@ class Worker:
         return has_news or self._last_decision is None or record.launches.serving is None
 
     async def _decide_and_store(self) -> Step:
-        """Take one step. If the store refuses it, it is decided again, and nothing new begins."""
-        writes, before = self._writes, self.record
-        if writes.error:
-            await writes.save(before)
-        facts = self._host_facts = self._host_facts or self._observe()
-        step = self._decide(facts)
-        decision = step.decision
-        if not writes.error and (decision.record is not before or decision.notes or decision.replies):
-            await writes.save(decision.record, decision.notes, decision.replies)
-            if writes.error:
-                step = self._decide(self._observe())  # Results that came meanwhile need facts that are as new.
-        if writes.error:
-            writes.postpone(step.decision)
+        """Take one step. While the store refuses, steps hold only in memory, and `diff` begins nothing new."""
+        if self._writes.error:
+            await self._writes.save(self.record)  # The store may have recovered.
+        self._host_facts = self._host_facts or self._observe()
+        step = self._decide(self._host_facts)
+        if not (self._writes.error or await self._store(step.decision)):
+            # That step counted on being stored. Results may have come meanwhile, which need facts that are as new.
+            step = self._decide(self._observe())
+        if self._writes.error:
+            self._writes.postpone(step.decision)
         self._apply(step)
         return step
+
+    async def _store(self, decision: Decision) -> bool:
+        """Save a decision, if there is anything to save. Return False if the store refuses."""
+        if decision.record is not self.record or decision.notes or decision.replies:
+            await self._writes.save(decision.record, decision.notes, decision.replies)
+        return self._writes.error is None
 
     async def _act(self, before: Record, step: Step) -> None:
         """Tell the others of a step, and begin its actions. They count as under way, so they begin whatever fails."""

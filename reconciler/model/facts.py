@@ -114,7 +114,7 @@ class Writer:
     target: str
     launch: str
     release: str
-    """The id of its plan."""
+    """The id of its release."""
     generation: str | None = None
     """The schema that its recipe declared."""
 

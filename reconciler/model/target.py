@@ -73,7 +73,7 @@ class Disguise:
 
 @dataclass(frozen=True)
 class Listener:
-    """A target's share of one listening socket."""
+    """A target's use of one listening socket. `routes.GatewaySpec` says which fields shape nginx's configuration."""
 
     driver: Driver
     address: Address
@@ -95,7 +95,7 @@ class Listener:
 
     @functools.cached_property
     def key(self) -> str:
-        """Names the nginx configuration that serves this front. Fronts with one key share it."""
+        """Names the nginx configuration that serves this listener. Those with one key share it."""
         return f"host-{self.route_id}-{self.socket}" if self.host_nginx else self.socket
 
     @property

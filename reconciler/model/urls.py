@@ -6,6 +6,7 @@ Requests that arrive there reach the app as if they had come by its first name.
 """
 
 import hashlib
+from dataclasses import replace
 
 from reconciler.model.record import Record
 from reconciler.model.target import ANY_HOST, Address, Disguise, Listener, Target
@@ -40,10 +41,17 @@ def inner_address(home: str, name: str) -> Address:
 
 
 def inner_listener(record: Record, target: Target) -> Listener | None:
+    """Return the target's own listener as it is on the inner address: with no name, no TLS and no firewall rule."""
     if record.routing.inner is None or target.route is None or target.route.listener.driver != "http":
         return None
     outer = target.route.listener
     name = None if outer.names == (ANY_HOST,) else outer.names[0]
-    return Listener(
-        "http", record.routing.inner, outer.route_id, poses_as=Disguise(name, secure=bool(outer.certificate))
+    return replace(
+        outer,
+        address=record.routing.inner,
+        names=(ANY_HOST,),
+        certificate=None,
+        host_nginx=None,
+        firewall=False,
+        poses_as=Disguise(name, secure=bool(outer.certificate)),
     )

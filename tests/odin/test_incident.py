@@ -167,6 +167,7 @@ def test_an_hour_of_503s_degrades_web_and_backs_off_with_no_reload_and_no_restar
     assert fleet.prove_until("web", "serving")["pid"] == before["web"][0]
 
 
+@pytest.mark.long
 def test_no_acknowledged_pixel_is_lost_across_20_deploys_and_20_kills_of_service(fleet):
     wanted, workers, launches = list(fleet.canvas()["pixels"]), fleet.nginx(), set()
     places, acknowledged = itertools.cycle(range(len(wanted))), []

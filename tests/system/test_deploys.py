@@ -64,6 +64,7 @@ def test_the_descriptors_alone_are_enough_to_sign(host):
     assert host.get() == (200, "1")
 
 
+@pytest.mark.long
 def test_a_hundred_deploys_under_load_fail_no_request_and_reload_nothing(host):
     host.start()
     host.deploy(version=0)

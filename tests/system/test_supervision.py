@@ -152,6 +152,7 @@ def test_a_failed_proof_changes_nothing_but_the_state(host):
 
 
 @pytest.mark.parametrize(("failing", "challenges"), [(False, range(2870, 2900)), (True, range(280, 300))])
+@pytest.mark.long
 def test_a_day_of_observation_writes_nothing_and_runs_no_nginx(host, monkeypatch, failing, challenges):
     calls, wrapper = host.directory / "calls", host.directory / "nginx"
     wrapper.write_text(f'#!/bin/sh\necho "$@" >> {calls}\nexec {nginx_program.find(None)} "$@"\n')

@@ -17,4 +17,16 @@ Who pays for what:
     a reload that repairs drift     the gateway (`Budget.REPAIR`)
     a reload for a deploy, for its  the target. It is answered `NeedsReload`, and nothing happens until
     undoing, or for a withdrawal    its own ledger has been charged and stored
+
+A paid reload from start to end, for a deploy on a TCP route:
+
+    1. The target declares a share with the candidate's port. As a deploy is asking, that share `pays`.
+    2. `whole.decide` finds the fragment out of date, and nobody has paid: it `wants_payment`.
+       The target is answered `NeedsReload`.
+    3. The target's diff asks for `actions.Reload`, which its step charges to its ledger and stores.
+       Performing that action only hands the gateway a `Permit`.
+    4. The target is now among those who have `paid`, so `whole.decide` returns a `ReloadNginx` with it as a payer.
+    5. How that ends is the permit's *receipt*, and so the result of the target's action. A failure backs off there.
+
+A target that can tell that step 2 will come pays at once, which saves it a pass.
 """

@@ -43,10 +43,17 @@ class Answers:
         self._withheld.add(target)
 
     def take_news(self) -> dict[str, list[GatewayEvent]]:
-        """Remove and return the news of every target that may have it now."""
+        """Remove and return the news of every target whose answer is not withheld."""
+        ready = [target for target in self._news if target not in self._withheld]
+        return {target: self._news.pop(target) for target in ready}
+
+    def end_finished_jobs(self) -> None:
+        """Forget what was announced to each target whose job is over, so that its next `select` is an event again.
+
+        A deploy that opens a listener is one job: a selector, a firewall rule and nginx's start, over several
+        steps. The first two are both `select`, and are told once.
+        """
         for target in self._announced.keys() - self._withheld:
             status = self.statuses.get(target)
             if not (status and isinstance(status.state, Pending)):
                 del self._announced[target]
-        ready = [target for target in self._news if target not in self._withheld]
-        return {target: self._news.pop(target) for target in ready}

@@ -1,4 +1,8 @@
-"""What the loop remembers of one gateway between steps. All but the ledger is lost in a crash, and found again."""
+"""What the loop remembers of one gateway between steps. All but the ledger is lost in a crash, and found again.
+
+A step has three parts. `names` settles the selectors of the targets that have changed. `_converge` then observes the
+whole and begins what `diff.gateway.whole` asks for, until that asks for nothing. Last, `_answer` tells the targets.
+"""
 
 from dataclasses import dataclass, field, replace
 
@@ -44,6 +48,16 @@ class GatewayStep:
     wake: float | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Outlook:
+    """All that goes into every target's answer, besides its own names."""
+
+    decision: whole.GatewayDecision
+    running: bool
+    patience_ends: float | None
+    """Set while nginx or ufw has been at work for less than `PATIENCE`."""
+
+
 class GatewayMemory:
     def __init__(self, key: str, host: GatewayHost, ledger: Ledger) -> None:
         self.key = key
@@ -60,8 +74,7 @@ class GatewayMemory:
         self._permits = Permits()
         self._observed: ObservedGateway | None = None
         self._claims: tuple[NameClaim, ...] = ()
-        self._common: object = None
-        """All that every target's last answer was made from, besides its own names."""
+        self._last_outlook: _Outlook | None = None
 
     def status_of(self, target: str) -> RouteStatus | None:
         return self._answers.statuses.get(target)
@@ -103,7 +116,10 @@ class GatewayMemory:
         step = GatewayStep()
         if self.declared.shares:
             decision, observed = self._converge(now)
-            self._answer(step, decision, observed, now)
+            outlook = _Outlook(decision=decision, running=observed.running, patience_ends=self._patience_ends(now))
+            self._answer(outlook, observed)
+            wakes = (self._names.wake, decision.nginx.wake, decision.firewall.wake, outlook.patience_ends)
+            step.wake = min((wake for wake in wakes if wake is not None), default=None)
         self._just_succeeded.clear()
         if self._nginx.began is None:
             self._permits.settle_unspent(Succeeded())
@@ -187,28 +203,29 @@ class GatewayMemory:
         is_paid = any(target in action.payers for target in self._permits.holders)
         return None if is_paid else Errored("nobody has paid for the reload")
 
-    def _answer(
-        self, step: GatewayStep, decision: whole.GatewayDecision, observed: ObservedGateway, now: float
-    ) -> None:
-        """Give a new status to the targets whose names were looked at, or to all if the whole has changed."""
-        begun = [lane.began for lane in (self._nginx, self._firewall) if lane.began is not None]
-        patience_ends = max(begun) + PATIENCE if begun else now
-        is_patient = patience_ends > now
-        settled, common = self._names.take_settled(), (decision, observed.running, is_patient)
-        for target in settled if common == self._common else self.declared.shares:
+    def _answer(self, outlook: _Outlook, observed: ObservedGateway) -> None:
+        """Give a new status to the targets whose names were looked at, or to all if the outlook has changed."""
+        looked_at = self._names.take_settled()
+        targets = looked_at if outlook == self._last_outlook else self.declared.shares
+        self._last_outlook = outlook
+        for target in targets:
             share, judged = self.declared.shares[target], self._names.judged[target]
             answer = status.of(
-                target, share, names=judged.standing.state, seen=judged.seen, whole=decision, observed=observed
+                target, share, names=judged.standing.state, seen=judged.seen, whole=outlook.decision, observed=observed
             )
-            if is_patient and isinstance(answer.state, Pending) and not share.held_back:
+            will_end_soon = outlook.patience_ends is not None and not share.held_back
+            if isinstance(answer.state, Pending) and will_end_soon:
                 self._answers.withhold(target)
             else:
                 self._answers.give(target, answer)
-        self._common = common
-        wakes = (self._names.wake, decision.nginx.wake, decision.firewall.wake, patience_ends if is_patient else None)
-        step.wake = min((wake for wake in wakes if wake is not None), default=None)
+
+    def _patience_ends(self, now: float) -> float | None:
+        """Return until when targets are left without an answer, if a slow action has only just begun."""
+        ends = [lane.began + PATIENCE for lane in (self._nginx, self._firewall) if lane.began is not None]
+        return max(ends) if ends and max(ends) > now else None
 
     def _hand_out(self, step: GatewayStep) -> GatewayStep:
+        self._answers.end_finished_jobs()
         step.answered = self._answers.take_news()
         step.begin, self._begun = self._begun, []
         step.receipts = self._permits.take_receipts()
