@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import fcntl
 import functools
+import grp
 import os
+import pwd
 import shutil
 import signal
 import time
@@ -151,4 +153,16 @@ def _become(user: User | None, *, low_ports: bool) -> list[str]:
         raise Refusal("running as another user needs setpriv; install util-linux")
     groups = f"--groups={','.join(map(str, user.groups))}" if user.groups else "--clear-groups"
     bind = ["--inh-caps=+net_bind_service", "--ambient-caps=+net_bind_service"] if low_ports else []
-    return [setpriv, f"--reuid={user.uid}", f"--regid={user.gid}", groups, "--no-new-privs", *bind, "--"]
+    uid, gid = (user.name, user.name) if _is_named_in_full(user) else (user.uid, user.gid)
+    return [setpriv, f"--reuid={uid}", f"--regid={gid}", groups, "--no-new-privs", *bind, "--"]
+
+
+def _is_named_in_full(user: User) -> bool:
+    """Whether the user's name stands for both its uid and its gid.
+
+    setpriv tries each word as a name first. For a number it loads every module in nsswitch.conf, which slows a start.
+    """
+    try:
+        return pwd.getpwnam(user.name).pw_uid == user.uid and grp.getgrnam(user.name).gr_gid == user.gid
+    except KeyError:
+        return False
