@@ -131,6 +131,7 @@ def weather(world, name, dice):
     world.stalling = {slow: dice.choice((3, 45))} if dice.random() < 0.4 else {}
     world.gateway_lag = dice.choice((0, 0, 0.02, 0.5))
     world.seal_seconds = dice.choice((0, 0, 8, 300))
+    world.machine.unobservable = {name} if dice.random() < 0.2 else set()
     world.disturb()
 
 
@@ -183,6 +184,8 @@ def recover(world):
     world.faults.clear()
     world.failing, world.deaf, world.disk_full, world.seal_seconds = set(), False, False, 0
     world.stalling, world.gateway_lag = {}, 0
+    world.machine.unobservable.clear()
+    world.disturb()
     world.machine.cured.update(NAMES)
     for app in world.machine.apps.values():
         app.sick = False

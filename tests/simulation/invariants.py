@@ -182,14 +182,7 @@ def _the_record_describes_what_runs(world, inputs, decision):
     _, before, observed, _ = inputs
     record, name = decision.record, decision.record.name
     if record.launches.serving:
-        app = world.machine.apps[record.launches.serving.launch.id]
-        assert (
-            (app.alive or name in world.machine.unobservable)
-            and app.launch.directory_id == record.releases.admitted.directory_id
-            and app.started == record.launches.last_served
-        )
-        assert "stable" in app.proven or not app.target.route, "it was admitted with its route unproven"
-        assert not app.writes or not app.signs or app.lease.holder == app.launch.id
+        _serves(world, record)
     elif (
         before.launches.serving
         and not isinstance(observed.launches[before.launches.serving.launch.id], Dead)
@@ -210,6 +203,19 @@ def _the_record_describes_what_runs(world, inputs, decision):
     restored = any(request.verb == "restore" for request in inputs[0].requests)
     if restored and record.releases.admitted and not record.safety.hold:
         world.vouched[name].add((record.releases.admitted.id, len(world.machine.writes.get(name, ()))))
+
+
+def _serves(world, record):
+    if record.name in world.machine.unobservable:
+        return  # The record may name a launch that has died, as nothing can say so.
+    app = world.machine.apps[record.launches.serving.launch.id]
+    assert (
+        app.alive
+        and app.launch.directory_id == record.releases.admitted.directory_id
+        and app.started == record.launches.last_served
+    )
+    assert "stable" in app.proven or not app.target.route, "it was admitted with its route unproven"
+    assert not app.writes or not app.signs or app.lease.holder == app.launch.id
 
 
 def _others_hold_up_only_a_deploy(inputs, decision):
