@@ -9,7 +9,7 @@ from reconciler.diff.draft import Draft
 from reconciler.diff.outcomes import Waiting
 from reconciler.model import actions
 from reconciler.model.codes import WaitCode
-from reconciler.model.facts import LeaseFile, Proof, StateDirectory, Unknown
+from reconciler.model.facts import LeaseFile, Proof, StateDirectory
 from reconciler.model.record import Candidate, Launch, Lease, Release, Serving
 
 
@@ -29,14 +29,6 @@ def is_unwritten(draft: Draft, launch: Launch) -> bool:
     return granted is not None and on_disk(draft, launch) != LeaseFile(launch.id, granted.warming, granted.epoch)
 
 
-def is_unseen(draft: Draft, launch: Launch) -> bool:
-    """Whether the launch's driver cannot say that it runs.
-
-    Such a launch is not named as the state's writer. An old record may name one that went before another wrote.
-    """
-    return isinstance(draft.observed.launches.get(launch.id), Unknown)
-
-
 def was_adopted(draft: Draft, candidate: Candidate) -> bool:
     """Whether the candidate was ever seen to name its lease, if only in a proof that is not yet acted on."""
     latest = draft.observed.proofs.get(candidate.launch.id)
@@ -53,7 +45,7 @@ def issue(draft: Draft, holder: Candidate | Serving, warming: Proof) -> None:
 
 def keep_on_disk(draft: Draft, launch: Launch, release: Release) -> None:
     """Have the launch's lease written, if it has one that is not on disk. Another's lease is not overwritten."""
-    if launch.lease is None or not is_unwritten(draft, launch) or is_unseen(draft, launch):
+    if launch.lease is None or not is_unwritten(draft, launch):
         return
     lease = on_disk(draft, launch)
     if lease and lease.holder != launch.id:

@@ -3,7 +3,7 @@
 What cannot be verified counts as written by another release.
 """
 
-from reconciler.diff import leases, messages, replies
+from reconciler.diff import messages, replies
 from reconciler.diff.draft import Draft
 from reconciler.diff.rollout import ending
 from reconciler.model import actions
@@ -121,5 +121,5 @@ def _keep_writer_file(draft: Draft, admitted: Release, serving: Launch) -> None:
     """Have the writer file written again if it has gone while the serving launch writes."""
     target = admitted.target
     writes = serving.lease is not None or not waits_for_lease(target, target.readiness)
-    if writes and directory_of(draft, target).writer is None and not leases.is_unseen(draft, serving):
+    if writes and directory_of(draft, target).writer is None:
         draft.run_until_observed(actions.RecordWriter(serving, admitted, reason="its state does not say who writes it"))

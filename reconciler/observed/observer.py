@@ -1,13 +1,14 @@
 """Finds the facts of one target that a pass needs: its launches, leases, brake files and state directories."""
 
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import replace
 
 from reconciler.drivers import Drivers
 from reconciler.home import Home
 from reconciler.linux.exits import Exits
-from reconciler.model.facts import Alive, Dead, LeaseFile, Liveness, Observed, StateDirectory
+from reconciler.model.facts import Alive, Dead, LeaseFile, Liveness, Observed, StateDirectory, Unknown
 from reconciler.model.record import Brake, Launch, Record
 from reconciler.model.target import Target
 from reconciler.observed import output, writers
@@ -42,7 +43,7 @@ class Observer:
         observed = {}
         for launch in record.launches.all:
             if launch.started:
-                observed[launch.id] = self.drivers.of(launch).observe(launch, wake)
+                observed[launch.id] = self._liveness(record.name, launch, wake)
         for launch in record.launches.live:
             liveness = observed.get(launch.id)
             if isinstance(liveness, Dead):
@@ -51,6 +52,17 @@ class Observer:
             if isinstance(observed.get(candidate.launch.id), Alive):
                 observed[candidate.launch.id] = Alive(self._output(record, candidate.launch, has_ended=False))
         return observed
+
+    def _liveness(self, name: str, launch: Launch, wake: Callable[[], None] | None) -> Liveness:
+        """Ask the launch's driver. If that cannot tell, a launch whose directory is gone counts as dead.
+
+        Only a finished stop removes that. An old record may name such a launch, though its port and its state
+        have since been given to another.
+        """
+        liveness = self.drivers.of(launch).observe(launch, wake)
+        if isinstance(liveness, Unknown) and not os.path.lexists(self.home.launch(name, launch)):
+            return Dead(ending="is gone")
+        return liveness
 
     def _output(self, record: Record, launch: Launch, *, has_ended: bool) -> str:
         read = functools.partial(self.drivers.of(launch).output, record.name, launch, has_ended=has_ended)

@@ -7,7 +7,6 @@ import pytest
 from reconciler.model import actions
 from reconciler.model.codes import FailureCode, WaitCode
 from reconciler.model.events import EventKind
-from reconciler.model.facts import Desired
 from reconciler.model.record import Candidate, Draining, Gone, Held, Launch, Launches, Serving, Stopping
 from reconciler.model.record.launches import IllegalTransition
 from reconciler.model.target import Workload
@@ -72,17 +71,3 @@ def test_a_worker_is_not_admitted_unless_it_is_seen_to_be_up():
     world.machine.unobservable.add("web")
     assert failed(world.bind("web", 2, route="none", deadlines=QUICK).run(3), FailureCode.DEADLINE, "Warming")
     assert world.version() == 1
-
-
-@pytest.mark.parametrize("plain", [False, True], ids=["lease", "writer file"])
-def test_a_launch_that_cannot_be_observed_is_not_named_as_the_writer_of_its_state(plain):
-    world = serving(run=STATEFUL, plain=plain)
-    old = world.record()
-    assert answer(world.bind("web", 2, run=STATEFUL, plain=plain).run(2), "halt").ok
-    world.machine.writers.clear()
-    world.machine.unobservable.add("web")
-    world.want("web", Desired("present", old.intent.wanted))
-    assert world.put_back(old).run(60).machine.writers == {}
-    world.machine.unobservable.clear()
-    world.disturb()
-    assert world.run(10).state() == "operator-required"

@@ -153,7 +153,7 @@ class Machine:
 
     def _liveness(self, record, launch):
         app, output = self.apps.get(launch.id), f"output {launch.serial}"
-        if record.name in self.unobservable:
+        if app and record.name in self.unobservable:  # One that was stopped is known by its missing directory.
             return Unknown("its driver does not answer")
         if app and app.alive:
             return Alive(output)
