@@ -157,7 +157,7 @@ class Engine:
         if record is not before:
             self._services.performer.ports.follow(record)
         self._exporters.follow(before, record, worker.memory.proofs, decision.notes, now)
-        self._settling.follow(record, now)
+        self._settling.follow(decision, now)
         self._dependents.follow(record, decision.offer)
         self._bindings.follow(worker, before)
 

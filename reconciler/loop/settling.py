@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from reconciler.loop.worker import Worker
+from reconciler.model.actions import Decision
 from reconciler.model.record import Record, Wait
 
 MAX_STARTUP_BACKOFF = 30.0
@@ -17,10 +18,13 @@ class Settling:
     def __init__(self) -> None:
         self._first_waits: dict[str, Wait | None] = {}
 
-    def follow(self, record: Record, now: float) -> None:
-        """Remember the wait of a target's first pass, if that ends soon."""
-        if record.name not in self._first_waits:
-            wait = record.accounting.waiting
+    def follow(self, decision: Decision, now: float) -> None:
+        """Remember the wait that a target was found in, if that ends soon.
+
+        Its first pass may not show it yet: a gateway's backoff is known only from that gateway's answer.
+        """
+        record, wait = decision.record, decision.record.accounting.waiting
+        if record.name not in self._first_waits and (wait or not decision.busy):
             ends_soon = wait is not None and wait.until is not None and wait.until < now + MAX_STARTUP_BACKOFF
             self._first_waits[record.name] = wait if ends_soon else None
 

@@ -13,6 +13,7 @@ from reconciler.errors import Refusal, describe
 from reconciler.home import Home
 from reconciler.model import actions
 from reconciler.model.build import Repository, Tree
+from reconciler.model.codes import WaitCode
 from reconciler.model.events import EventKind
 from reconciler.model.facts import Desired, Errored, Request, Result, Succeeded
 from reconciler.model.record import Record, Takedown
@@ -54,10 +55,11 @@ def preview(context: Context) -> Plan:
         notes += [NoteReport(target=name, message=message) for message in messages]
     notes += [NoteReport(target=name, message=report.damage(name, why)) for name, why in records.damaged.items()]
     differing = {name for name, record in foreseen.items() if _differs_from_binding(record, foreseen)}
+    repairing = {name for name, record in foreseen.items() if _awaits_repair(record)}
     return Plan(
         actions=described,
         reloads=sum(action["reloads"] for action in described),
-        pending=sorted(acting | differing),
+        pending=sorted(acting | differing | repairing),
         notes=sorted(notes, key=lambda note: note["target"]),
         failing=sorted(name for name, future in futures.items() if _failures(future)),
         rejected=[problem.as_json() for problem in resolution.rejected],
@@ -101,6 +103,12 @@ def _futures(survey: Survey, observer: Observer) -> dict[str, forecast.Future]:
             observed = observer.observe(record, desired.target)
             futures[name] = forecast.Future(record, _resumed(desired, record), observed, now)
     return futures
+
+
+def _awaits_repair(record: Record) -> bool:
+    """Whether its route is not as it should be, and only a budget keeps that from being put right now."""
+    waiting = record.accounting.waiting
+    return waiting is not None and waiting.code is WaitCode.ROUTE_BUDGET
 
 
 def _resumed(desired: Desired, record: Record) -> Desired:

@@ -87,6 +87,18 @@ def test_a_drifted_fragment_is_repaired_by_the_scan_with_one_reload(host):
     assert (fragment.read_text(), host.nginx(), host.target()["reloads"]) == (exact, reloaded, 1)
 
 
+@pytest.mark.long
+def test_a_repair_that_waits_for_its_backoff_is_pending_and_once_sits_it_out(host):
+    host.deploy()
+    fragment = host.gateway() / "route.conf"
+    exact = fragment.read_text()
+    fragment.write_text(f"{exact}# edited by hand\n")
+    host.run("--once")
+    fragment.write_text(f"{exact}# edited again\n")
+    assert host.json("--dry-run", "--exit-code", status=3)["pending"] == ["web"]
+    assert (host.json("--once")["targets"]["web"]["reloads"], fragment.read_text()) == (2, exact)
+
+
 def test_a_deploy_on_a_shared_listener_repairs_a_drifted_fragment(host):
     def route(name):
         return {"stable_endpoint": f"http://127.0.0.1:{host.port()}", "hosts": [name]}
