@@ -58,7 +58,7 @@ def with_strays(
         safety = safety.with_lease_epoch(max(safety.lease_epoch, lease.epoch))
     if writers and not (is_served or safety.known_writer):
         safety = safety.with_known_writer(UNVERIFIED)
-    record = record.replacing(launches, releases, safety)
+    record = record.replacing(launches, releases, safety, _with_admitted_listeners(record))
     return _holding(record, to_hold, now) if to_hold else record
 
 
@@ -91,6 +91,13 @@ def transplant(
             releases = releases.without_directory(directory_id)
     accounting = record.accounting.with_retries({}).with_waiting(None)
     return record.replacing(intent, releases, launches, Routing(inner=record.routing.inner), accounting)
+
+
+def _with_admitted_listeners(record: Record) -> Routing:
+    """Return the routing with every listener of the admitted release, as a stray may have been routed to on them."""
+    admitted, known = record.releases.admitted, record.routing.listeners
+    listeners = admitted.target.listeners if admitted else ()
+    return record.routing.with_listeners(tuple(listener for listener in listeners if listener not in known))
 
 
 def _holding(record: Record, stray: Launch, now: float) -> Record:

@@ -9,7 +9,7 @@ from reconciler.model.codes import FailureCode
 from reconciler.model.facts import LeaseFile
 from reconciler.model.record import Draining, Held, Launch, Record, Requests, Rollouts, Takedown
 from reconciler.model.target import Address, Sandbox, Workload
-from tests.diff.stories import QUICK, STATEFUL, answer, held, says, serving
+from tests.diff.stories import QUICK, STATEFUL, afresh, answer, held, routed_to, says, serving
 
 NOW = 5000.0
 STRAY = Launch("stray", 40, "stray-directory", writer=True, workload=Workload(user="somebody"))
@@ -122,3 +122,13 @@ def test_a_copy_keeps_the_address_that_its_dependents_know_and_forgets_what_was_
 )
 def test_a_copy_is_down_beside_its_original_if_both_would_write_the_same_files(keys):
     assert copy_of(serving(**keys), beside_original=True).intent.takedown is Takedown.SHARED
+
+
+def test_a_selector_that_an_old_record_does_not_know_goes_before_its_port_is_used_again():
+    world = serving()
+    answer(world, "halt")
+    old = world.record()
+    assert answer(world, "resume", wait=True).ok and routed_to(world)
+    afresh(world.put_back(old))
+    assert answer(world, "resume", wait=True).ok
+    assert world.effects().index("withdraw") < world.effects().index("start")
