@@ -70,7 +70,7 @@ class Faults:
                 break
         self.host.stop(signal.SIGKILL)
         with contextlib.closing(Store(Home(str(self.host.home)), writable=False)) as store:
-            deploy = store.records(member.name).whole[member.name].deploy
+            deploy = store.records(member.name).whole[member.name].rollouts.deploy
         if self.random.random() < 0.3:
             self.random.choice([self.kill_app, self.deploy])(member)
         self.host.start()
