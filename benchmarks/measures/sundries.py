@@ -1,7 +1,6 @@
 """What has no goal: sealing a large tree, the runtime's costs, and TLS handshakes."""
 
 import functools
-import os
 import shutil
 import socket
 import ssl
@@ -41,9 +40,6 @@ def _sealing(peer: reconcile.Plain) -> Figure:
     run = {"command": [tools.tiny_app()], "health_path": "/", "directory": str(tree), "environment": {"VERSION": "0"}}
     route = {"stable_endpoint": f"http://127.0.0.1:{peer.port}", "hosts": ["large.test"]}
     binding = {"run": run, "route": route, "rollout": {"retain_releases": 9}}
-    if os.geteuid() == 0:  # The releases of an app that runs as root share no files.
-        peer.directory.chmod(0o711)
-        run["command"], binding["workload"] = [shutil.copy(tools.tiny_app(), str(tree))], {"user": "nobody"}
     (peer.watched / "large.toml").write_text(tomli_w.dumps(binding))
     tools.await_answer(peer.endpoint("large"), patience=300)
     samples: dict[str, list[float]] = {"up, all files new": [], "up, one file new": [], "cp -a, then sync": []}
