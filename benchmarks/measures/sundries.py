@@ -37,7 +37,7 @@ def _sealing(peer: reconcile.Plain) -> Figure:
     for number in range(FILES):
         (folder := tree / str(number // 2000) / str(number // 20)).mkdir(parents=True, exist_ok=True)
         (folder / f"{number}.js").write_bytes(bytes(200 + number * 37 % 8000))
-    run = {"command": [tools.tiny_app()], "health_path": "/", "directory": str(tree), "environment": {"VERSION": "0"}}
+    run = {"command": [str(peer.tiny_app)], "health_path": "/", "directory": str(tree), "environment": {"VERSION": "0"}}
     route = {"stable_endpoint": f"http://127.0.0.1:{peer.port}", "hosts": ["large.test"]}
     binding = {"run": run, "route": route, "rollout": {"retain_releases": 9}}
     (peer.watched / "large.toml").write_text(tomli_w.dumps(binding))
@@ -76,7 +76,7 @@ def _handshakes(peer: reconcile.Plain, repetitions: int) -> Figure:
     pem.write_bytes(tools.certificate_and_key())
     route = {"stable_endpoint": f"https://127.0.0.1:{port}", "hosts": ["web.test"]}
     route |= {"certificate": str(pem), "certificate_key": str(pem)}
-    run = {"command": [tools.tiny_app()], "health_path": "/", "environment": {"VERSION": "0"}}
+    run = {"command": [str(peer.tiny_app)], "health_path": "/", "environment": {"VERSION": "0"}}
     (peer.watched / "secure.toml").write_text(tomli_w.dumps({"run": run, "route": route}))
     _run(*peer.command(), "up", "secure")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
