@@ -7,7 +7,7 @@ action and take its result, and differ in what happens when it fails.
 from reconciler.diff import declarations
 from reconciler.diff.declarations import Declaration
 from reconciler.model.actions import Action, Decision
-from reconciler.model.codes import Cause, FailureCode, WaitCode
+from reconciler.model.codes import NO_EFFECT, Cause, FailureCode, WaitCode
 from reconciler.model.events import EventKind, Note, Reply
 from reconciler.model.facts import Desired, Errored, Now, Observed, Offer, Result, Succeeded
 from reconciler.model.ledger import retry_time
@@ -114,7 +114,7 @@ class Draft:
         If it has just succeeded and its effect is still missing, that counts as a failure too.
         """
         if self.run_with_retry(action):
-            self._count_failure(action.key, Cause(FailureCode.NO_EFFECT, "it had no effect"), self.now)
+            self._count_failure(action.key, NO_EFFECT, self.now)
 
     def count_if_failed(self, action: Action) -> None:
         """Keep an action's run of failures in the record, and add the latest if there is one.

@@ -1,4 +1,4 @@
-"""What all the workers share: the clock, the store, the gateways, those who observe and perform, and turns."""
+"""What all the workers share: the clock, the store, the gateways, the observer, the performer and the pass slots."""
 
 import asyncio
 from collections.abc import Callable, Sequence

@@ -10,9 +10,9 @@ MAX_STARTUP_BACKOFF = 30.0
 
 
 class Settling:
-    """A backoff that begins during the run is not waited for, but a short one that was found at its start is.
+    """Decides whether the run may end, going by each target's work and by the wait that it was found in.
 
-    Otherwise a `--once` that cron runs every few seconds could never get past it.
+    A backoff that begins during the run is not waited for, but a short one that was found at its start is.
     """
 
     def __init__(self) -> None:

@@ -117,3 +117,7 @@ class Cause:
 
     def __str__(self) -> str:
         return self.text
+
+
+NO_EFFECT = Cause(FailureCode.NO_EFFECT, "it had no effect")
+"""The failure of an action that has just succeeded, and is still needed."""

@@ -48,7 +48,7 @@ class Memory:
         desired = replace(self.desired, requests=tuple(self.requests)) if self.requests else self.desired
         observed = replace(host, proofs=dict(self.proofs), results=dict(self._results), under_way=set(self.under_way))
         heard = tuple(self.gateway_events)
-        decision = diff.diff(desired, _counting(self.record, heard), observed, now)
+        decision = diff.diff(desired, _with_gateway_spending(self.record, heard), observed, now)
 
         accounting = decision.record.accounting
         new = [action for action in decision.actions if action.key not in self.under_way]
@@ -100,7 +100,7 @@ class Memory:
                 self._results[action.key] = result
 
 
-def _counting(record: Record, events: tuple[GatewayEvent, ...]) -> Record:
+def _with_gateway_spending(record: Record, events: tuple[GatewayEvent, ...]) -> Record:
     """Return the record with a copy of what its gateways have spent for it, which its status and incidents show."""
     for event in events:
         if budget := event.action.budget:

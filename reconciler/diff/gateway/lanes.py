@@ -11,9 +11,6 @@ from reconciler.model.gateway import GatewayAction
 from reconciler.model.ledger import UNSPENT, Ledger, retry_time
 from reconciler.model.routes import AwaitsBudget, Failing, Pending, RouteState
 
-NO_EFFECT = "it had no effect"
-"""An action that has just succeeded, and is still needed, has failed."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class Setback:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from reconciler.diff.gateway import status, whole
 from reconciler.diff.gateway.declared import Declared
-from reconciler.diff.gateway.lanes import IDLE, NO_EFFECT, Lane, Standing
+from reconciler.diff.gateway.lanes import IDLE, Lane, Standing
+from reconciler.model.codes import NO_EFFECT
 from reconciler.model.events import EventKind
 from reconciler.model.facts import Errored, Result, Succeeded
 from reconciler.model.gateway import (
@@ -179,7 +180,7 @@ class GatewayMemory:
         """Pass an action through the ceilings. Do a quick one, and leave a slow one to the caller."""
         if type(action) in self._just_succeeded:
             self._just_succeeded.remove(type(action))
-            self._put_lane(action, self._lane_of(action).after_failure(action, NO_EFFECT, now))
+            self._put_lane(action, self._lane_of(action).after_failure(action, NO_EFFECT.text, now))
             return
         charged = ceilings.charge(self.ledger, [action], now)
         if refusal := charged.refused.get(action.key) or self._lack_of_payment(action):

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from reconciler.diff.gateway import shares
 from reconciler.diff.gateway.declared import Declared, Targets
-from reconciler.diff.gateway.lanes import IDLE, NO_EFFECT, Lane, Standing
+from reconciler.diff.gateway.lanes import IDLE, Lane, Standing
+from reconciler.model.codes import NO_EFFECT
 from reconciler.model.facts import Errored, Result
 from reconciler.model.gateway import GatewayAction, ObservedGateway, ObservedShare, QuickAction, ReleaseNames
 from reconciler.model.routes import Failing, Refused
@@ -82,7 +83,7 @@ class Names:
             action = standing.action
             if not isinstance(action, QuickAction):
                 return Judged(seen, standing, lane if isinstance(standing.state, Failing) else IDLE)
-            result = Errored(NO_EFFECT) if type(action) in succeeded else self._perform(action, now)
+            result = Errored(NO_EFFECT.text) if type(action) in succeeded else self._perform(action, now)
             if isinstance(result, Errored):
                 lane = lane.after_failure(action, result.message, now)
             else:
